@@ -1,0 +1,1 @@
+"""Convert, quantize and inspect GGUF models."""

@@ -1,0 +1,1 @@
+"""Whatever runs a model: statistics, error feedback, size targets and evaluation."""

@@ -1,0 +1,1 @@
+"""Model families, tokenizers, the plan and its executors."""

@@ -1,0 +1,1 @@
+"""Files only: lazy tensors, and the readers and writers of each container."""

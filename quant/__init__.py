@@ -1,0 +1,1 @@
+"""Arrays only: the type table, the kernels and the mixes."""

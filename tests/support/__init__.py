@@ -1,0 +1,1 @@
+"""What several tests share: the outside judges, and builders of small inputs."""

@@ -1,0 +1,1 @@
+"""The commands, and how they print and draw."""
