@@ -1,0 +1,129 @@
+"""Reads one GGUF file. Every count, offset and size is checked here, so that nothing later has to."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ...quant.types import TensorType
+from ..cursor import Cursor
+from ..metadata import Metadata, Value
+from ..model import Model
+from ..sources import ByteSource, head
+from ..tensors import Stored
+from ..text import refuse_placeholder
+from . import spec
+
+
+def read_file(source: ByteSource) -> Model:
+    """The header of one file, which may be a single shard of a model."""
+    refuse_placeholder(source.name, head(source))
+    header = _Header(source)
+    tensor_count, key_count = header.counts()
+    metadata = header.metadata(key_count)
+    alignment = spec.alignment_of(metadata, source.name)
+    tensors = header.tensors(tensor_count)
+    start = spec.padded(header.position, alignment)
+    tensors = {name: replace(tensor, offset=start + tensor.offset) for name, tensor in tensors.items()}
+    header.check_placement(tensors, alignment)
+    return Model("gguf", metadata, tensors, (source,))
+
+
+class _Header(Cursor):
+    def __init__(self, source: ByteSource) -> None:
+        super().__init__(source, spec.MAX_HEADER_BYTES)
+        self._strings = 0
+        self._arrays = 0
+
+    def counts(self) -> tuple[int, int]:
+        if (magic := self.take(4, "the magic number")) != spec.MAGIC:
+            raise self.error(f"not a GGUF file: it starts with {magic!r}")
+        (version,) = self.unpack("I", "the version")
+        if version in (2 << 24, 3 << 24):
+            raise self.error("a big-endian GGUF file; convert it with gguf-convert-endian first")
+        if version not in (2, 3):
+            raise self.error(f"GGUF version {version} is not supported, only 2 and 3; convert the model again")
+        tensors, keys = self.unpack("QQ", "the header")
+        self._check_limit(tensors, spec.MAX_TENSORS, "tensors")
+        self._check_limit(keys, spec.MAX_KEYS, "metadata keys")
+        return tensors, keys
+
+    def metadata(self, count: int) -> Metadata:
+        metadata: Metadata = {}
+        for _ in range(count):
+            key = self._string("a metadata key")
+            what = f"the key {key[:100]!r}"
+            if key in metadata:
+                raise self.error(f"{what} appears twice")
+            metadata[key] = self._value(self.unpack("I", what)[0], what)
+        return metadata
+
+    def tensors(self, count: int) -> dict[str, Stored]:
+        tensors: dict[str, Stored] = {}
+        for _ in range(count):
+            name = self._string("a tensor name")
+            what = f"tensor {name[:100]!r}"
+            if name in tensors:
+                raise self.error(f"{what} appears twice")
+            (rank,) = self.unpack("I", what)
+            if rank > spec.MAX_RANK:
+                raise self.error(f"{what} has {rank} dimensions; GGUF allows {spec.MAX_RANK}")
+            *dimensions, type_id, offset = self.unpack(f"{rank}QIQ", what)
+            try:
+                tensor = Stored(TensorType(type_id), tuple(reversed(dimensions)), self.source, offset)
+            except ValueError:
+                raise self.error(f"{what} has type {type_id}, which is retired, from a fork, or damaged") from None
+            if math.prod(max(length, 1) for length in dimensions) >> 56:
+                raise self.error(f"{what} has the impossible shape {tensor.shape}")
+            if not tensor.type.holds(tensor.columns):
+                raise self.error(f"{what} has rows of {tensor.columns}, which is not whole {tensor.type} blocks")
+            tensors[name] = tensor
+        return tensors
+
+    def check_placement(self, tensors: Mapping[str, Stored], alignment: int) -> None:
+        end, previous = 0, ""
+        for name, tensor in sorted(tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
+            if tensor.offset % alignment:
+                raise self.error(f"tensor {name!r} is not aligned to {alignment} bytes")
+            if tensor.offset < end:
+                raise self.error(f"tensors {previous!r} and {name!r} overlap")
+            end, previous = tensor.offset + tensor.nbytes, name
+            if end > self.source.size:
+                raise self.error(
+                    f"cut short: tensor {name!r} ends at byte {end:,}, but the file has {self.source.size:,}; "
+                    "download or write it again"
+                )
+
+    def _string(self, what: str) -> str:
+        return self.take(self.unpack("Q", what)[0], what).decode("utf-8", "surrogateescape")
+
+    def _value(self, code: int, what: str) -> Value:
+        if code == spec.STRING:
+            return self._string(what)
+        if code == spec.ARRAY:
+            return self._array(what, depth=1)
+        scalar: np.generic = self._scalars(code, 1, what)[0]
+        return scalar.item() if code in (spec.UINT32, spec.FLOAT32, spec.BOOL) else scalar  # type: ignore[no-any-return]
+
+    def _array(self, what: str, depth: int) -> Value:
+        code, count = self.unpack("IQ", what)
+        if code == spec.STRING:
+            self._strings += count
+            self._check_limit(self._strings, spec.MAX_STRINGS, f"strings by {what}")
+            return self.strings(count, what)
+        if code == spec.ARRAY:
+            self._arrays += count
+            self._check_limit(self._arrays, spec.MAX_ARRAYS, f"nested arrays by {what}")
+            self._check_limit(depth + 1, spec.MAX_DEPTH, f"levels of arrays in {what}")
+            return tuple(self._array(what, depth + 1) for _ in range(count))
+        return self._scalars(code, count, what)
+
+    def _scalars(self, code: int, count: int, what: str) -> np.ndarray:
+        if code not in spec.SCALARS:
+            raise self.error(f"{what} has the unknown value type {code}")
+        return np.frombuffer(self.take(count * spec.SCALARS[code].itemsize, what), spec.SCALARS[code])
+
+    def _check_limit(self, count: int, limit: int, what: str) -> None:
+        if count > limit:
+            raise self.error(f"damaged, or too large: it claims {count:,} {what}, and the limit is {limit:,}")

@@ -1,0 +1,97 @@
+"""Models split over several GGUF files, named and marked as llama.cpp expects."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...quant.errors import FormatError, OptionError
+from ..metadata import Metadata, Value, whole_number
+from ..model import Entry, Model
+from ..sources import Location
+from ..tensors import Tensor
+from . import spec
+from .reader import read_file
+from .writer import layout
+
+NUMBER, COUNT, TENSOR_COUNT = "split.no", "split.count", "split.tensors.count"
+MAX_SHARDS = 0xFFFF
+_SUFFIX = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
+
+
+def read(source: Location) -> Model:
+    """A whole model, given its only file or its first shard."""
+    first = read_file(source)
+    count = whole_number(first.metadata, COUNT)
+    if count <= 1:
+        return first
+    if whole_number(first.metadata, NUMBER) != 0 or not source.filename.endswith(shard_name("", 0, count)):
+        raise FormatError(
+            f"{source.name}: one shard of {count}; give the first, under a name that ends in {shard_name('', 0, count)}"
+        )
+    tensors: dict[str, Tensor] = dict(first.tensors)
+    sources = [source]
+    for number in range(1, count):
+        name = shard_name(source.filename, number, count)
+        try:
+            sources.append(source.sibling(name))
+        except FileNotFoundError:
+            raise FormatError(f"{source.name}: its shard {name} is missing; put all {count} side by side") from None
+        shard = read_file(sources[-1])
+        marks = whole_number(shard.metadata, NUMBER), whole_number(shard.metadata, COUNT)
+        if marks != (number, count) or any(name in tensors for name in shard.tensors):
+            raise FormatError(f"{sources[-1].name}: not shard {number + 1} of the same split as {source.filename}")
+        tensors |= shard.tensors
+    if (expected := whole_number(first.metadata, TENSOR_COUNT)) != len(tensors):
+        raise FormatError(f"{source.name}: its shards hold {len(tensors)} tensors, not {expected}; download them again")
+    return Model("gguf", first.metadata, tensors, tuple(sources))
+
+
+def shard_name(name: str, number: int, count: int) -> str:
+    """The file name of a shard, given a prefix, the whole model's name or another shard's."""
+    prefix = _SUFFIX.sub("", name).removesuffix(".gguf")
+    return f"{prefix}-{number + 1:05}-of-{count:05}.gguf"
+
+
+def unsplit(metadata: Mapping[str, Value]) -> Metadata:
+    return {key: value for key, value in metadata.items() if key not in (NUMBER, COUNT, TENSOR_COUNT)}
+
+
+def divide(
+    path: Path, metadata: Metadata, groups: Sequence[Sequence[Entry]]
+) -> list[tuple[Path, Metadata, Sequence[Entry]]]:
+    """The path, metadata and tensors of each shard."""
+    if len(groups) > MAX_SHARDS:
+        raise OptionError(f"{len(groups):,} shards are more than GGUF can number; choose a larger shard size")
+    total = sum(map(len, groups))
+    return [
+        (
+            path.with_name(shard_name(path.name, number, len(groups))),
+            _marked(metadata, number, len(groups), total),
+            group,
+        )
+        for number, group in enumerate(groups)
+    ]
+
+
+def group_by_size(metadata: Metadata, entries: Sequence[Entry], max_size: int) -> list[list[Entry]]:
+    """Fills shards in order, headers counted. A shard is larger than `max_size` only if its one item is."""
+    alignment = spec.alignment_of(metadata, "the output")
+    first, later = (layout(_marked(metadata, number, 0, 0), []).size + alignment for number in (0, 1))
+    groups: list[list[Entry]] = [[]]
+    size = first
+    for entry in entries:
+        described = 24 + len(entry.name.encode("utf-8", "surrogateescape")) + 8 * len(entry.shape)
+        cost = described + spec.padded(entry.nbytes, alignment)
+        if size + cost > max_size and (groups[-1] or later + cost <= max_size):
+            groups.append([])
+            size = later
+        groups[-1].append(entry)
+        size += cost
+    return groups
+
+
+def _marked(metadata: Metadata, number: int, count: int, tensors: int) -> Metadata:
+    own = unsplit(metadata) if number == 0 else {key: metadata[key] for key in metadata.keys() & {"general.alignment"}}
+    return own | {NUMBER: np.uint16(number), COUNT: np.uint16(count), TENSOR_COUNT: np.int32(tensors)}

@@ -1,0 +1,61 @@
+"""Lays out a GGUF file: its header, and the place of every tensor."""
+
+import struct
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ...quant.errors import UnsupportedError
+from ..metadata import Value
+from ..model import Entry, Layout
+from . import spec
+
+_CODES = {dtype: code for code, dtype in spec.SCALARS.items()}
+_LENGTH = struct.Struct("<Q").pack
+
+
+def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
+    alignment = spec.alignment_of(metadata, "the output")
+    header = bytearray(spec.MAGIC + struct.pack("<IQQ", spec.VERSION, len(entries), len(metadata)))
+    for key, value in metadata.items():
+        try:
+            code, encoded = _encode(value)
+        except (struct.error, OverflowError, UnicodeEncodeError):
+            raise UnsupportedError(f"{key} cannot hold the value {value!r:.60}") from None
+        header += _string(key) + struct.pack("<I", code) + encoded
+    offsets, end = {}, 0
+    for name, type, shape, nbytes in entries:
+        if len(_string(name)) - 8 > spec.MAX_NAME_BYTES:
+            raise UnsupportedError(f"tensor {name!r}: ggml loads no name longer than {spec.MAX_NAME_BYTES} bytes")
+        header += _string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), type.id, end)
+        offsets[name] = end
+        end += spec.padded(nbytes, alignment)
+    start = spec.padded(len(header), alignment)
+    return Layout(start + end, {0: bytes(header)}, {name: start + offset for name, offset in offsets.items()})
+
+
+def _string(text: str) -> bytes:
+    encoded = text.encode("utf-8", "surrogateescape")
+    return _LENGTH(len(encoded)) + encoded
+
+
+def _encode(value: Value) -> tuple[int, bytes]:
+    """The type code and the bytes of a value."""
+    match value:
+        case str():
+            return spec.STRING, _string(value)
+        case np.generic():
+            return _CODES[value.dtype], value.tobytes()
+        case bool():
+            return spec.BOOL, bytes([value])
+        case int():
+            return spec.UINT32, struct.pack("<I", value)
+        case float():
+            return spec.FLOAT32, struct.pack("<f", value)
+        case np.ndarray():
+            code, items = _CODES[value.dtype], value.tobytes()
+        case list():
+            code, items = spec.STRING, b"".join(map(_string, value))
+        case tuple():
+            code, items = spec.ARRAY, b"".join(_encode(item)[1] for item in value)
+    return spec.ARRAY, struct.pack("<IQ", code, len(value)) + items

@@ -1,0 +1,66 @@
+"""The safetensors container: a 64-bit length, a JSON header of that length, then the data without gaps."""
+
+import math
+from typing import Any
+
+from ..quant.types import TensorType
+from .cursor import Cursor
+from .sources import ByteSource, head
+from .tensors import Foreign, Stored
+from .text import parse_json, refuse_placeholder
+
+MAX_HEADER_BYTES = 100 << 20
+_MAX_RANK = 8
+
+_NATIVE = {name: TensorType[name] for name in ("F64", "F32", "F16", "BF16", "I64", "I32", "I16", "I8")}
+_FOREIGN = {
+    **dict.fromkeys(("BOOL", "U8", "F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2", "F8_E5M2FNUZ", "F8_E8M0"), TensorType.I8),
+    "U16": TensorType.I16,
+    "U32": TensorType.I32,
+    "U64": TensorType.I64,
+}
+
+
+def read(source: ByteSource) -> dict[str, Stored]:
+    refuse_placeholder(source.name, start := head(source))
+    cursor = Cursor(source, MAX_HEADER_BYTES)
+    if len(start) > 8 and start[8:9] != b"{":
+        raise cursor.error(f"not a safetensors file: it starts with {start[:9]!r}")
+    header = parse_json(cursor.take(cursor.unpack("Q", "the header")[0], "the header"), source.name)
+    tensors = {name: _tensor(cursor, name, entry) for name, entry in header.items() if name != "__metadata__"}
+    end = cursor.position
+    for name, tensor in sorted(tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
+        if tensor.offset != end:
+            raise cursor.error(f"damaged: tensor {name!r} does not start where the one before it ends")
+        end += tensor.nbytes
+    if end != source.size:
+        fault = "cut short" if end > source.size else "damaged"
+        raise cursor.error(f"{fault}: it has {source.size:,} bytes and its header describes {end:,}; download it again")
+    return tensors
+
+
+def _tensor(cursor: Cursor, name: str, entry: Any) -> Stored:
+    match entry:
+        case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(start), int(stop)]} if _is_shape(shape):
+            pass
+        case _:
+            raise cursor.error(f"damaged: tensor {name!r} has no valid dtype, shape and offsets")
+    if dtype in _NATIVE:
+        tensor = Stored(_NATIVE[dtype], tuple(shape), cursor.source, cursor.position + start)
+    elif dtype in _FOREIGN:
+        tensor = Foreign(_FOREIGN[dtype], tuple(shape), cursor.source, cursor.position + start, dtype)
+    else:
+        raise cursor.error(f"tensor {name!r} has the dtype {dtype!r}, which is not supported")
+    if stop - start != tensor.nbytes:
+        raise cursor.error(
+            f"damaged: tensor {name!r} has {stop - start:,} bytes, but its shape needs {tensor.nbytes:,}"
+        )
+    return tensor
+
+
+def _is_shape(lengths: list[Any]) -> bool:
+    return (
+        len(lengths) <= _MAX_RANK
+        and all(type(length) is int and length >= 0 for length in lengths)
+        and not math.prod(max(length, 1) for length in lengths) >> 56
+    )

@@ -1,0 +1,212 @@
+"""Lazy tensors made from others. Each function mirrors its NumPy namesake, and reads nothing.
+
+Whole rows and whole blocks move in their stored type; anything finer is widened to float32 first.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..quant.types import TensorType
+from .sources import Bytes
+from .tensors import Floats, Shape, Stored, Tensor
+
+_PIECE_BYTES = 2 << 20
+_TRANSPOSE_BATCH = 4 << 20
+
+FUNCTIONS: dict[str, Callable[[Floats, np.float32], NDArray[Any]]] = {
+    "identity": lambda x, _: x,
+    "add": np.add,
+    "multiply": np.multiply,
+    "divide": np.divide,
+    "exp": lambda x, _: np.exp(x),
+    "log": lambda x, _: np.log(x),
+}
+
+
+def reshape(tensor: Tensor, shape: Shape) -> Tensor:
+    if math.prod(shape) != tensor.size:
+        raise ValueError(f"cannot reshape {tensor.shape} to {shape}")
+    if shape == tensor.shape:
+        return tensor
+    if not tensor.type.holds(shape[-1]):
+        tensor = widen(tensor)
+    return replace(tensor, shape=shape) if isinstance(tensor, Stored) else _Reshaped(tensor.type, shape, tensor)
+
+
+def narrow(tensor: Tensor, axis: int, start: int, stop: int) -> Tensor:
+    """The part from `start` to `stop` along one axis."""
+    axis %= len(tensor.shape)
+    if not 0 <= start < stop <= tensor.shape[axis]:
+        raise ValueError(f"cannot take {start}:{stop} of axis {axis} of {tensor.shape}")
+    if axis == len(tensor.shape) - 1 and not (tensor.type.holds(start) and tensor.type.holds(stop)):
+        tensor = widen(tensor)
+    return _Narrowed(tensor.type, _with(tensor.shape, axis, stop - start), tensor, axis, start)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    axis %= len(parts[0].shape)
+    if len({_with(part.shape, axis, 0) for part in parts}) > 1:
+        raise ValueError(f"cannot join {[part.shape for part in parts]} along axis {axis}")
+    if len({part.type for part in parts}) > 1:
+        parts = [widen(part) for part in parts]
+    shape = _with(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    return _Joined(parts[0].type, shape, tuple(parts), axis)
+
+
+def stack(parts: Sequence[Tensor]) -> Tensor:
+    return concatenate([reshape(part, (1, *part.shape)) for part in parts])
+
+
+def swapaxes(tensor: Tensor, first: int, second: int) -> Tensor:
+    rank = len(tensor.shape)
+    low, high = sorted((first % rank, second % rank))
+    shape = _with(_with(tensor.shape, low, tensor.shape[high]), high, tensor.shape[low])
+    if low == high:
+        return tensor
+    if high < rank - 1:
+        return _Reordered(tensor.type, shape, tensor, low, high)
+    if low < rank - 2:
+        return swapaxes(swapaxes(swapaxes(tensor, low, -2), -2, -1), low, -2)
+    tensor = widen(tensor) if tensor.type.is_quantized else tensor
+    return _Transposed(tensor.type, shape, tensor)
+
+
+def apply(tensor: Tensor, function: str, argument: float = 0.0) -> Tensor:
+    """One of `FUNCTIONS` on every element, in float32."""
+    return _Mapped(TensorType.F32, tensor.shape, tensor, function, argument)
+
+
+def widen(tensor: Tensor) -> Tensor:
+    return tensor if tensor.type is TensorType.F32 else apply(tensor, "identity")
+
+
+def gather(tensor: Tensor, wanted: NDArray[np.intp]) -> Bytes:
+    """Distinct rows in any order, with one read for each run of neighbours."""
+    order = np.argsort(wanted)
+    runs = np.split(order, np.flatnonzero(np.diff(wanted[order]) != 1) + 1)
+    if len(runs) == 1 and (np.diff(order) == 1).all():
+        return tensor.rows(int(wanted[0]), int(wanted[-1]) + 1)
+    rows = np.empty((len(wanted), tensor.row_bytes), np.uint8)
+    for run in runs:
+        rows[run] = tensor.rows(int(wanted[run[0]]), int(wanted[run[-1]]) + 1)
+    return rows
+
+
+def _with(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _coordinates(tensor: Tensor, start: int, stop: int) -> list[NDArray[np.intp]]:
+    """For each axis but the last, where the rows lie along it."""
+    return list(np.unravel_index(np.arange(start, stop), tensor.shape[:-1]))
+
+
+def _rows_at(tensor: Tensor, coordinates: Sequence[NDArray[np.intp]]) -> Bytes:
+    return gather(tensor, np.ravel_multi_index(tuple(coordinates), tensor.shape[:-1]))
+
+
+@dataclass(frozen=True)
+class _View(Tensor):
+    base: Tensor
+
+    @property
+    def batch(self) -> int:
+        return self.base.batch
+
+
+@dataclass(frozen=True)
+class _Reshaped(_View):
+    def rows(self, start: int, stop: int) -> Bytes:
+        width, count = self.base.row_bytes, (stop - start) * self.row_bytes
+        first, skipped = divmod(start * self.row_bytes, width)
+        covering = self.base.rows(first, first + -(-(skipped + count) // width))
+        return covering.reshape(-1)[skipped : skipped + count].reshape(stop - start, -1)
+
+
+@dataclass(frozen=True)
+class _Narrowed(_View):
+    axis: int
+    start: int
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        if self.axis == len(self.shape) - 1:
+            first = self.type.nbytes(self.start)
+            return np.ascontiguousarray(self.base.rows(start, stop)[:, first : first + self.row_bytes])
+        coordinates = _coordinates(self, start, stop)
+        coordinates[self.axis] = coordinates[self.axis] + self.start
+        return _rows_at(self.base, coordinates)
+
+
+@dataclass(frozen=True)
+class _Reordered(_View):
+    low: int
+    high: int
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        coordinates = _coordinates(self, start, stop)
+        coordinates[self.low], coordinates[self.high] = coordinates[self.high], coordinates[self.low]
+        return _rows_at(self.base, coordinates)
+
+
+@dataclass(frozen=True)
+class _Transposed(_View):
+    """The last two axes swapped. Any one row needs a pass over its whole matrix, so rows are best taken in bulk."""
+
+    @property
+    def batch(self) -> int:
+        return _TRANSPOSE_BATCH
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        height, width = self.shape[-2:]
+        element = np.dtype(f"u{self.type.block_bytes}")
+        rows = np.empty((stop - start, width), element)
+        step = max(1, _PIECE_BYTES // self.base.row_bytes)
+        for matrix in range(start // height, -(-stop // height)):
+            top = matrix * height
+            low, high = max(start, top), min(stop, top + height)
+            for left in range(0, width, step):
+                right = min(left + step, width)
+                piece = self.base.rows(matrix * width + left, matrix * width + right).view(element)
+                rows[low - start : high - start, left:right] = piece[:, low - top : high - top].T
+        return rows.view(np.uint8)
+
+
+@dataclass(frozen=True)
+class _Mapped(_View):
+    function: str
+    argument: float
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        # An overflow is left for the encoder to report, which knows the tensor and row.
+        with np.errstate(all="ignore"):
+            return FUNCTIONS[self.function](self.base.values(start, stop), np.float32(self.argument)).view(np.uint8)
+
+
+@dataclass(frozen=True)
+class _Joined(Tensor):
+    parts: tuple[Tensor, ...]
+    axis: int
+
+    @property
+    def batch(self) -> int:
+        return max(part.batch for part in self.parts)
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        if self.axis == len(self.shape) - 1:
+            return np.concatenate([part.rows(start, stop) for part in self.parts], axis=1)
+        coordinates = _coordinates(self, start, stop)
+        edges = np.cumsum([0, *(part.shape[self.axis] for part in self.parts)])
+        owners = np.searchsorted(edges, coordinates[self.axis], side="right") - 1
+        coordinates[self.axis] = coordinates[self.axis] - edges[owners]
+        if (owners == owners[0]).all():
+            return _rows_at(self.parts[owners[0]], coordinates)
+        rows = np.empty((stop - start, self.row_bytes), np.uint8)
+        for owner in set(owners.tolist()):
+            own = owners == owner
+            rows[own] = _rows_at(self.parts[owner], [along[own] for along in coordinates])
+        return rows
