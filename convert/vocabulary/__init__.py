@@ -1,0 +1,5 @@
+"""Tokenizers: from a checkpoint's files to the `tokenizer.*` keys of a GGUF, and back."""
+
+from .read import read_vocabulary
+
+__all__ = ["read_vocabulary"]

@@ -1,0 +1,46 @@
+"""BPE over bytes, as in GPT-2, Llama 3 and Qwen: llama.cpp's model "gpt2"."""
+
+from ...quant.errors import OptionError
+from . import keys
+from .checks import differs, some
+from .patterns import CHARACTER_LEVEL, RULES
+from .pipeline import Pipeline, merge_lines, report_normalizers
+from .recognise import fitting_names, splits_of
+from .settings import Settings
+from .table import Vocabulary, by_id
+
+
+def read_byte_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
+    if pre in CHARACTER_LEVEL:
+        raise OptionError(f"--pre-tokenizer: {pre} does not suit {pipeline.path}, a byte-level BPE; choose another")
+    tokens = by_id(pipeline.ids(), pipeline.path)
+    merges = merge_lines(pipeline)
+    name = pre or _choose_name(pipeline, settings)
+    report_normalizers(pipeline)
+    if any(step.get("add_prefix_space") for step in pipeline.splitters):
+        differs(pipeline.path, "puts no space before the text")
+    if rule := RULES.get(name):
+        if rule.flaw:
+            differs(pipeline.path, rule.flaw)
+        if rule.ignore_merges != pipeline.option("ignore_merges") and (unbuilt := _unbuilt_words(pipeline, merges)):
+            how = "takes whole" if rule.ignore_merges else "never gives"
+            differs(pipeline.path, f"{how} the tokens that the merges do not build: {some(unbuilt)}")
+    return Vocabulary(pipeline.path, "gpt2", tokens, extra={keys.PRE: name, keys.MERGES: merges})
+
+
+def _choose_name(pipeline: Pipeline, settings: Settings) -> str:
+    ignore_merges = pipeline.option("ignore_merges")
+    keeps_spaces = not settings.flag("clean_up_tokenization_spaces", True)
+    return min(
+        fitting_names(splits_of(pipeline.splitters), pipeline.ids(), pipeline.path),
+        key=lambda name: (RULES[name].ignore_merges != ignore_merges, keeps_spaces and RULES[name].cleans_spaces),
+    )
+
+
+def _unbuilt_words(pipeline: Pipeline, merges: list[str]) -> list[str]:
+    """The tokens on which ignore_merges has an effect."""
+    from tokenizers.models import BPE
+
+    ids = pipeline.ids()
+    model = BPE(ids, [tuple(merge.split(" ")) for merge in merges], cache_capacity=0)
+    return [token for token, index in ids.items() if index not in pipeline.added and len(model.tokenize(token)) > 1]

@@ -1,0 +1,131 @@
+"""llama.cpp's pre-tokenizers for byte-level BPE: each name, the splits it makes, and what else it switches on.
+
+The patterns are spelled as tokenizer.json files spell them. Each is applied to the pieces that the one before left.
+"""
+
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    splits: tuple[str, ...]
+    ignore_merges: bool = False  # a piece that is a token is not built up by merges
+    adds_bos: bool = False  # unless the file says otherwise
+    cleans_spaces: bool = False  # decoding drops the space before punctuation
+    flaw: str = ""  # where llama.cpp departs from the splits
+
+
+CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+DIGIT = r"\p{N}"
+DIGITS = r"\p{N}+"
+PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]"
+
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_WORD = CONTRACTION + "|" + _LEAD + r"\p{L}+"
+_THREE_DIGITS = r"\p{N}{1,3}"
+_SYMBOLS = r" ?[^\s\p{L}\p{N}]+[\r\n]*"
+_SYMBOLS_AND_SLASH = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_CASED = (f"{_LEAD}{_UPPER}*{_LOWER}+", f"{_LEAD}{_UPPER}+{_LOWER}*")
+_CASED_CONTRACTED = tuple(f"{word}{CONTRACTION}?" for word in _CASED)
+_NOT_HAN = r"&&[^\p{Han}]]"
+_HAN_AND_KANA = "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+"
+_DEEPSEEK_CJK = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+_DEEPSEEK_LETTERS = (
+    "A-Za-z\xb5\xc0-\xd6\xd8-\xf6\xf8-\u01ba\u01bc-\u01bf\u01c4-\u0293\u0295-\u02af\u0370-\u0373\u0376\u0377"
+    "\u037b-\u037d\u037f\u0386\u0388-\u038a\u038c\u038e-\u03a1\u03a3-\u03f5\u03f7-\u0481\u048a-\u052f\u0531-\u0556"
+    "\u10a0-\u10c5\u13a0-\u13f5\u13f8-\u13fd\u1c90-\u1cba\u1cbd-\u1cbf\u1d00-\u1d2b\u1d6b-\u1d77\u1d79-\u1d9a"
+    "\u1e00-\u1f15\u1f18-\u1f1d\u1f20-\u1f45\u1f48-\u1f4d\u1f50-\u1f57\u1f59\u1f5b\u1f5d\u1f5f-\u1f7d\u1f80-\u1fb4"
+    "\u1fb6-\u1fbc\u1fbe\u1fc2-\u1fc4\u1fc6-\u1fcc\u1fd0-\u1fd3\u1fd6-\u1fdb\u1fe0-\u1fec\u1ff2-\u1ff4\u1ff6-\u1ffc"
+    "\u2102\u2107\u210a-\u2113\u2115\u2119-\u211d\u2124\u2126\u2128\u212a-\u212d\u212f-\u2134\u2139\u213c-\u213f"
+    "\u2145-\u2149\u214e\u2183\u2184\u2c00-\u2c7b\u2c7e-\u2ce4\u2ceb-\u2cee\u2cf2\u2cf3\ua640-\ua66d\ua680-\ua69b"
+    "\ua722-\ua76f\ua771-\ua787\ua78b-\ua78e\uab70-\uabbf\ufb00-\ufb06\ufb13-\ufb17\uff21-\uff3a\uff41-\uff5a"
+    "\U00010400-\U0001044f\U000104b0-\U000104d3\U000104d8-\U000104fb\U00010c80-\U00010cb2\U00010cc0-\U00010cf2"
+    "\U000118a0-\U000118df\U0001e900-\U0001e943"
+)
+
+
+def _any(*choices: str) -> str:
+    return "|".join(choices)
+
+
+_LLAMA3 = _any(_WORD, _THREE_DIGITS, _SYMBOLS, _SPACES)
+_QWEN2 = _any(_WORD, DIGIT, _SYMBOLS, _SPACES)
+_QWEN35 = _any(CONTRACTION, _LEAD + r"[\p{L}\p{M}]+", DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", _SPACES)
+_GPT4O = _any(*_CASED_CONTRACTED, _THREE_DIGITS, _SYMBOLS_AND_SLASH, _SPACES)
+_TEKKEN = _any(*_CASED, DIGIT, _SYMBOLS_AND_SLASH, _SPACES)
+_SEED = _any(_WORD, DIGIT, r" ?[^\s\p{L}\p{N}\r\n]+", _SPACES)
+_EXAONE = _any(CONTRACTION, _LEAD + r"(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+", DIGIT, r" ?[^\s\p{L}\p{N}]+[\r\n/]?", _SPACES)
+_JAIS2 = _any(
+    _WORD,
+    _THREE_DIGITS,
+    _SYMBOLS,
+    r"\s*[\r\n]+",
+    *(rf"\s{{{count}}}(?!\S)" for count in (512, 256, 128, 64, 32, 16, 8, 4, "1,2")),
+    r"\s{1}",
+)
+_KIMI = _any(
+    r"[\p{Han}]+",
+    *(word.replace(r"\p{M}]", r"\p{M}" + _NOT_HAN) for word in _CASED_CONTRACTED),
+    _THREE_DIGITS,
+    _SYMBOLS,
+    _SPACES,
+)
+_DEEPSEEK3 = _any(
+    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""",
+    r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
+    r" ?[\p{P}\p{S}]+[\r\n]*",
+    _SPACES,
+)
+_DEEPSEEK = (
+    r"[\r\n]",
+    rf"\s?[{_DEEPSEEK_LETTERS}]+",
+    "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+    r"\s+$",
+    _DEEPSEEK_CJK,
+    DIGITS,
+)
+_BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
+_TRIPLE = "[0-9][0-9][0-9]"
+
+_CASE_FLAW = "splits words at combining marks, and sees case in ASCII letters only"
+
+# Of the names that fit a tokenizer equally well, the first is written: it is the one that most runtimes know.
+_NAMED = {
+    "gpt-2 phi-2 mpt olmo jais exaone4 gigachat a.x-4.0 mellum modern-bert roberta-bpe jina-es jina-de jina-v1-en "
+    "jina-v2-es jina-v2-de jina-v2-code": Rule((GPT2,), cleans_spaces=True),
+    "trillion granite-docling": Rule((GPT2,)),
+    "smollm command-r": Rule((DIGIT, GPT2)),
+    "starcoder refact codeshell exaone minerva-7b": Rule((DIGIT, GPT2), cleans_spaces=True),
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano": Rule(
+        (_LLAMA3,), ignore_merges=True, adds_bos=True, cleans_spaces=True
+    ),
+    "dbrx smaug-bpe glm4 chatglm-bpe": Rule((_LLAMA3,), cleans_spaces=True),
+    "qwen2 deepseek-r1-qwen kormo f2llmv2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe": Rule((_QWEN2,)),
+    "stablelm2 megrez": Rule((_QWEN2,), cleans_spaces=True),
+    "qwen35": Rule((_QWEN35,)),
+    "gpt-4o llama4 kanana2 minimax-m2": Rule((_GPT4O,), flaw=_CASE_FLAW),
+    "tekken": Rule((_TEKKEN,), ignore_merges=True, adds_bos=True, flaw=_CASE_FLAW),
+    "tiny_aya": Rule((r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O)),
+    "kimi-k2": Rule((_KIMI,)),
+    "seed-coder": Rule((_SEED,)),
+    "exaone-moe": Rule((_EXAONE,), cleans_spaces=True),
+    "jais-2": Rule((_JAIS2,), cleans_spaces=True),
+    "deepseek-v3 hunyuan-dense joyai-llm": Rule((_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3)),
+    "deepseek-llm": Rule(_DEEPSEEK),
+    "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT)),
+    "falcon": Rule((PUNCTUATION + "+", GPT2, _TRIPLE), cleans_spaces=True),
+    "default": Rule((r"[\p{P}\$\+<=>\^~\|]+", GPT2, DIGITS, _TRIPLE), cleans_spaces=True),
+    "poro-chat": Rule((_BLOOM,)),
+    "bloom gpt3-finnish": Rule((_BLOOM,), cleans_spaces=True),
+    "viking": Rule((_BLOOM, DIGIT)),
+}
+RULES = {name: rule for names, rule in _NAMED.items() for name in names.split()}
+
+# BPE over characters with ▁ for a space, not over bytes.
+CHARACTER_LEVEL = ("gemma4", "sarvam-moe")
+# llama.cpp has these, but only --pre-tokenizer selects them: their splits are not stated here.
+BY_NAME_ONLY = ("afmoe", "chameleon", "superbpe", "youtu")
+NAMES = (*RULES, *CHARACTER_LEVEL, *BY_NAME_ONLY)

@@ -1,0 +1,71 @@
+"""vocab.json with merges.txt, and vocab.txt: files that hold the tokens and leave the rest to the tokenizer's class."""
+
+from pathlib import Path
+
+from ...formats.text import read_json, read_text
+from ...quant.errors import FormatError, UnsupportedError
+from .checks import expect
+from .patterns import RULES
+from .pipeline import Pipeline, Step
+from .settings import Settings
+from .table import AddedToken, Frame
+
+# The pre-tokenizer of each tokenizer class or model type that is published in this form.
+_FAMILY_SPLITS = {
+    "gpt2": "gpt-2",
+    "roberta": "gpt-2",
+    "bart": "gpt-2",
+    "qwen2": "qwen2",
+    "qwen2_moe": "qwen2",
+    "qwen3": "qwen2",
+    "qwen3_moe": "qwen2",
+    "qwen3_5": "qwen35",
+}
+
+
+def read_vocab_and_merges(path: Path, settings: Settings, pre: str | None) -> Pipeline:
+    merges_path = path.with_name("merges.txt")
+    if not merges_path.exists():
+        raise FormatError(f"{merges_path}: missing, and {path.name} is no tokenizer without it; download it too")
+    usual = _FAMILY_SPLITS.get(settings.family)
+    if not (pre or usual):
+        raise UnsupportedError(
+            f"{path}: this file does not say how text is split, nor does a known tokenizer_class; "
+            "add the model's tokenizer.json, or pass --pre-tokenizer NAME"
+        )
+    ids = read_json(path)
+    merges = [line for line in read_text(merges_path).split("\n") if line and not line.startswith("#version")]
+    pipeline = Pipeline(path, "BPE", {"vocab": ids, "merges": merges})
+    splits = RULES[usual].splits if usual else ()
+    pipeline.splitters = [split_step(pattern) for pattern in splits]
+    adds_space = settings.flag("add_prefix_space", False)
+    pipeline.splitters.append({"type": "ByteLevel", "use_regex": False, "add_prefix_space": adds_space})
+    if settings.family.startswith("qwen"):
+        pipeline.normalizers.append({"type": "NFC"})
+    specials = ["<|endoftext|>"]
+    if settings.family in ("roberta", "bart") and "<s>" in ids and "</s>" in ids:
+        specials = ["<s>", "</s>", "<pad>", "<unk>", "<mask>"]
+        pipeline.frame = Frame((ids["<s>"],), (ids["</s>"],), (ids["</s>"],) * 2)
+    pipeline.added = {
+        expect(ids[text], int, path, f"the id of {text!r}"): AddedToken(text, special=True)
+        for text in specials
+        if text in ids
+    }
+    return pipeline
+
+
+def read_word_list(path: Path, settings: Settings) -> Pipeline:
+    lines = read_text(path).removesuffix("\n").split("\n")
+    lowercases = settings.flag("do_lower_case", True)
+    normalizer = {
+        "type": "BertNormalizer",
+        "lowercase": lowercases,
+        "strip_accents": settings.flag("strip_accents", lowercases),
+        "handle_chinese_chars": settings.flag("tokenize_chinese_chars", True),
+    }
+    ids = {line.rstrip(" \t"): index for index, line in enumerate(lines)}
+    return Pipeline(path, "WordPiece", {"vocab": ids}, [normalizer], [{"type": "BertPreTokenizer"}])
+
+
+def split_step(pattern: str) -> Step:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}

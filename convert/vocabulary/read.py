@@ -1,0 +1,98 @@
+"""Finds a checkpoint's tokenizer, tells its kind from its structure, and gathers its GGUF keys."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...formats.metadata import Value
+from ...quant.errors import FormatError, OptionError, UnsupportedError
+from . import keys
+from .byte_level import read_byte_level
+from .character_level import read_character_level, settle_added_spaces, settle_gemma4
+from .checks import expect
+from .pipeline import Pipeline, read_pipeline
+from .plain_files import read_vocab_and_merges, read_word_list
+from .recognise import check_name
+from .sentencepiece_model import read_sentencepiece
+from .settings import Settings, read_settings
+from .special import mark_specials, special_keys
+from .table import Vocabulary, fit, table_keys
+from .templates import template_keys
+from .unigram import read_unigram
+from .wordpiece import read_wordpiece
+
+# tokenizer.json comes first: it is the one that transformers reads, and the only one that states every step.
+_FILES = ("tokenizer.json", "tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "vocab.json", "vocab.txt")
+
+
+def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: str | None = None) -> dict[str, Value]:
+    """All the `tokenizer.*` keys for a model whose embedding has `size` rows.
+
+    `folder` holds the tokenizer, or is its main file. `config` is the model's config.json, for its token ids.
+    `pre` names the llama.cpp pre-tokenizer to use in place of the recognised one.
+    """
+    if pre is not None:
+        check_name(pre)
+    path = _main_file(folder)
+    settings = read_settings(path.parent, config)
+    vocabulary = _read(path, settings, pre)
+    if pre not in (None, vocabulary.extra.get(keys.PRE, "default")):
+        raise OptionError(f"--pre-tokenizer: llama.cpp uses none with a tokenizer such as {path}; leave it out")
+    mark_specials(vocabulary, settings)
+    if vocabulary.model in ("llama", "gemma4", "t5") or pre == "sarvam-moe":
+        settle_added_spaces(vocabulary)
+    if vocabulary.model == "gemma4":
+        settle_gemma4(vocabulary, settings)
+    fit(vocabulary, size)
+    metadata = table_keys(vocabulary) | special_keys(vocabulary, settings) | template_keys(settings)
+    if segments := config.get("type_vocab_size"):
+        metadata[keys.SEGMENT_COUNT] = expect(segments, int, path.with_name("config.json"), "type_vocab_size")
+    return metadata
+
+
+def _main_file(given: Path) -> Path:
+    if given.is_file():
+        return given
+    if not given.is_dir():
+        raise FormatError(f"{given}: no such file or folder; give a tokenizer's file or its folder with --tokenizer")
+    for name in _FILES:
+        if (given / name).is_file():
+            return given / name
+    raise FormatError(f"{given}: no tokenizer here (none of {', '.join(_FILES)}); give one with --tokenizer")
+
+
+def _read(path: Path, settings: Settings, pre: str | None) -> Vocabulary:
+    if path.suffix not in (".json", ".txt"):
+        vocabulary = read_sentencepiece(path, settings)
+        vocabulary.added |= settings.added
+        return vocabulary
+    if path.name == "vocab.json":
+        pipeline = read_vocab_and_merges(path, settings, pre)
+    else:
+        pipeline = read_word_list(path, settings) if path.suffix == ".txt" else read_pipeline(path)
+    vocabulary = _read_kind(pipeline, settings, pre)
+    vocabulary.frame = vocabulary.frame or pipeline.frame
+    vocabulary.added |= pipeline.added
+    # added_tokens.json can outlive a change of tokenizer.json, so the settings only add what is not there yet.
+    known = {token.text for token in vocabulary.added.values()}
+    vocabulary.added = {index: token for index, token in settings.added.items() if token.text not in known} | (
+        vocabulary.added
+    )
+    return vocabulary
+
+
+def _read_kind(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
+    if pipeline.kind == "Unigram":
+        return read_unigram(pipeline)
+    if pipeline.kind == "WordPiece":
+        return read_wordpiece(pipeline, settings)
+    affixed = pipeline.model.get("continuing_subword_prefix") or pipeline.model.get("end_of_word_suffix")
+    if pipeline.kind != "BPE" or affixed:
+        kind = "BPE with word affixes" if pipeline.kind == "BPE" else pipeline.kind
+        raise UnsupportedError(
+            f"{pipeline.path}: llama.cpp has no tokenizer for {kind}; give a BPE, Unigram or WordPiece one "
+            "with --tokenizer"
+        )
+    if any(step["type"] == "ByteLevel" for step in pipeline.splitters):
+        return read_byte_level(pipeline, settings, pre)
+    return read_character_level(pipeline, settings, pre)

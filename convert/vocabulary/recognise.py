@@ -1,0 +1,88 @@
+"""From a tokenizer's pre-tokenizer steps to the names under which llama.cpp makes the same splits."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...quant.errors import OptionError, UnsupportedError
+from .patterns import CONTRACTION, DIGIT, DIGITS, GPT2, NAMES, PUNCTUATION, RULES
+from .pipeline import Step
+
+# Spellings that match the same text, each with the one it is compared as.
+_SPELLINGS = {
+    "\r": r"\r",
+    "\n": r"\n",
+    r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])": CONTRACTION,
+    r"'(?:[sSdDmMtT]|[lL][lL]|[vV][eE]|[rR][eE])": CONTRACTION,
+    r"'(?i:[sdmt]|ll|ve|re)": CONTRACTION,
+    r"'(?:[sdmt]|ll|ve|re)": "'s|'t|'re|'ve|'m|'ll|'d",
+    r"\p{N}]?+\p{L}": r"\p{N}]?\p{L}",
+    r"\p{N}]++[\r\n]": r"\p{N}]+[\r\n]",
+    r"\p{N}{1}|": r"\p{N}|",
+    r"|\s*[\r\n]|": r"|\s*[\r\n]+|",
+    r"\s|.,!?…。，、।۔،)": r"\s|[.,!?…。，、।۔،])",
+}
+
+
+def check_name(name: str) -> None:
+    if name not in NAMES:
+        nearest = ", ".join(difflib.get_close_matches(name, NAMES, cutoff=0))
+        raise OptionError(f"--pre-tokenizer: llama.cpp has none named {name!r}; the nearest names are {nearest}")
+
+
+def splits_of(steps: Iterable[Step]) -> tuple[str, ...]:
+    """Each step as the pattern whose matches it isolates. One that does something else is described in words."""
+    return tuple(_split(step) for step in steps if step["type"] != "ByteLevel" or step["use_regex"])
+
+
+def fitting_names(splits: tuple[str, ...], tokens: Iterable[str], path: Path) -> list[str]:
+    if names := _named(splits):
+        return names
+    # A last split into single digits changes nothing if no token holds two digits.
+    if splits[-1:] == (DIGIT,) and not any(map(re.compile("[0-9]{2}").search, tokens)):
+        names = _named((*splits[:-1], DIGITS))
+    if not names:
+        raise UnsupportedError(
+            f"{path}: llama.cpp has no pre-tokenizer that splits text by {' then '.join(splits) or 'nothing'}; "
+            f"the nearest are {', '.join(_nearest(splits))}; to accept different token ids, pass --pre-tokenizer NAME"
+        )
+    return names
+
+
+def _named(splits: tuple[str, ...]) -> list[str]:
+    return [name for name, rule in RULES.items() if rule.splits == splits]
+
+
+def _nearest(splits: tuple[str, ...]) -> list[str]:
+    first_names = {" ".join(rule.splits): name for name, rule in reversed(RULES.items())}
+    wanted = " ".join(splits)[:1000]
+
+    def likeness(known: str) -> float:
+        return difflib.SequenceMatcher(None, wanted, known, autojunk=False).ratio()
+
+    return [first_names[known] for known in sorted(first_names, key=likeness, reverse=True)[:3]]
+
+
+def _split(step: Step) -> str:
+    match step:
+        case {"type": "ByteLevel"}:
+            return GPT2
+        case {"type": "Digits"}:
+            return DIGIT if step["individual_digits"] else DIGITS
+        case {"type": "Punctuation", "behavior": "Contiguous"}:
+            return PUNCTUATION + "+"
+        case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}:
+            return _respell(pattern)
+        # Keeping only the matches is isolating them: the patterns that end so leave no text unmatched.
+        case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True} if (
+            pattern.endswith(r"|\s+")
+        ):
+            return _respell(pattern)
+    return "{}({})".format(step["type"], ", ".join(f"{key}={value!r}" for key, value in step.items() if key != "type"))
+
+
+def _respell(pattern: str) -> str:
+    for spelling, usual in _SPELLINGS.items():
+        pattern = pattern.replace(spelling, usual)
+    return pattern

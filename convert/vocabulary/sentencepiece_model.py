@@ -1,0 +1,142 @@
+"""SentencePiece's own file, a protocol buffer, for checkpoints that have no tokenizer.json."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...quant.errors import FormatError, UnsupportedError
+from . import keys
+from .character_level import report_missing_bytes
+from .checks import differs
+from .settings import Settings
+from .table import AddedToken, Frame, Vocabulary
+from .unigram import NO_BYTE_FALLBACK, charsmap_keys
+
+# Field numbers in sentencepiece_model.proto.
+_PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
+_TEXT, _SCORE, _TYPE = 1, 2, 3
+_ALGORITHM, _SPACE_AS_SUFFIX = 3, 24
+_CHARSMAP, _ADDS_SPACE, _SQUEEZES = 2, 3, 4
+
+_MODELS = {1: "t5", 2: "llama"}  # by algorithm: Unigram, BPE
+_VARINT, _FIXED64, _DELIMITED = 0, 1, 2
+
+
+def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
+    data, roles = _load(path)
+    tokens: list[str] = []
+    scores: list[float] = []
+    types: dict[int, int] = {}
+    specs: dict[int, dict[int, Any]] = {_TRAINER: {}, _NORMALIZER: {}}
+    for number, message in _fields(data):
+        if number == _PIECES:
+            piece = dict(_fields(message))
+            if piece.get(_TYPE, keys.NORMAL) != keys.NORMAL:
+                types[len(tokens)] = piece[_TYPE]
+            tokens.append(piece[_TEXT].decode())
+            scores.append(struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0])
+        elif number in specs:
+            specs[number].update(_fields(message))
+    model = _MODELS.get(specs[_TRAINER].get(_ALGORITHM, 1))
+    if model is None or specs[_TRAINER].get(_SPACE_AS_SUFFIX):
+        raise UnsupportedError(
+            f"{path}: llama.cpp takes only BPE and Unigram models that mark the start of a word; "
+            "give an equivalent tokenizer with --tokenizer"
+        )
+    vocabulary = Vocabulary(path, model, tokens, types, np.array(scores, np.float32), roles=roles)
+    if settings.family == "xlmroberta":
+        _renumber_as_fairseq(vocabulary)
+    else:
+        vocabulary.frame = _frame(vocabulary, settings)
+    vocabulary.added = {
+        index: AddedToken(vocabulary.tokens[index], special=kind == keys.CONTROL, normalized=True)
+        for index, kind in vocabulary.types.items()
+        if kind in (keys.CONTROL, keys.USER_DEFINED)
+    }
+    _read_normalizer(vocabulary, specs[_NORMALIZER], settings)
+    return vocabulary
+
+
+def _load(path: Path) -> tuple[bytes, dict[str, int]]:
+    """The file, once sentencepiece has found it sound, and its special ids."""
+    from sentencepiece import SentencePieceProcessor
+
+    data = path.read_bytes()
+    try:
+        processor = SentencePieceProcessor()
+        processor.LoadFromSerializedProto(data)
+    except (RuntimeError, ValueError) as error:
+        raise FormatError(
+            f"{path}: not a SentencePiece model, or a damaged one; download it again, or give the model's "
+            "tokenizer.json with --tokenizer"
+        ) from error
+    ids = {"bos": processor.bos_id(), "eos": processor.eos_id(), "unk": processor.unk_id(), "pad": processor.pad_id()}
+    return data, {role: index for role, index in ids.items() if index >= 0}
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
+    """The number and value of each field. The library shows neither piece types nor settings without protobuf."""
+    position = 0
+    while position < len(message):
+        tag, position = _varint(message, position)
+        if tag & 7 == _VARINT:
+            value, position = _varint(message, position)
+            yield tag >> 3, value
+            continue
+        if tag & 7 == _DELIMITED:
+            length, position = _varint(message, position)
+        else:
+            length = 8 if tag & 7 == _FIXED64 else 4
+        yield tag >> 3, message[position : position + length]
+        position += length
+
+
+def _varint(message: bytes, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while (byte := message[position]) > 127:
+        value |= (byte & 127) << shift
+        position += 1
+        shift += 7
+    return value | byte << shift, position + 1
+
+
+def _frame(vocabulary: Vocabulary, settings: Settings) -> Frame:
+    """Unless told otherwise, Llama's tokenizers start each text with a token, and T5's end it with one."""
+    ids = vocabulary.roles | {
+        role: index
+        for role, text in settings.roles.items()
+        for index, token in settings.added.items()
+        if token.text == text
+    }
+    before, after = (
+        (ids[role],) if role in ids and settings.flag(f"add_{role}_token", vocabulary.model == usual) else ()
+        for role, usual in (("bos", "llama"), ("eos", "t5"))
+    )
+    return Frame(before, after, after)
+
+
+def _renumber_as_fairseq(vocabulary: Vocabulary) -> None:
+    """XLM-RoBERTa puts four special tokens where SentencePiece has three, and <mask> last."""
+    assert vocabulary.scores is not None
+    vocabulary.tokens = ["<s>", "<pad>", "</s>", "<unk>", *vocabulary.tokens[3:], "<mask>"]
+    vocabulary.scores = np.pad(vocabulary.scores[3:], (4, 1))
+    vocabulary.roles = {"bos": 0, "pad": 1, "eos": 2, "sep": 2, "unk": 3, "mask": len(vocabulary.tokens) - 1}
+    vocabulary.types = {index + 1: kind for index, kind in vocabulary.types.items() if index >= 3}
+    vocabulary.types |= dict.fromkeys(vocabulary.roles.values(), keys.CONTROL) | {3: keys.UNKNOWN}
+    vocabulary.frame = Frame((0,), (2,), (2, 2))
+
+
+def _read_normalizer(vocabulary: Vocabulary, spec: dict[int, Any], settings: Settings) -> None:
+    charsmap, squeezes = spec.get(_CHARSMAP, b""), bool(spec.get(_SQUEEZES, True))
+    vocabulary.extra[keys.ADD_SPACE_PREFIX] = settings.flag("add_prefix_space", bool(spec.get(_ADDS_SPACE, True)))
+    if vocabulary.model == "t5":
+        vocabulary.extra |= {keys.SQUEEZE_SPACES: squeezes} | charsmap_keys(charsmap, vocabulary.path)
+        if keys.BYTE in vocabulary.types.values():
+            differs(vocabulary.path, NO_BYTE_FALLBACK)
+        return
+    report_missing_bytes(vocabulary)
+    if charsmap or squeezes:
+        differs(vocabulary.path, "neither normalizes the text nor drops extra spaces for SentencePiece BPE")

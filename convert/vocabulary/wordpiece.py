@@ -1,0 +1,64 @@
+"""WordPiece, as in BERT: llama.cpp's model "bert", which marks the start of a word, not its continuation."""
+
+from . import keys
+from .checks import damaged, differs, optional
+from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
+from .settings import Settings
+from .table import SPACE, AddedToken, Frame, Vocabulary, by_id
+
+USUAL_TOKENS = {"unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "pad": "[PAD]", "mask": "[MASK]"}
+
+
+def read_wordpiece(pipeline: Pipeline, settings: Settings) -> Vocabulary:
+    path, ids = pipeline.path, pipeline.ids()
+    tokens = by_id(ids, path)
+    _report_normalizing(pipeline)
+    unknown = optional(pipeline.model.get("unk_token"), settings.roles.get("unk", "[UNK]"), path, "model.unk_token")
+    names = USUAL_TOKENS | dict(settings.roles) | {"unk": unknown}
+    roles = {role: ids[text] for role, text in names.items() if text in ids}
+    frame = pipeline.frame
+    if frame and len(frame.before) == len(frame.after) == 1:
+        roles |= {"cls": frame.before[0], "sep": frame.after[0]}
+    elif frame:
+        differs(path, "puts one start token and one separator around every text")
+        frame = None
+    for role in ("unk", "cls", "sep"):
+        if role not in roles:
+            raise damaged(path, f"the vocabulary lacks {names[role]!r}, which a WordPiece tokenizer needs")
+    added = {ids[text]: AddedToken(text, special=True) for text in {*names.values(), *settings.specials} if text in ids}
+    prefix = optional(pipeline.model.get("continuing_subword_prefix"), "##", path, "model.continuing_subword_prefix")
+    return Vocabulary(
+        path,
+        "bert",
+        [_mark_word_start(token, prefix) for token in tokens],
+        added=added,
+        roles=roles,
+        frame=frame or Frame((roles["cls"],), (roles["sep"],), (roles["sep"],)),
+        extra={keys.ADD_SPACE_PREFIX: False},
+    )
+
+
+def _mark_word_start(token: str, prefix: str) -> str:
+    if token.startswith(prefix) and token != prefix:
+        return token.removeprefix(prefix)
+    return token and SPACE + token
+
+
+def _report_normalizing(pipeline: Pipeline) -> None:
+    if not take(pipeline.splitters, "BertPreTokenizer"):
+        refuse_splitters(pipeline)
+        differs(pipeline.path, "splits the text at spaces and punctuation")
+    refuse_splitters(pipeline)
+    bert = take(pipeline.normalizers, "BertNormalizer") or {}
+    lowercases = bert.get("lowercase") or take(pipeline.normalizers, "Lowercase")
+    strips_accents = bert.get("lowercase") if bert.get("strip_accents") is None else bert["strip_accents"]
+    if take(pipeline.normalizers, "StripAccents"):
+        strips_accents = take(pipeline.normalizers, "NFD") or strips_accents
+    imposed = {
+        "lowercases the text": lowercases,
+        "strips accents": strips_accents,
+        "splits Chinese into characters": bert.get("handle_chinese_chars"),
+    }
+    if unwanted := [action for action, wanted in imposed.items() if not wanted]:
+        differs(pipeline.path, f"always {' and '.join(unwanted)}, unlike this tokenizer")
+    report_normalizers(pipeline)
