@@ -42,5 +42,5 @@ def _unbuilt_words(pipeline: Pipeline, merges: list[str]) -> list[str]:
     from tokenizers.models import BPE
 
     ids = pipeline.ids()
-    model = BPE(ids, [tuple(merge.split(" ")) for merge in merges], cache_capacity=0)
+    model = BPE(ids, [merge.partition(" ")[::2] for merge in merges], cache_capacity=0)
     return [token for token, index in ids.items() if index not in pipeline.added and len(model.tokenize(token)) > 1]

@@ -45,6 +45,14 @@ def read_pipeline(path: Path) -> Pipeline:
     return Pipeline(path, _kind(model, path), model, normalizers, splitters, added, _frame(processors, path))
 
 
+def split_step(pattern: str) -> Step:
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+
+
+def sequence(stage: str, steps: list[Step]) -> Step:
+    return {"type": "Sequence", _STAGES[stage]: steps}
+
+
 def take(steps: list[Step], kind: str, **fields: object) -> Step | None:
     """Removes and returns a step that llama.cpp has a counterpart for. What stays in the list has none."""
     for index, step in enumerate(steps):

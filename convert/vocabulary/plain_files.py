@@ -6,7 +6,7 @@ from ...formats.text import read_json, read_text
 from ...quant.errors import FormatError, UnsupportedError
 from .checks import expect
 from .patterns import RULES
-from .pipeline import Pipeline, Step
+from .pipeline import Pipeline, split_step
 from .settings import Settings
 from .table import AddedToken, Frame
 
@@ -65,7 +65,3 @@ def read_word_list(path: Path, settings: Settings) -> Pipeline:
     }
     ids = {line.rstrip(" \t"): index for index, line in enumerate(lines)}
     return Pipeline(path, "WordPiece", {"vocab": ids}, [normalizer], [{"type": "BertPreTokenizer"}])
-
-
-def split_step(pattern: str) -> Step:
-    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}

@@ -91,7 +91,8 @@ def _frame(vocabulary: Vocabulary, settings: Settings, roles: Mapping[str, int])
     for end in ("before", "after"):
         if len(ids := getattr(frame, end)) > 1:
             differs(vocabulary.path, f"does not put {some([vocabulary.tokens[index] for index in ids])} {end} the text")
-    return Frame(*(ids if len(ids) == 1 else () for ids in frame[:2]), frame.between)
+    before, after = (ids if len(ids) == 1 else () for ids in (frame.before, frame.after))
+    return Frame(before, after, frame.between)
 
 
 def _end_roles(vocabulary: Vocabulary, ends: list[int]) -> dict[str, int]:

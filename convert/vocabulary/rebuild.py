@@ -1,0 +1,127 @@
+"""The body of a tokenizer.json that does what llama.cpp does with each of its tokenizer models."""
+
+import base64
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ...quant.errors import UnsupportedError
+from . import keys
+from .patterns import CHARACTER_LEVEL, RULES
+from .pipeline import Step, sequence, split_step
+from .stored import Stored, bad_key
+from .table import SPACE
+from .unigram import is_charsmap
+
+Body = dict[str, Any]
+
+ADDED_TYPES = (keys.UNKNOWN, keys.CONTROL, keys.USER_DEFINED)
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+
+
+def _replace(old: str, new: str, kind: str = "String") -> Step:
+    return {"type": "Replace", "pattern": {kind: old}, "content": new}
+
+
+def _ids(tokens: list[str]) -> dict[str, int]:
+    return {token: index for index, token in enumerate(tokens)}
+
+
+def _bpe(stored: Stored) -> Body:
+    if stored.pre not in (*RULES, *CHARACTER_LEVEL):
+        raise UnsupportedError(
+            f"{keys.PRE}: the splits of the pre-tokenizer {stored.pre!r} are not known; "
+            "take the tokenizer's files from the model's source"
+        )
+    ids = _ids(stored.tokens)
+    cuts = ((line, line.find(" ", 1)) for line in stored.array(keys.MERGES, str))
+    pairs = ((line[:cut], line[cut + 1 :]) for line, cut in cuts if cut > 0)
+    merges = [(left, right) for left, right in pairs if left + right in ids and left in ids and right in ids]
+    if stored.pre in CHARACTER_LEVEL:
+        return _character_level(stored, ids, merges, adds_space=False)
+    rule = RULES[stored.pre]
+    return {
+        "pre_tokenizer": sequence("pre_tokenizer", [*map(split_step, rule.splits), _BYTE_LEVEL]),
+        "decoder": _BYTE_LEVEL,
+        "model": {"type": "BPE", "ignore_merges": rule.ignore_merges, "vocab": ids, "merges": merges},
+    }
+
+
+def _sentencepiece(stored: Stored) -> Body:
+    """Each way of cutting a token into two others is a merge, ranked by the token's score."""
+    ids = _ids(stored.tokens)
+    pieces = [index for index, kind in enumerate(stored.types) if kind == keys.NORMAL]
+    # With one score for all, the order of ids is the only trace of the ranks.
+    if len({stored.scores[index] for index in pieces}) > 1:
+        # Among equal scores SentencePiece extends the leftmost piece, which is to prefer the longest.
+        pieces.sort(key=lambda index: (-stored.scores[index], -len(stored.tokens[index])))
+    merges = [
+        (token[:cut], token[cut:])
+        for token in map(stored.tokens.__getitem__, pieces)
+        for cut in range(len(token) - 1, 0, -1)
+        if token[:cut] in ids and token[cut:] in ids
+    ]
+    return _character_level(stored, ids, merges, adds_space=stored.flag(keys.ADD_SPACE_PREFIX))
+
+
+def _character_level(stored: Stored, ids: dict[str, int], merges: list[tuple[str, str]], *, adds_space: bool) -> Body:
+    normalizers = [_replace(" ", SPACE)]
+    decoders = [_replace(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+    if adds_space:
+        normalizers.insert(0, {"type": "Prepend", "prepend": SPACE})
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    unknown = stored.tokens[stored.roles["unk"]] if "unk" in stored.roles else None
+    fallback = {"unk_token": unknown, "fuse_unk": True, "byte_fallback": True}
+    return {
+        "normalizer": sequence("normalizer", normalizers),
+        "decoder": {"type": "Sequence", "decoders": decoders},
+        "model": {"type": "BPE", **fallback, "vocab": ids, "merges": merges},
+    }
+
+
+def _unigram(stored: Stored) -> Body:
+    normalizers: list[Step] = []
+    if keys.CHARSMAP in stored.metadata and (values := stored.array(keys.CHARSMAP, int)):
+        charsmap = bytes(value & 255 for value in values)  # signed in some files
+        if not is_charsmap(charsmap):
+            raise bad_key(keys.CHARSMAP, "damaged")
+        normalizers.append({"type": "Precompiled", "precompiled_charsmap": base64.b64encode(charsmap).decode()})
+    if stored.flag(keys.SQUEEZE_SPACES):
+        normalizers += [{"type": "Strip", "strip_left": True, "strip_right": True}, _replace(" {2,}", " ", "Regex")]
+    if not all(map(math.isfinite, stored.scores)):
+        raise bad_key(keys.SCORES, "holds NaN or infinity")
+    scheme = "always" if stored.flag(keys.ADD_SPACE_PREFIX) else "never"
+    metaspace = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": True}
+    entries = list(zip(stored.tokens, stored.scores, strict=True))
+    return {
+        "normalizer": sequence("normalizer", normalizers),
+        "pre_tokenizer": metaspace,
+        "decoder": metaspace,
+        "model": {"type": "Unigram", "unk_id": stored.needed("unk"), "vocab": entries},
+    }
+
+
+def _wordpiece(stored: Stored) -> Body:
+    def spelled(index: int, token: str) -> str:
+        bracketed = token.startswith("[") and token.endswith("]")  # other converters leave these unmarked
+        if stored.types[index] != keys.NORMAL or index in stored.roles.values() or bracketed:
+            return token
+        return token[1:] if token.startswith(SPACE) and token != SPACE else "##" + token
+
+    tokens = [spelled(index, token) for index, token in enumerate(stored.tokens)]
+    options = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    return {
+        "normalizer": {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": True},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "model": {"type": "WordPiece", "unk_token": tokens[stored.needed("unk")], **options, "vocab": _ids(tokens)},
+    }
+
+
+BODIES: dict[str, Callable[[Stored], Body]] = {
+    "gpt2": _bpe,
+    "gemma4": _bpe,
+    "llama": _sentencepiece,
+    "t5": _unigram,
+    "bert": _wordpiece,
+}
