@@ -1,0 +1,161 @@
+"""Encodes and decodes rows of numbers. Each call runs on one thread, without the GIL.
+
+The bytes of a row depend on its values, the importance and the search, never on the other rows or on the CPU.
+"""
+
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import isa
+from .errors import OptionError, UnsupportedError, WeightError
+from .types import TensorType
+
+Search = Literal["reference", "fast", "best"]
+SEARCHES: tuple[Search, ...] = get_args(Search)
+
+
+def _types(names: str) -> frozenset[TensorType]:
+    return frozenset(TensorType[name] for name in names.split())
+
+
+# The least magnitude that rounds to infinity.
+_FLOAT_LIMITS = {TensorType.F32: float("inf"), TensorType.F16: 65520.0, TensorType.BF16: 2.0**128 - 2.0**119}
+_BLOCK_TYPES = _types("Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0")
+
+ENCODABLE = frozenset(_FLOAT_LIMITS) | _BLOCK_TYPES
+DECODABLE = ENCODABLE
+NEEDS_IMPORTANCE = _types("IQ2_XXS IQ2_XS IQ1_S")
+
+
+def transcode(
+    data: NDArray[np.uint8],
+    source: TensorType,
+    target: TensorType,
+    *,
+    importance: NDArray[np.float32] | None = None,
+    search: Search = "fast",
+    out: NDArray[np.uint8] | None = None,
+) -> NDArray[np.uint8]:
+    """Rewrites rows of `source` bytes as rows of `target` bytes, in `out` if that is given.
+
+    `importance` weighs the error of each column. WeightError names the first row that `target` cannot store.
+    """
+    data, columns = _stored_rows(data, source)
+    if target not in ENCODABLE:
+        raise UnsupportedError(f"cannot encode {target}; choose from {_listed(ENCODABLE)}")
+    if not target.holds(columns):
+        raise OptionError(f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}")
+    if search not in SEARCHES:
+        raise OptionError(f"unknown search {search!r}; choose from {', '.join(SEARCHES)}")
+    if importance is not None:
+        importance = _conditioned(importance, columns, search)
+    elif target in NEEDS_IMPORTANCE:
+        raise OptionError(f"{target} needs an importance matrix")
+    out = _output(out, (len(data), target.nbytes(columns)))
+    if not data.size:
+        return out
+
+    if source.is_quantized:
+        data, source = decode(data, source).view(np.uint8), TensorType.F32
+    if target.is_quantized:
+        row = _encode_blocks(data, source, columns, importance, out, target, search)
+    else:
+        row = _convert_floats(data, source, out, target)
+    if row >= 0:
+        raise WeightError(row, _cause(decode(data[row : row + 1], source), target))
+    return out
+
+
+def encode(
+    values: NDArray[np.float32],
+    type: TensorType,
+    *,
+    importance: NDArray[np.float32] | None = None,
+    search: Search = "fast",
+) -> NDArray[np.uint8]:
+    """Rows of float32 as rows of `type` bytes. See `transcode`."""
+    if values.ndim != 2 or values.dtype != np.float32:
+        raise OptionError(f"expected float32 values of shape (rows, columns), got {values.dtype} {values.shape}")
+    data = np.ascontiguousarray(values).view(np.uint8)
+    return transcode(data, TensorType.F32, type, importance=importance, search=search)
+
+
+def decode(blocks: NDArray[np.uint8], type: TensorType) -> NDArray[np.float32]:
+    """Rows of `type` bytes as rows of float32, NaN and infinity included."""
+    blocks, columns = _stored_rows(blocks, type)
+    values = np.empty((len(blocks), columns), np.float32)
+    if type.is_quantized:
+        isa.kernels().decode(blocks, type.id, values)
+    else:
+        isa.kernels().convert(blocks, type.id, values, TensorType.F32.id)
+    return values
+
+
+def _encode_blocks(
+    data: NDArray[np.uint8],
+    source: TensorType,
+    columns: int,
+    importance: NDArray[np.float32] | None,
+    out: NDArray[np.uint8],
+    target: TensorType,
+    search: Search,
+) -> int:
+    """Returns the first row that cannot be stored, or -1."""
+    return isa.kernels().encode(data, source.id, columns, importance, out, target.id, SEARCHES.index(search))
+
+
+def _convert_floats(data: NDArray[np.uint8], source: TensorType, out: NDArray[np.uint8], target: TensorType) -> int:
+    """Returns the first row that cannot be stored, or -1."""
+    limit = _FLOAT_LIMITS[target]
+    if isa.kernels().convert(data, source.id, out, target.id) < limit:
+        return -1
+    return int(np.argmin((np.abs(decode(data, source)) < limit).all(axis=1)))
+
+
+def _cause(row: NDArray[np.float32], target: TensorType) -> str:
+    if np.isnan(row).any():
+        return "a weight is NaN"
+    if np.isinf(row).any():
+        return "a weight is infinite"
+    overflowed = f"the scale of a {target} block" if target.is_quantized else target
+    return f"a weight of magnitude {np.abs(row).max():.6g} overflows {overflowed}"
+
+
+def _stored_rows(data: NDArray[np.uint8], type: TensorType) -> tuple[NDArray[np.uint8], int]:
+    """`data`, contiguous, and the number of values in each of its rows."""
+    if type not in DECODABLE:
+        raise UnsupportedError(f"cannot decode {type}; ggufsmith reads {_listed(DECODABLE)}")
+    if data.ndim != 2 or data.dtype != np.uint8 or data.shape[1] % type.block_bytes:
+        expected = f"uint8 of shape (rows, a multiple of {type.block_bytes})"
+        raise OptionError(f"{type} data must be {expected}, got {data.dtype} {data.shape}")
+    return np.ascontiguousarray(data), data.shape[1] // type.block_bytes * type.block_size
+
+
+def _output(out: NDArray[np.uint8] | None, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    if out is None:
+        return np.empty(shape, np.uint8)
+    if out.dtype != np.uint8 or out.size != shape[0] * shape[1] or not (out.flags.c_contiguous and out.flags.writeable):
+        raise OptionError(f"out must be writable, contiguous uint8 of shape {shape}, got {out.dtype} {out.shape}")
+    return out if out.shape == shape else out.reshape(shape)
+
+
+def _conditioned(importance: NDArray[np.float32], columns: int, search: Search) -> NDArray[np.float32]:
+    """`importance` at a magnitude whose products stay within float32. Only its ratios matter."""
+    importance = np.ascontiguousarray(importance, np.float32)
+    if importance.shape != (columns,):
+        raise OptionError(f"importance must have one value for each of {columns} columns, got {importance.shape}")
+    peak = float(importance.max(initial=0))
+    if not (np.isfinite(peak) and importance.min(initial=0) >= 0):
+        raise OptionError("importance must be finite and not negative")
+    if peak == 0:
+        return np.ones(columns, np.float32)
+    if search == "reference" and 2.0**-30 < peak < 2.0**30:
+        return importance
+    scaled: NDArray[np.float32] = np.ldexp(importance, -np.frexp(peak)[1])
+    return scaled if search == "reference" else np.maximum(scaled, np.float32(2.0**-30))
+
+
+def _listed(types: frozenset[TensorType]) -> str:
+    return ", ".join(sorted(type.name for type in types))

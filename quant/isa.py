@@ -1,0 +1,75 @@
+"""Chooses the kernels for this CPU. All of them give the same bytes; they differ only in speed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, Protocol, cast
+
+from numpy.typing import NDArray
+
+from .errors import OptionError
+
+_NAMES = ("baseline", "avx2", "avx512")
+_Array = NDArray[Any]
+_forced: str | None = None
+
+
+class Kernels(Protocol):
+    """What kernels/module.pxi defines. Arrays are C-contiguous, and types are given by their ids."""
+
+    def convert(self, source: _Array, source_kind: int, target: _Array, target_kind: int) -> float: ...
+
+    def encode(
+        self,
+        source: _Array,
+        kind: int,
+        columns: int,
+        importance: _Array | None,
+        target: _Array,
+        type_id: int,
+        search: int,
+    ) -> int: ...
+
+    def decode(self, source: _Array, type_id: int, target: _Array) -> None: ...
+
+    def repack(self, blocks: _Array, type_id: int, records: _Array, packing: bool) -> None: ...
+
+
+@cache
+def available() -> tuple[str, ...]:
+    """The instruction sets that were built and that this CPU has, slowest first."""
+    from .kernels.cpu import supports
+
+    return tuple(name for name in _NAMES if supports(name) and find_spec(f"{__package__}.kernels.{name}"))
+
+
+def active() -> str:
+    """The instruction set in use: the one GGUFSMITH_ISA names, or else the fastest."""
+    name = _forced or os.environ.get("GGUFSMITH_ISA") or available()[-1]
+    if name not in available():
+        cause = "is not available on this machine" if name in _NAMES else "is not an instruction set"
+        raise OptionError(f"GGUFSMITH_ISA={name} {cause}; choose from {', '.join(available())}, or unset it")
+    return name
+
+
+@contextmanager
+def forced(name: str) -> Iterator[None]:
+    """Makes every thread use one instruction set for a while, whatever GGUFSMITH_ISA says."""
+    global _forced
+    previous, _forced = _forced, name
+    try:
+        yield
+    finally:
+        _forced = previous
+
+
+def kernels() -> Kernels:
+    return _load(active())
+
+
+@cache
+def _load(name: str) -> Kernels:
+    return cast(Kernels, import_module(f"{__package__}.kernels.{name}"))

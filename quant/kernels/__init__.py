@@ -1,0 +1,1 @@
+"""The Cython kernels: one source, compiled once for each instruction set. `ggufsmith.quant.isa` picks the module."""

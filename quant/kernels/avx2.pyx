@@ -1,0 +1,3 @@
+"""The kernels for AVX2. Importing them on a CPU without it crashes."""
+
+include "module.pxi"

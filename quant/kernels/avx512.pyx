@@ -1,0 +1,3 @@
+"""The kernels for AVX-512. Importing them on a CPU without it crashes."""
+
+include "module.pxi"
