@@ -15,6 +15,10 @@ class UnsupportedError(GGUFSmithError):
     """The input is sound, but ggufsmith or the runtime it writes for cannot take it."""
 
 
+class TransferError(GGUFSmithError):
+    """A server refused a request, or could not be reached."""
+
+
 class OptionError(GGUFSmithError, ValueError):
     """An argument is wrong, whatever the input holds."""
 

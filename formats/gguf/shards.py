@@ -58,9 +58,7 @@ def unsplit(metadata: Mapping[str, Value]) -> Metadata:
     return {key: value for key, value in metadata.items() if key not in (NUMBER, COUNT, TENSOR_COUNT)}
 
 
-def divide(
-    path: Path, metadata: Metadata, groups: Sequence[Sequence[Entry]]
-) -> list[tuple[Path, Metadata, Sequence[Entry]]]:
+def divide(path: Path, metadata: Metadata, groups: Sequence[list[Entry]]) -> list[tuple[Path, Metadata, list[Entry]]]:
     """The path, metadata and tensors of each shard."""
     if len(groups) > MAX_SHARDS:
         raise OptionError(f"{len(groups):,} shards are more than GGUF can number; choose a larger shard size")

@@ -1,0 +1,83 @@
+"""Quantizing NumPy arrays."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .convert.chunks import CHUNK_VALUES
+from .convert.executors import on_threads, thread_count
+from .quant import codec
+from .quant.errors import OptionError, UnsupportedError, WeightError
+from .quant.types import TensorType
+
+T = TypeVar("T", bound=np.generic)
+
+
+def quantize_array(
+    x: ArrayLike,
+    type: str,
+    importance: ArrayLike | None = None,
+    search: codec.Search = "fast",
+    threads: int | None = None,
+) -> NDArray[np.uint8]:
+    """Encodes the rows of `x` as blocks of a ggml type. The last axis of the result is the bytes of a row.
+
+    `importance` weighs each column's error. It is one vector, or for a stack of matrices, one vector for each.
+    """
+    target, values = TensorType.parse(type), np.asarray(x)
+    if values.dtype.kind not in "fiu" or not values.ndim:
+        raise OptionError(f"expected an array of real numbers, not {values.dtype} of shape {values.shape}")
+    columns = values.shape[-1]
+    if not columns or not target.holds(columns):
+        raise OptionError(f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}")
+    weights = None if importance is None else np.ascontiguousarray(importance, np.float32)
+    if weights is not None and weights.shape != (columns,):
+        if values.ndim != 3 or weights.shape != (len(values), columns):
+            raise OptionError(f"importance of shape {weights.shape} does not fit values of shape {values.shape}")
+        return np.stack([quantize_array(m, type, w, search, threads) for m, w in zip(values, weights, strict=True)])
+
+    def encode(rows: NDArray[Any], out: NDArray[np.uint8]) -> None:
+        with np.errstate(over="ignore"):
+            floats = np.ascontiguousarray(rows, np.float32)
+        codec.transcode(floats.view(np.uint8), TensorType.F32, target, importance=weights, search=search, out=out)
+
+    return _by_rows(encode, values, np.empty((*values.shape[:-1], target.nbytes(columns)), np.uint8), threads)
+
+
+def dequantize_array(blocks: ArrayLike, type: str, threads: int | None = None) -> NDArray[np.float32]:
+    """Decodes what `quantize_array` returns."""
+    source, data = TensorType.parse(type), np.asarray(blocks)
+    if source not in codec.DECODABLE:
+        raise UnsupportedError(f"{source} cannot be decoded")
+    if data.dtype != np.uint8 or not data.ndim or not data.shape[-1] or data.shape[-1] % source.block_bytes:
+        raise OptionError(
+            f"expected uint8 rows of whole {source.block_bytes}-byte blocks, not {data.dtype} {data.shape}"
+        )
+
+    def decode(rows: NDArray[Any], out: NDArray[np.float32]) -> None:
+        out[:] = codec.decode(np.ascontiguousarray(rows), source)
+
+    columns = data.shape[-1] // source.block_bytes * source.block_size
+    return _by_rows(decode, data, np.empty((*data.shape[:-1], columns), np.float32), threads)
+
+
+def _by_rows(
+    work: Callable[[NDArray[Any], NDArray[T]], None], source: NDArray[Any], result: NDArray[T], threads: int | None
+) -> NDArray[T]:
+    rows, out = source.reshape(-1, source.shape[-1]), result.reshape(-1, result.shape[-1])
+    step = max(1, CHUNK_VALUES // 4 // rows.shape[1])
+
+    def piece(start: int) -> None:
+        try:
+            work(rows[start : start + step], out[start : start + step])
+        except WeightError as error:
+            raise WeightError(start + error.row, error.cause) from None
+
+    starts = range(0, len(rows), step)
+    if (count := min(thread_count(threads), len(starts))) > 1:
+        list(on_threads(piece, starts, count))
+    else:
+        list(map(piece, starts))
+    return result

@@ -1,0 +1,63 @@
+"""Opening a model file."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from .formats.containers import read_model
+from .formats.locations import StrPath, open_file
+from .formats.metadata import plain
+from .formats.model import Model
+from .formats.tensors import Stored
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    """In NumPy's order: the row length is last."""
+    offset: int
+    """From the start of `file`."""
+    nbytes: int
+    file: str
+    _stored: Stored = field(repr=False, compare=False)
+
+    def numpy(self) -> NDArray[Any]:
+        """Reads the tensor. Floats and quantized types come as float32."""
+        return self._stored.numpy()
+
+
+class OpenModel:
+    """A validated header. Tensors are read only on request, and no file stays open in between."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.format = model.format
+        self.size = sum(source.size for source in model.sources)
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """Keys and their values, as strings, numbers and lists."""
+        return {key: plain(value) for key, value in self._model.metadata.items()}
+
+    @cached_property
+    def tensors(self) -> dict[str, TensorInfo]:
+        return {
+            name: TensorInfo(name, t.type.name, t.shape, t.offset, t.nbytes, t.source.name, t)
+            for name, t in self._model.tensors.items()
+            if isinstance(t, Stored)
+        }
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def open_model(path: StrPath) -> OpenModel:
+    """Opens a file, a URL, or `owner/name/file` on the Hub. The first shard of a split model stands for all of it."""
+    return OpenModel(read_model(open_file(path)))

@@ -1,0 +1,62 @@
+"""What writing a model gives back. A dry run gives the same, exactly, without the files."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .convert.plan import PlannedFile
+
+
+@dataclass(frozen=True)
+class TensorChoice:
+    name: str
+    shape: tuple[int, ...]
+    source_type: str
+    type: str
+    nbytes: int
+    reason: str
+    fell_back: bool
+    """Whether its rows did not fit the type that it should have had."""
+
+
+@dataclass(frozen=True)
+class Output:
+    """One model, in one file or in shards."""
+
+    type: str
+    paths: tuple[Path, ...]
+    size: int
+    """In bytes, of all its files."""
+    tensors: tuple[TensorChoice, ...]
+
+    @property
+    def path(self) -> Path:
+        """The file to open: the only one, or the first shard."""
+        return self.paths[0]
+
+    @property
+    def bits_per_weight(self) -> float:
+        weights = sum(math.prod(tensor.shape) for tensor in self.tensors)
+        return 8 * sum(tensor.nbytes for tensor in self.tensors) / max(weights, 1)
+
+
+@dataclass(frozen=True)
+class Result:
+    outputs: tuple[Output, ...]
+    """One for each type that was asked for, in that order."""
+    source_size: int
+    written: bool
+
+    @property
+    def path(self) -> Path:
+        return self.outputs[0].path
+
+
+def output_of(label: str, files: Sequence[PlannedFile]) -> Output:
+    tensors = tuple(
+        TensorChoice(t.name, t.source.shape, t.source.type.name, t.choice.type.name, t.nbytes, *t.choice[1:])
+        for file in files
+        for t in file.tensors
+    )
+    return Output(label, tuple(file.path for file in files), sum(file.layout.size for file in files), tensors)

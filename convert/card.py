@@ -1,0 +1,89 @@
+"""The `general.*` keys that say which model a file holds, and the file name that follows from them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import gguf
+import numpy as np
+import yaml
+
+from ..formats.checkpoint import Checkpoint
+from ..formats.metadata import Metadata, Value, whole_number
+from ..formats.model import Model
+from ..formats.text import read_json, read_text
+from ..quant.errors import FormatError, warn
+
+_TEXTS = {
+    "name": "name", "author": "author", "version": "version", "organization": "organization", "finetune": "finetune",
+    "basename": "basename", "description": "description", "size_label": "size_label", "license": "license",
+    "license.name": "license_name", "license.link": "license_link", "url": "url",
+}  # fmt: skip
+_SAMPLING = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
+_FRONT_MATTER = re.compile(r"---\n(.{0,1000000}?)\n---\s*$", re.DOTALL | re.MULTILINE)
+
+
+def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
+    """From the checkpoint's name, its model card and its generation settings."""
+    parameters = sum(tensor.size for tensor in model.tensors.values())
+    try:
+        found = _guess(_model_card(checkpoint), checkpoint.title, parameters)
+    except (FormatError, yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError):
+        warn(
+            f"{checkpoint.repository.name}: README.md has a header that cannot be read; its licence and tags are left out"
+        )
+        found = _guess({}, checkpoint.title, parameters)
+    found.name = found.name or checkpoint.title
+    found.size_label = found.size_label or _size_label(model, parameters)
+
+    keys: Metadata = {"type": "model"}
+    keys |= {key: text for key, field in _TEXTS.items() if (text := ",".join(_texts(getattr(found, field))))}
+    keys |= {key: texts for key in ("tags", "languages") if (texts := _texts(getattr(found, key)))}
+    for key, references in (("base_model", found.base_models), ("dataset", found.datasets)):
+        if references:
+            keys[f"{key}.count"] = len(references)
+        for number, reference in enumerate(references or ()):
+            keys |= {f"{key}.{number}.{field}": text for field, text in reference.items() if isinstance(text, str)}
+    return {f"general.{key}": value for key, value in (keys | _sampling(checkpoint)).items()}
+
+
+def file_stem(metadata: Mapping[str, Value], label: str) -> str:
+    """`BaseName-Size-FineTune-Version-Type`, the GGUF naming convention. It never leaves the output's folder."""
+    name, base, finetune, version, size = (
+        str(metadata.get(f"general.{key}", "")) or None
+        for key in ("name", "basename", "finetune", "version", "size_label")
+    )
+    stem = gguf.naming_convention(name, base, finetune, version, size, None)
+    return re.sub(r"[^\w.+]+", "-", stem).strip(".-").encode()[:180].decode(errors="ignore") + f"-{label}"
+
+
+def _guess(card: dict[str, Any], title: str, parameters: int) -> gguf.Metadata:
+    return gguf.Metadata.apply_metadata_heuristic(gguf.Metadata(), card, {"_name_or_path": title}, None, parameters)
+
+
+def _model_card(checkpoint: Checkpoint) -> dict[str, Any]:
+    readme = checkpoint.folder / "README.md"
+    front = _FRONT_MATTER.match(read_text(readme)) if readme.exists() else None
+    # BaseLoader leaves every value as text, so Norwegian ("no") is not read as false.
+    return dict(yaml.load(front[1].expandtabs(2), yaml.BaseLoader) or {}) if front else {}
+
+
+def _texts(value: object) -> list[str]:
+    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str) and item]
+
+
+def _size_label(model: Model, parameters: int) -> str:
+    count = whole_number(model.metadata, f"{model.architecture}.expert_count")
+    routed = sum(tensor.size for name, tensor in model.tensors.items() if "_exps." in name)
+    return gguf.size_label(parameters, parameters - routed, routed // max(count, 1), count)
+
+
+def _sampling(checkpoint: Checkpoint) -> Metadata:
+    path = checkpoint.folder / "generation_config.json"
+    settings = {key: value for key, value in (read_json(path) if path.exists() else {}).items() if _is_modest(value)}
+    keys: Metadata = {f"sampling.{key}": float(settings[name]) for name, key in _SAMPLING.items() if name in settings}
+    return keys | {"sampling.top_k": np.int32(settings["top_k"])} if "top_k" in settings else keys
+
+
+def _is_modest(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1 << 31

@@ -1,0 +1,62 @@
+"""Reads config.json into a family's dataclass, whose fields have the names and defaults that transformers gives them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
+from types import UnionType
+from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
+
+from ...quant.errors import FormatError, UnsupportedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    ALIASES: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """Other spellings of a field's name."""
+
+    @classmethod
+    def read(cls, raw: Mapping[str, Any]) -> Self:
+        """A key that is absent takes its default. So does a null, unless the field allows None."""
+        hints = get_type_hints(cls)
+        values = {}
+        for field in fields(cls):
+            hint = hints[field.name]
+            spellings = [name for name in (field.name, *cls.ALIASES.get(field.name, ())) if name in raw]
+            if stated := [name for name in spellings if raw[name] is not None]:
+                values[field.name] = checked(stated[0], raw[stated[0]], hint)
+            elif spellings and type(None) in get_args(hint):
+                values[field.name] = None
+            elif field.default is MISSING and field.default_factory is MISSING:
+                raise FormatError(f"config.json: {field.name} is missing")
+        return cls(**values)
+
+    def require(self, **allowed: object) -> None:
+        """Refuses settings that the runtime would ignore, giving a file that loads and computes something else."""
+        for name, wanted in allowed.items():
+            choices = wanted if isinstance(wanted, tuple) else (wanted,)
+            if (value := getattr(self, name)) not in choices:
+                raise UnsupportedError(
+                    f"config.json: {name} is {value!r}; for this architecture the runtime has only "
+                    + " or ".join(map(repr, choices))
+                )
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) <= 0:
+                raise FormatError(f"config.json: {name} is {value}; it must be positive")
+
+
+def checked(name: str, value: Any, hint: Any) -> Any:
+    """`value` as the annotated type. JSON has one kind of number, so 1 and 1.0 are both an int and a float."""
+    options = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    for option in options:
+        kind = get_origin(option) or option
+        if kind in (int, float):
+            if is_number and abs(value) < 1e38 and (kind is float or value == int(value)):
+                return kind(value)
+        elif kind is list and isinstance(value, list):
+            return [checked(name, item, get_args(option)[0]) for item in value]
+        elif kind is Any or isinstance(value, kind):
+            return value
+    raise FormatError(f"config.json: {name} is {value!r:.60}; expected {getattr(options[0], '__name__', hint)}")

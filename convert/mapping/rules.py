@@ -1,0 +1,229 @@
+"""Rules that take tensors from a checkpoint and name them for the target. They are data, and also run backwards.
+
+Every rule states the shape that the config implies, so a config that disagrees with its weights is caught by name.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from ...formats import views
+from ...formats.tensors import FLOATS, Foreign, Shape, Tensor, constant
+from ...quant.errors import FormatError, UnsupportedError
+from ...quant.types import TensorType
+from .steps import Step
+
+Named: TypeAlias = Iterator[tuple[str, Tensor]]
+
+
+class Pool:
+    """The tensors that no rule has taken yet, seen from under a prefix."""
+
+    def __init__(self, left: dict[str, Tensor], prefix: str = "") -> None:
+        self.left = left
+        self.prefix = prefix
+
+    def __contains__(self, name: str) -> bool:
+        return self.prefix + name in self.left
+
+    def under(self, prefix: str) -> "Pool":
+        return Pool(self.left, self.prefix + prefix)
+
+    def take(self, name: str, shape: Shape | None = None) -> Tensor:
+        name = self.prefix + name
+        if (tensor := self.left.pop(name, None)) is None:
+            raise FormatError(f"the weight {name!r} is missing; the weights are incomplete or belong to another config")
+        if isinstance(tensor, Foreign) or not (tensor.type in (*FLOATS, TensorType.F64) or tensor.type.is_quantized):
+            stored = tensor.dtype if isinstance(tensor, Foreign) else tensor.type
+            raise UnsupportedError(f"{name!r} is stored as {stored}, with no known way to decode it")
+        if shape is not None and tensor.shape != shape:
+            raise FormatError(f"{name!r} has the shape {tensor.shape}, but the config implies {shape}")
+        return views.widen(tensor) if tensor.type is TensorType.F64 else tensor
+
+
+class Rule(ABC):
+    @abstractmethod
+    def forward(self, source: Pool) -> Named:
+        """Takes checkpoint tensors, and gives the target's."""
+
+    @abstractmethod
+    def backward(self, target: Pool) -> Named:
+        """Takes the target's tensors, and gives the checkpoint's."""
+
+    def applies(self, source: Pool) -> bool:
+        """Whether the checkpoint uses this rule's names, which is how `Either` chooses."""
+        return True
+
+
+@dataclass(frozen=True)
+class Weight(Rule):
+    """One tensor, renamed and passed through `steps`. `shape` is the source's."""
+
+    source: str
+    target: str
+    shape: Shape
+    steps: Sequence[Step] = ()
+    optional: bool = False
+
+    def applies(self, source: Pool) -> bool:
+        return self.source in source
+
+    def forward(self, source: Pool) -> Named:
+        if self.source in source or not self.optional:
+            tensor = source.take(self.source, self.shape)
+            for step in self.steps:
+                tensor = step.forward(tensor)
+            yield self.target, tensor
+
+    def backward(self, target: Pool) -> Named:
+        if self.target in target or not self.optional:
+            tensor = target.take(self.target)
+            for step in reversed(self.steps):
+                tensor = step.backward(tensor)
+            yield self.source, views.reshape(tensor, self.shape)
+
+
+@dataclass(frozen=True)
+class Split(Rule):
+    """One fused tensor, cut along `axis` into targets of the given lengths."""
+
+    source: str
+    targets: Mapping[str, int]
+    shape: Shape
+    axis: int = -2
+
+    def applies(self, source: Pool) -> bool:
+        return self.source in source
+
+    def forward(self, source: Pool) -> Named:
+        fused = source.take(self.source, self.shape)
+        bounds = pairwise(accumulate(self.targets.values(), initial=0))
+        for name, (start, stop) in zip(self.targets, bounds, strict=True):
+            yield name, views.narrow(fused, self.axis, start, stop)
+
+    def backward(self, target: Pool) -> Named:
+        yield self.source, views.concatenate([target.take(name) for name in self.targets], self.axis)
+
+
+@dataclass(frozen=True)
+class Stack(Rule):
+    """Experts stored one by one, with `{}` for the number in `source`. `shape` is the stack's."""
+
+    source: str
+    target: str
+    shape: Shape
+
+    def applies(self, source: Pool) -> bool:
+        return self.source.format(0) in source
+
+    def forward(self, source: Pool) -> Named:
+        experts = [source.take(self.source.format(number), self.shape[1:]) for number in range(self.shape[0])]
+        yield self.target, views.stack(experts)
+
+    def backward(self, target: Pool) -> Named:
+        stacked = target.take(self.target, self.shape)
+        for number in range(self.shape[0]):
+            yield (
+                self.source.format(number),
+                views.reshape(views.narrow(stacked, 0, number, number + 1), self.shape[1:]),
+            )
+
+
+@dataclass(frozen=True)
+class Computed(Rule):
+    """A tensor that follows from the config alone."""
+
+    target: str
+    values: NDArray[Any]
+
+    def forward(self, source: Pool) -> Named:
+        yield self.target, constant(self.values)
+
+    def backward(self, target: Pool) -> Named:
+        target.take(self.target, self.values.shape)
+        yield from ()
+
+
+@dataclass(frozen=True)
+class Drop(Rule):
+    """Tensors that the target has no use for. `pattern` is searched for in whole names."""
+
+    pattern: str
+    reason: str
+
+    def forward(self, source: Pool) -> Named:
+        for name in list(filter(re.compile(self.pattern).search, source.left)):
+            del source.left[name]
+        yield from ()
+
+    def backward(self, target: Pool) -> Named:
+        yield from ()
+
+
+@dataclass(frozen=True)
+class Alias(Rule):
+    """Lets later rules find a tensor under a second name too, unless the checkpoint has one of that name."""
+
+    source: str
+    alias: str
+
+    def forward(self, source: Pool) -> Named:
+        if self.source in source:
+            source.left.setdefault(source.prefix + self.alias, source.left[source.prefix + self.source])
+        yield from ()
+
+    def backward(self, target: Pool) -> Named:
+        yield from ()
+
+
+class Group(Rule):
+    """Rules whose names share a prefix in the source, and one in the target."""
+
+    def __init__(self, source: str, target: str, rules: Iterable[Rule]) -> None:
+        self.source = source
+        self.target = target
+        self.rules = tuple(rules)
+
+    def applies(self, source: Pool) -> bool:
+        return self.rules[0].applies(source.under(self.source))
+
+    def forward(self, source: Pool) -> Named:
+        for rule in self.rules:
+            yield from ((self.target + name, tensor) for name, tensor in rule.forward(source.under(self.source)))
+
+    def backward(self, target: Pool) -> Named:
+        for rule in self.rules:
+            yield from ((self.source + name, tensor) for name, tensor in rule.backward(target.under(self.target)))
+
+
+class Either(Rule):
+    """Several ways in which checkpoints store the same weights. The first is the usual one, and is used backwards."""
+
+    def __init__(self, *ways: Rule) -> None:
+        self.ways = ways
+
+    def applies(self, source: Pool) -> bool:
+        return any(way.applies(source) for way in self.ways)
+
+    def forward(self, source: Pool) -> Named:
+        return next((way for way in self.ways if way.applies(source)), self.ways[0]).forward(source)
+
+    def backward(self, target: Pool) -> Named:
+        return self.ways[0].backward(target)
+
+
+def apply_rules(rules: Iterable[Rule], tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The target's tensors. Every tensor of the checkpoint must be taken, or dropped, by some rule."""
+    pool = Pool(dict(tensors))
+    mapped = {name: tensor for rule in rules for name, tensor in rule.forward(pool)}
+    if unknown := sorted(pool.left):
+        more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
+        raise UnsupportedError(
+            f"the weight {unknown[0]!r}{more} has no place in this architecture, as its config describes it"
+        )
+    return mapped

@@ -1,0 +1,82 @@
+"""Turns what a user typed into a file or a folder, on this machine or elsewhere.
+
+The Hub's library takes a third of a second to import, so only a name that needs it brings it in.
+"""
+
+import errno
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeAlias
+
+from .sources import ByteSource, FileSource, Location
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+_HUB_NAME = r"\w[\w.-]*/\w[\w.-]*(?:@[\w.-]+)?"
+_FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth", ".json")
+
+
+class Repository(Protocol):
+    """The files of a checkpoint."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def folder(self) -> Path:
+        """Holds the config and the tokenizer, and perhaps not the weights."""
+
+    def filenames(self) -> list[str]: ...
+
+    def open(self, filenames: Sequence[str]) -> list[ByteSource]: ...
+
+
+@dataclass(frozen=True)
+class Folder:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return str(self.folder)
+
+    def filenames(self) -> list[str]:
+        return [path.name for path in self.folder.iterdir() if path.exists()]
+
+    def open(self, filenames: Sequence[str]) -> list[ByteSource]:
+        return [FileSource.open(self.folder / filename) for filename in filenames]
+
+
+def open_file(name: StrPath) -> Location:
+    """A path, an http(s) URL, or `owner/name/file` on the Hub. A path that exists always wins."""
+    if isinstance(name, str):
+        if name.startswith(("http://", "https://")):
+            from .remote import HttpSource
+
+            # A link copied from the Hub's pages shows the file; `resolve` gives it.
+            return HttpSource.open(re.sub(r"^(https://huggingface\.co/[^/]+/[^/]+)/blob/", r"\1/resolve/", name))
+        if _is_elsewhere(name) and (found := re.fullmatch(rf"(?:hf://)?({_HUB_NAME})/(.+)", name)):
+            from . import hub
+
+            return hub.open_file(found[1], found[2])
+    return FileSource.open(name)
+
+
+def open_repository(name: StrPath, *, stream: bool = False) -> Repository:
+    """A folder, or `owner/name` on the Hub with an optional `@revision`. A folder that exists always wins."""
+    if Path(name).is_dir():
+        return Folder(Path(name))
+    if isinstance(name, str) and not name.endswith(_FILE_SUFFIXES):
+        found = re.fullmatch(rf"(?:hf://|https://huggingface\.co/)?({_HUB_NAME})/?", name)
+        if found:
+            from .hub import HubRepository
+
+            return HubRepository.fetch(found[1], stream=stream)
+    raise FileNotFoundError(errno.ENOENT, "no such file or folder, and not a Hub name (owner/model)", os.fspath(name))
+
+
+def _is_elsewhere(name: str) -> bool:
+    """A mistyped file under a folder that exists is reported as missing, and not looked for on the Hub."""
+    return not Path(name.partition("/")[0]).exists()

@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from ... import convert_model
+from ...convert.targets import TARGETS
+from .. import options
+from ..outputs import report
+from ..progress import showing_progress
+
+
+@click.command("convert")
+@click.argument("source")
+@click.option(
+    "-o", "--output", metavar="OUT", help="The file to write, or a folder.  [default: a conventional name, here]"
+)
+@click.option("-t", "--type", multiple=True, metavar="TYPE", help="Repeat it to write several.  [default: Q4_K_M]")
+@click.option("--format", type=click.Choice(list(TARGETS)), help="The runtime to write for.  [default: by the model]")
+@click.option("--tokenizer", metavar="PATH", help="A tokenizer's folder or file, in place of the checkpoint's.")
+@click.option(
+    "--pre-tokenizer", metavar="NAME", help="llama.cpp's name for the splitting rule, if it is not recognised."
+)
+@options.search
+@options.threads
+@options.imatrix
+@options.dry_run
+def command(**arguments: Any) -> None:
+    """Convert and quantize a checkpoint in one pass.
+
+    SOURCE is a folder, a weight file, or a name on the Hugging Face Hub (owner/model, or owner/model@revision).
+    """
+    with showing_progress() as progress:
+        result = convert_model(**arguments, progress=progress)
+    report(result)
