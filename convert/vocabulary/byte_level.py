@@ -2,9 +2,9 @@
 
 from ...quant.errors import OptionError
 from . import keys
-from .checks import differs, some
+from .checks import damaged, differs, some
 from .patterns import CHARACTER_LEVEL, RULES
-from .pipeline import Pipeline, merge_lines, report_normalizers
+from .pipeline import Pipeline, report_normalizers
 from .recognise import fitting_names, splits_of
 from .settings import Settings
 from .table import Vocabulary, by_id
@@ -14,7 +14,7 @@ def read_byte_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> 
     if pre in CHARACTER_LEVEL:
         raise OptionError(f"--pre-tokenizer: {pre} does not suit {pipeline.path}, a byte-level BPE; choose another")
     tokens = by_id(pipeline.ids(), pipeline.path)
-    merges = merge_lines(pipeline)
+    merges = pipeline.merges().lines
     name = pre or _choose_name(pipeline, settings)
     report_normalizers(pipeline)
     if any(step.get("add_prefix_space") for step in pipeline.splitters):
@@ -22,9 +22,8 @@ def read_byte_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> 
     if rule := RULES.get(name):
         if rule.flaw:
             differs(pipeline.path, rule.flaw)
-        if rule.ignore_merges != pipeline.option("ignore_merges") and (unbuilt := _unbuilt_words(pipeline, merges)):
-            how = "takes whole" if rule.ignore_merges else "never gives"
-            differs(pipeline.path, f"{how} the tokens that the merges do not build: {some(unbuilt)}")
+        if rule.ignore_merges != pipeline.option("ignore_merges"):
+            _report_unbuilt(pipeline, tokens, merges)
     return Vocabulary(pipeline.path, "gpt2", tokens, extra={keys.PRE: name, keys.MERGES: merges})
 
 
@@ -37,10 +36,18 @@ def _choose_name(pipeline: Pipeline, settings: Settings) -> str:
     )
 
 
-def _unbuilt_words(pipeline: Pipeline, merges: list[str]) -> list[str]:
-    """The tokens on which ignore_merges has an effect."""
+def _report_unbuilt(pipeline: Pipeline, tokens: list[str], merges: list[str]) -> None:
+    """llama.cpp ties ignore_merges to the name. It matters only for tokens that their own merges do not build."""
     from tokenizers.models import BPE
 
     ids = pipeline.ids()
-    model = BPE(ids, [merge.partition(" ")[::2] for merge in merges], cache_capacity=0)
-    return [token for token, index in ids.items() if index not in pipeline.added and len(model.tokenize(token)) > 1]
+    try:
+        # The pairs share the vocabulary's strings, to spare memory.
+        pairs = [(tokens[ids[left]], tokens[ids[right]]) for left, _, right in (line.partition(" ") for line in merges)]
+    except KeyError as error:
+        raise damaged(pipeline.path, f"a merge uses {error}, which is not a token") from None
+    model = BPE(ids, pairs, cache_capacity=0)
+    words = (token for token, index in ids.items() if index not in pipeline.added)
+    if unbuilt := [token for token in words if len(model.tokenize(token)) > 1]:
+        how = "never gives" if pipeline.option("ignore_merges") else "takes whole"
+        differs(pipeline.path, f"{how} the tokens that the merges do not build: {some(unbuilt)}")

@@ -7,21 +7,11 @@ from ...quant.errors import OptionError, UnsupportedError
 from . import keys
 from .checks import differs, optional, some
 from .patterns import CHARACTER_LEVEL
-from .pipeline import Pipeline, merge_lines, refuse_splitters, report_normalizers, take
+from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
 from .settings import Settings
 from .table import LOWEST_SCORE, SPACE, Vocabulary, by_id
 
 BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
-# llama.cpp's chat parser reads these in Gemma 4's output, and control tokens are not shown to it.
-GEMMA4_MARKUP = (
-    "<|channel>",
-    "<channel|>",
-    "<|tool_call>",
-    "<tool_call|>",
-    "<|tool_response>",
-    "<tool_response|>",
-    '<|"|>',
-)
 
 
 def read_character_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
@@ -30,7 +20,7 @@ def read_character_level(pipeline: Pipeline, settings: Settings, pre: str | None
     adds_space = _read_spacing(pipeline)
     if pre not in (None, "default", *CHARACTER_LEVEL):
         raise OptionError(f"--pre-tokenizer: {pre} is for byte-level BPE, which {pipeline.path} is not; leave it out")
-    merges = merge_lines(pipeline)
+    merges = pipeline.merges()
     vocabulary.types = {ids[token]: keys.BYTE for token in BYTE_TOKENS if token in ids}
     unknown = optional(pipeline.model.get("unk_token"), "", pipeline.path, "model.unk_token")
     if unknown in ids:
@@ -41,10 +31,10 @@ def read_character_level(pipeline: Pipeline, settings: Settings, pre: str | None
         pre = "gemma4"
     if pre in CHARACTER_LEVEL:
         vocabulary.model = "gemma4" if pre == "gemma4" else "gpt2"
-        vocabulary.extra = {keys.PRE: pre, keys.MERGES: merges, keys.ADD_SPACE_PREFIX: False}
+        vocabulary.extra = {keys.PRE: pre, keys.MERGES: merges.lines, keys.ADD_SPACE_PREFIX: False}
         _report_line_splitting(vocabulary, adds_space)
     else:
-        vocabulary.scores = _scores(merges, ids, len(vocabulary.tokens))
+        vocabulary.scores = _scores(merges.results, len(vocabulary.tokens))
         vocabulary.extra = {keys.ADD_SPACE_PREFIX: adds_space}
     return vocabulary
 
@@ -53,27 +43,6 @@ def report_missing_bytes(vocabulary: Vocabulary) -> None:
     present = {vocabulary.tokens[index] for index, kind in vocabulary.types.items() if kind == keys.BYTE}
     if not present.issuperset(BYTE_TOKENS[128:]):
         differs(vocabulary.path, "needs the byte tokens <0x00> to <0xFF>, and fails on a character that has no token")
-
-
-def settle_added_spaces(vocabulary: Vocabulary) -> None:
-    """llama.cpp matches and prints an added token as it is spelled, so ▁ in one would never stand for a space."""
-    for index, token in list(vocabulary.added.items()):
-        if token.special or SPACE not in token.text:
-            continue
-        if token.normalized:
-            vocabulary.added[index] = token._replace(text=token.text.replace(SPACE, " "))
-        elif vocabulary.tokens[index : index + 1] == [token.text]:
-            # The source reaches it from spaces by merges, as it does any other token.
-            del vocabulary.added[index]
-
-
-def settle_gemma4(vocabulary: Vocabulary, settings: Settings) -> None:
-    for index, token in vocabulary.added.items():
-        if token.text in GEMMA4_MARKUP:
-            vocabulary.added[index] = token._replace(special=False)
-    frame = vocabulary.frame
-    if not (frame.before if frame else settings.flag("add_bos_token", False)):
-        differs(vocabulary.path, "puts the start token before every text of a Gemma 4 model")
 
 
 def _read_spacing(pipeline: Pipeline) -> bool:
@@ -94,20 +63,19 @@ def _read_spacing(pipeline: Pipeline) -> bool:
     if not prepended and scheme != "never":
         also = ", and after each added token" if scheme == "first" else ""
         differs(pipeline.path, f"also puts a space before a text that starts with one{also}")
+    if prepended and (normalized := [token.text for token in pipeline.added.values() if token.normalized]):
+        differs(pipeline.path, f"finds {some(normalized)} with or without a space before")
     if metaspace and metaspace["split"] and (spanning := [token for token in pipeline.ids() if SPACE in token[1:]]):
         differs(pipeline.path, f"merges across spaces, into {some(spanning)}")
     return bool(prepended) or scheme != "never"
 
 
-def _scores(merges: list[str], ids: dict[str, int], count: int) -> NDArray[np.float32]:
+def _scores(results: list[int], count: int) -> NDArray[np.float32]:
     """SentencePiece joins the pair whose result scores highest, so a token scores minus its first merge's rank."""
-    scores = [LOWEST_SCORE] * count
-    for rank in reversed(range(len(merges))):
-        merge = merges[rank]
-        cut = merge.index(" ", 1)
-        if (index := ids.get(merge[:cut] + merge[cut + 1 :])) is not None:
-            scores[index] = -rank
-    return np.array(scores, np.float32)
+    scores = np.full(count, LOWEST_SCORE, np.float32)
+    made, first_ranks = np.unique(np.array(results, np.int64), return_index=True)
+    scores[made] = -first_ranks
+    return scores
 
 
 def _report_line_splitting(vocabulary: Vocabulary, adds_space: bool) -> None:

@@ -18,6 +18,7 @@ CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 DIGIT = r"\p{N}"
 DIGITS = r"\p{N}+"
+THREE_ASCII_DIGITS = "[0-9][0-9][0-9]"
 PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]"
 
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
@@ -88,7 +89,6 @@ _DEEPSEEK = (
     DIGITS,
 )
 _BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
-_TRIPLE = "[0-9][0-9][0-9]"
 
 _CASE_FLAW = "splits words at combining marks, and sees case in ASCII letters only"
 
@@ -108,16 +108,18 @@ _NAMED = {
     "qwen35": Rule((_QWEN35,)),
     "gpt-4o llama4 kanana2 minimax-m2": Rule((_GPT4O,), flaw=_CASE_FLAW),
     "tekken": Rule((_TEKKEN,), ignore_merges=True, adds_bos=True, flaw=_CASE_FLAW),
-    "tiny_aya": Rule((r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O)),
-    "kimi-k2": Rule((_KIMI,)),
+    "tiny_aya": Rule(
+        (r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O), flaw="sees no letter case, and groups all digits from the right"
+    ),
+    "kimi-k2": Rule((_KIMI,), flaw="splits words at combining marks, and sees no letter case"),
     "seed-coder": Rule((_SEED,)),
     "exaone-moe": Rule((_EXAONE,), cleans_spaces=True),
     "jais-2": Rule((_JAIS2,), cleans_spaces=True),
     "deepseek-v3 hunyuan-dense joyai-llm": Rule((_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3)),
     "deepseek-llm": Rule(_DEEPSEEK),
     "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT)),
-    "falcon": Rule((PUNCTUATION + "+", GPT2, _TRIPLE), cleans_spaces=True),
-    "default": Rule((r"[\p{P}\$\+<=>\^~\|]+", GPT2, DIGITS, _TRIPLE), cleans_spaces=True),
+    "falcon": Rule((PUNCTUATION + "+", GPT2, THREE_ASCII_DIGITS), cleans_spaces=True),
+    "default": Rule((r"[\p{P}\$\+<=>\^~\|]+", GPT2, DIGITS, THREE_ASCII_DIGITS), cleans_spaces=True),
     "poro-chat": Rule((_BLOOM,)),
     "bloom gpt3-finnish": Rule((_BLOOM,), cleans_spaces=True),
     "viking": Rule((_BLOOM, DIGIT)),

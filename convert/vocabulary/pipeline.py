@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...formats.text import read_json
 from ...quant.errors import UnsupportedError
 from .checks import damaged, differs, expect, optional
+from .merges import Merges, read_document, read_merges
 from .settings import added_token, token_id
 from .table import AddedToken, Frame
 
@@ -33,9 +33,12 @@ class Pipeline:
     def ids(self) -> dict[str, int]:
         return expect(self.model.get("vocab"), dict, self.path, "model.vocab")
 
+    def merges(self) -> Merges:
+        return read_merges(self.model.get("merges"), self.ids(), self.path)
+
 
 def read_pipeline(path: Path) -> Pipeline:
-    document = read_json(path)
+    document = read_document(path)
     model = expect(document.get("model"), dict, path, "model")
     normalizers, splitters, processors = (_steps(document.get(stage), stage, path) for stage in _STAGES)
     added = {}
@@ -72,23 +75,6 @@ def refuse_splitters(pipeline: Pipeline) -> None:
             f"{pipeline.path}: llama.cpp has no {pipeline.kind} tokenizer of this kind with a "
             f"{pipeline.splitters[0]['type']} pre-tokenizer; give an equivalent one with --tokenizer"
         )
-
-
-def merge_lines(pipeline: Pipeline) -> list[str]:
-    """The merges as GGUF holds them, "left right". They replace the pairs in place, to spare memory."""
-    merges = expect(pipeline.model.get("merges"), list, pipeline.path, "model.merges")
-    ids = pipeline.ids()
-    for rank, merge in enumerate(merges):
-        pair = merge.split(" ") if type(merge) is str else merge
-        try:
-            left, right = pair
-            known = left + right in ids and left in ids and right in ids
-        except (TypeError, ValueError):
-            known = False
-        if not known:
-            raise damaged(pipeline.path, f"merge {rank + 1}, {merge!r:.60}, does not join two tokens into a third")
-        merges[rank] = f"{left} {right}"
-    return merges
 
 
 def _kind(model: dict[str, Any], path: Path) -> str:

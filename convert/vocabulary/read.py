@@ -7,22 +7,25 @@ from typing import Any
 from ...formats.metadata import Value
 from ...quant.errors import FormatError, OptionError, UnsupportedError
 from . import keys
+from .added import settle_added
 from .byte_level import read_byte_level
-from .character_level import read_character_level, settle_added_spaces, settle_gemma4
+from .character_level import read_character_level
 from .checks import expect
 from .pipeline import Pipeline, read_pipeline
 from .plain_files import read_vocab_and_merges, read_word_list
 from .recognise import check_name
 from .sentencepiece_model import read_sentencepiece
 from .settings import Settings, read_settings
-from .special import mark_specials, special_keys
-from .table import Vocabulary, fit, table_keys
+from .special import special_keys
+from .table import Frame, Vocabulary, fit, table_keys
 from .templates import template_keys
 from .unigram import read_unigram
 from .wordpiece import read_wordpiece
 
 # tokenizer.json comes first: it is the one that transformers reads, and the only one that states every step.
 _FILES = ("tokenizer.json", "tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "vocab.json", "vocab.txt")
+# The tokenizer classes that obey add_bos_token and add_eos_token where tokenizer.json adds nothing.
+_SELF_FRAMING = ("llama", "codellama", "gemma", "cohere", "gptneox")
 
 
 def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: str | None = None) -> dict[str, Value]:
@@ -38,11 +41,7 @@ def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: 
     vocabulary = _read(path, settings, pre)
     if pre not in (None, vocabulary.extra.get(keys.PRE, "default")):
         raise OptionError(f"--pre-tokenizer: llama.cpp uses none with a tokenizer such as {path}; leave it out")
-    mark_specials(vocabulary, settings)
-    if vocabulary.model in ("llama", "gemma4", "t5") or pre == "sarvam-moe":
-        settle_added_spaces(vocabulary)
-    if vocabulary.model == "gemma4":
-        settle_gemma4(vocabulary, settings)
+    settle_added(vocabulary, settings)
     fit(vocabulary, size)
     metadata = table_keys(vocabulary) | special_keys(vocabulary, settings) | template_keys(settings)
     if segments := config.get("type_vocab_size"):
@@ -68,16 +67,20 @@ def _read(path: Path, settings: Settings, pre: str | None) -> Vocabulary:
         return vocabulary
     if path.name == "vocab.json":
         pipeline = read_vocab_and_merges(path, settings, pre)
+    elif path.suffix == ".txt":
+        pipeline = read_word_list(path, settings)
     else:
-        pipeline = read_word_list(path, settings) if path.suffix == ".txt" else read_pipeline(path)
+        pipeline = read_pipeline(path)
     vocabulary = _read_kind(pipeline, settings, pre)
     vocabulary.frame = vocabulary.frame or pipeline.frame
+    if vocabulary.frame is None and path.name != "vocab.json" and settings.family not in _SELF_FRAMING:
+        vocabulary.frame = Frame()
     vocabulary.added |= pipeline.added
     # added_tokens.json can outlive a change of tokenizer.json, so the settings only add what is not there yet.
     known = {token.text for token in vocabulary.added.values()}
-    vocabulary.added = {index: token for index, token in settings.added.items() if token.text not in known} | (
-        vocabulary.added
-    )
+    for index, token in settings.added.items():
+        if token.text not in known:
+            vocabulary.added.setdefault(index, token)
     return vocabulary
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ...quant.errors import OptionError, UnsupportedError
-from .patterns import CONTRACTION, DIGIT, DIGITS, GPT2, NAMES, PUNCTUATION, RULES
+from .patterns import CONTRACTION, DIGIT, DIGITS, GPT2, NAMES, PUNCTUATION, RULES, THREE_ASCII_DIGITS
 from .pipeline import Step
 
 # Spellings that match the same text, each with the one it is compared as.
@@ -33,7 +33,15 @@ def check_name(name: str) -> None:
 
 def splits_of(steps: Iterable[Step]) -> tuple[str, ...]:
     """Each step as the pattern whose matches it isolates. One that does something else is described in words."""
-    return tuple(_split(step) for step in steps if step["type"] != "ByteLevel" or step["use_regex"])
+    splits = []
+    on_bytes = False
+    for step in steps:
+        if step["type"] != "ByteLevel" or step["use_regex"]:
+            split = _split(step)
+            # llama.cpp splits characters. Once they are bytes, only a pattern of ASCII alone does the same.
+            splits.append(f"{split} on bytes" if on_bytes and split != THREE_ASCII_DIGITS else split)
+        on_bytes |= step["type"] == "ByteLevel"
+    return tuple(splits)
 
 
 def fitting_names(splits: tuple[str, ...], tokens: Iterable[str], path: Path) -> list[str]:

@@ -49,10 +49,15 @@ def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
     vocabulary = Vocabulary(path, model, tokens, types, np.array(scores, np.float32), roles=roles)
     if settings.family == "xlmroberta":
         _renumber_as_fairseq(vocabulary)
+    elif path.name == "sentencepiece.bpe.model":
+        raise UnsupportedError(
+            f"{path}: models renumber the tokens of this file, each in its own way; add the model's tokenizer.json, "
+            "or, if it is XLMRobertaTokenizer, name that as tokenizer_class in tokenizer_config.json"
+        )
     else:
         vocabulary.frame = _frame(vocabulary, settings)
     vocabulary.added = {
-        index: AddedToken(vocabulary.tokens[index], special=kind == keys.CONTROL, normalized=True)
+        index: AddedToken(vocabulary.tokens[index], special=kind == keys.CONTROL)
         for index, kind in vocabulary.types.items()
         if kind in (keys.CONTROL, keys.USER_DEFINED)
     }

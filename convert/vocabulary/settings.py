@@ -33,7 +33,8 @@ class Settings:
     def family(self) -> str:
         """The tokenizer's class, or else the model's type, spelled alike: "gpt2", "xlmroberta"."""
         name = optional(self.values.get("tokenizer_class"), "", self.path, "tokenizer_class")
-        return (name.partition("Tokenizer")[0] or self.model_type).lower().replace("-", "")
+        stem = name.partition("Tokenizer")[0].removeprefix("PreTrained")
+        return (stem or self.model_type).lower().replace("-", "")
 
 
 def read_object(path: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from ...quant.errors import UnsupportedError, warn
 from . import keys
 from .checks import differs, expect, some
 from .settings import Settings, read_object
-from .table import AddedToken, Frame, Vocabulary
+from .table import Frame, Vocabulary
 
 _TURN_ENDS = frozenset({"<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<turn|>", "<end_of_utterance>"})
 # llama.cpp stops at these whatever the keys say.
@@ -17,16 +17,6 @@ _ENDS_BY_NAME = _TURN_ENDS | {
     *("<|eom_id|>", "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"),
     *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|tool_response>", "<｜end▁of▁sentence｜>"),
 }
-
-
-def mark_specials(vocabulary: Vocabulary, settings: Settings) -> None:
-    """Tokens that the settings call special are so, even where the tokenizer's own file lists them as ordinary."""
-    known = {token.text: index for index, token in vocabulary.added.items()}
-    for text in settings.specials:
-        if text in known:
-            vocabulary.added[known[text]] = vocabulary.added[known[text]]._replace(special=True)
-        elif text in vocabulary.tokens:
-            vocabulary.added[vocabulary.tokens.index(text)] = AddedToken(text, special=True)
 
 
 def special_keys(vocabulary: Vocabulary, settings: Settings) -> dict[str, Value]:
@@ -88,8 +78,10 @@ def _frame(vocabulary: Vocabulary, settings: Settings, roles: Mapping[str, int])
                 f"{vocabulary.path}: the tokenizer adds the id {index} to each text, but the embedding has "
                 f"{len(vocabulary.tokens)} rows; give the model's own tokenizer with --tokenizer"
             )
-    for end in ("before", "after"):
-        if len(ids := getattr(frame, end)) > 1:
+    if vocabulary.model == "gemma4" and not frame.before:
+        differs(vocabulary.path, "puts the start token before every text of a Gemma 4 model")
+    for end, ids in (("before", frame.before), ("after", frame.after)):
+        if len(ids) > 1:
             differs(vocabulary.path, f"does not put {some([vocabulary.tokens[index] for index in ids])} {end} the text")
     before, after = (ids if len(ids) == 1 else () for ids in (frame.before, frame.after))
     return Frame(before, after, frame.between)

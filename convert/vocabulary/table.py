@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError, warn
 from . import keys
-from .checks import damaged, differs, only, some
+from .checks import damaged, only, some
 
 SPACE = "▁"
 LOWEST_SCORE = -1e9
@@ -52,6 +52,10 @@ class Vocabulary:
 def by_id(ids: Mapping[str, int], path: Path) -> list[str]:
     if not ids or not only(ids.values(), int) or min(ids.values()) < 0 or max(ids.values()) >= MAX_TOKENS:
         raise damaged(path, f"the vocabulary must give each token an id from 0 to {MAX_TOKENS - 1}")
+    try:
+        "".join(ids).encode()
+    except UnicodeEncodeError:
+        raise damaged(path, "a token holds half of a surrogate pair") from None
     tokens = [""] * (max(ids.values()) + 1)
     for token, index in ids.items():
         if tokens[index]:
@@ -81,7 +85,6 @@ def fit(vocabulary: Vocabulary, size: int) -> None:
         padding = np.full(max(size - len(vocabulary.scores), 0), LOWEST_SCORE, np.float32)
         vocabulary.scores = np.concatenate([vocabulary.scores[:size], padding])
     _fill_unused(vocabulary)
-    _report_matching(vocabulary)
 
 
 def _fill_unused(vocabulary: Vocabulary) -> None:
@@ -99,15 +102,6 @@ def _fill_unused(vocabulary: Vocabulary) -> None:
             vocabulary.types[index] = keys.UNUSED
             if vocabulary.scores is not None:
                 vocabulary.scores[index] = LOWEST_SCORE
-
-
-def _report_matching(vocabulary: Vocabulary) -> None:
-    added = vocabulary.added.values()
-    drops_spaces = vocabulary.model == "bert" or vocabulary.extra.get(keys.SQUEEZE_SPACES)
-    if not drops_spaces and (stripping := [token.text for token in added if token.strips_spaces]):
-        differs(vocabulary.path, f"keeps the white space beside {some(stripping)}")
-    if whole_words := [token.text for token in added if token.single_word]:
-        differs(vocabulary.path, f"finds {some(whole_words)} inside words too")
 
 
 def table_keys(vocabulary: Vocabulary) -> dict[str, Value]:

@@ -1,5 +1,7 @@
 """WordPiece, as in BERT: llama.cpp's model "bert", which marks the start of a word, not its continuation."""
 
+import re
+
 from . import keys
 from .checks import damaged, differs, optional
 from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
@@ -7,6 +9,8 @@ from .settings import Settings
 from .table import SPACE, AddedToken, Frame, Vocabulary, by_id
 
 USUAL_TOKENS = {"unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "pad": "[PAD]", "mask": "[MASK]"}
+# The scripts of India and South-East Asia, and Korean's letters: their words hold combining marks or come apart in NFD.
+_DECOMPOSING_SCRIPTS = re.compile("[\u0900-\u11ff]")
 
 
 def read_wordpiece(pipeline: Pipeline, settings: Settings) -> Vocabulary:
@@ -61,4 +65,8 @@ def _report_normalizing(pipeline: Pipeline) -> None:
     }
     if unwanted := [action for action, wanted in imposed.items() if not wanted]:
         differs(pipeline.path, f"always {' and '.join(unwanted)}, unlike this tokenizer")
+    elif any(map(_DECOMPOSING_SCRIPTS.search, pipeline.ids())):
+        differs(
+            pipeline.path, "keeps combining marks (as in Hindi or Thai) and only the first letter of a Korean syllable"
+        )
     report_normalizers(pipeline)
