@@ -91,6 +91,7 @@ _DEEPSEEK = (
 _BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 
 _CASE_FLAW = "splits words at combining marks, and sees case in ASCII letters only"
+_WIDE_SPACE_FLAW = "splits differently beside spaces beyond ASCII, such as U+3000"
 
 # Of the names that fit a tokenizer equally well, the first is written: it is the one that most runtimes know.
 _NAMED = {
@@ -115,9 +116,11 @@ _NAMED = {
     "seed-coder": Rule((_SEED,)),
     "exaone-moe": Rule((_EXAONE,), cleans_spaces=True),
     "jais-2": Rule((_JAIS2,), cleans_spaces=True),
-    "deepseek-v3 hunyuan-dense joyai-llm": Rule((_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3)),
-    "deepseek-llm": Rule(_DEEPSEEK),
-    "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT)),
+    "deepseek-v3 hunyuan-dense joyai-llm": Rule(
+        (_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3), flaw="does not count ~ as a symbol"
+    ),
+    "deepseek-llm": Rule(_DEEPSEEK, flaw=_WIDE_SPACE_FLAW),
+    "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT), flaw=_WIDE_SPACE_FLAW),
     "falcon": Rule((PUNCTUATION + "+", GPT2, THREE_ASCII_DIGITS), cleans_spaces=True),
     "default": Rule((r"[\p{P}\$\+<=>\^~\|]+", GPT2, DIGITS, THREE_ASCII_DIGITS), cleans_spaces=True),
     "poro-chat": Rule((_BLOOM,)),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...formats.text import read_json, read_text
+from ...formats.text import read_json, read_text, refuse_placeholder
 from ...quant.errors import FormatError, UnsupportedError
 from .checks import expect
 from .patterns import RULES
@@ -34,7 +34,7 @@ def read_vocab_and_merges(path: Path, settings: Settings, pre: str | None) -> Pi
             "add the model's tokenizer.json, or pass --pre-tokenizer NAME"
         )
     ids = read_json(path)
-    merges = [line for line in read_text(merges_path).split("\n") if line and not line.startswith("#version")]
+    merges = [line for line in _lines(merges_path) if line and not line.startswith("#version")]
     pipeline = Pipeline(path, "BPE", {"vocab": ids, "merges": merges})
     splits = RULES[usual].splits if usual else ()
     pipeline.splitters = [split_step(pattern) for pattern in splits]
@@ -55,7 +55,7 @@ def read_vocab_and_merges(path: Path, settings: Settings, pre: str | None) -> Pi
 
 
 def read_word_list(path: Path, settings: Settings) -> Pipeline:
-    lines = read_text(path).removesuffix("\n").split("\n")
+    lines = _lines(path)
     lowercases = settings.flag("do_lower_case", True)
     normalizer = {
         "type": "BertNormalizer",
@@ -65,3 +65,10 @@ def read_word_list(path: Path, settings: Settings) -> Pipeline:
     }
     ids = {line.rstrip(" \t"): index for index, line in enumerate(lines)}
     return Pipeline(path, "WordPiece", {"vocab": ids}, [normalizer], [{"type": "BertPreTokenizer"}])
+
+
+def _lines(path: Path) -> list[str]:
+    text = read_text(path)
+    refuse_placeholder(path, text[:64].encode())
+    # Not splitlines: tokens hold the other characters at which it breaks.
+    return text.rstrip("\n").split("\n")

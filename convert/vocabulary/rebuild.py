@@ -90,7 +90,8 @@ def _unigram(stored: Stored) -> Body:
         normalizers += [{"type": "Strip", "strip_left": True, "strip_right": True}, _replace(" {2,}", " ", "Regex")]
     if not all(map(math.isfinite, stored.scores)):
         raise bad_key(keys.SCORES, "holds NaN or infinity")
-    scheme = "always" if stored.flag(keys.ADD_SPACE_PREFIX) else "never"
+    # When llama.cpp squeezes spaces, it writes one before every word, the first included.
+    scheme = "always" if stored.flag(keys.ADD_SPACE_PREFIX) or stored.flag(keys.SQUEEZE_SPACES) else "never"
     metaspace = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": True}
     entries = list(zip(stored.tokens, stored.scores, strict=True))
     return {

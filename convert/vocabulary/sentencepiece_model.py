@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ...formats.text import MAX_TEXT_BYTES, refuse_placeholder
 from ...quant.errors import FormatError, UnsupportedError
 from . import keys
 from .character_level import report_missing_bytes
-from .checks import differs
+from .checks import damaged, differs
 from .settings import Settings
 from .table import AddedToken, Frame, Vocabulary
-from .unigram import NO_BYTE_FALLBACK, charsmap_keys
+from .unigram import NO_BYTE_FALLBACK, unigram_keys
 
 # Field numbers in sentencepiece_model.proto.
 _PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
@@ -40,6 +41,8 @@ def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
             scores.append(struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0])
         elif number in specs:
             specs[number].update(_fields(message))
+    if not specs[_NORMALIZER]:  # it comes last, and sentencepiece loads a file that ends between two pieces
+        raise damaged(path, "the file is cut short")
     model = _MODELS.get(specs[_TRAINER].get(_ALGORITHM, 1))
     if model is None or specs[_TRAINER].get(_SPACE_AS_SUFFIX):
         raise UnsupportedError(
@@ -69,7 +72,9 @@ def _load(path: Path) -> tuple[bytes, dict[str, int]]:
     """The file, once sentencepiece has found it sound, and its special ids."""
     from sentencepiece import SentencePieceProcessor
 
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        data = file.read(MAX_TEXT_BYTES)  # in case this is the weights, given by mistake
+    refuse_placeholder(path, data[:64])
     try:
         processor = SentencePieceProcessor()
         processor.LoadFromSerializedProto(data)
@@ -136,12 +141,13 @@ def _renumber_as_fairseq(vocabulary: Vocabulary) -> None:
 
 def _read_normalizer(vocabulary: Vocabulary, spec: dict[int, Any], settings: Settings) -> None:
     charsmap, squeezes = spec.get(_CHARSMAP, b""), bool(spec.get(_SQUEEZES, True))
-    vocabulary.extra[keys.ADD_SPACE_PREFIX] = settings.flag("add_prefix_space", bool(spec.get(_ADDS_SPACE, True)))
+    adds_space = settings.flag("add_prefix_space", bool(spec.get(_ADDS_SPACE, True)))
     if vocabulary.model == "t5":
-        vocabulary.extra |= {keys.SQUEEZE_SPACES: squeezes} | charsmap_keys(charsmap, vocabulary.path)
+        vocabulary.extra = unigram_keys(vocabulary.path, charsmap, adds_space=adds_space, squeezes=squeezes)
         if keys.BYTE in vocabulary.types.values():
             differs(vocabulary.path, NO_BYTE_FALLBACK)
         return
+    vocabulary.extra = {keys.ADD_SPACE_PREFIX: adds_space}
     report_missing_bytes(vocabulary)
     if charsmap or squeezes:
         differs(vocabulary.path, "neither normalizes the text nor drops extra spaces for SentencePiece BPE")

@@ -38,17 +38,24 @@ def read_unigram(pipeline: Pipeline) -> Vocabulary:
     )
 
 
-def charsmap_keys(charsmap: bytes, path: Path) -> dict[str, Value]:
-    """SentencePiece's compiled normalizer: the length of a trie, the trie, then the replacement strings."""
+def unigram_keys(path: Path, charsmap: bytes, *, adds_space: bool, squeezes: bool) -> dict[str, Value]:
+    if squeezes and not adds_space:
+        differs(path, "puts a space before the text")
+    metadata: dict[str, Value] = {keys.ADD_SPACE_PREFIX: adds_space, keys.SQUEEZE_SPACES: squeezes}
     if not charsmap:
-        return {}
+        return metadata
     if not is_charsmap(charsmap):
-        raise damaged(path, "the precompiled character map is cut short")
-    return {keys.CHARSMAP: np.frombuffer(charsmap, np.uint8)}
+        raise damaged(path, "the precompiled character map is damaged")
+    return metadata | {keys.CHARSMAP: np.frombuffer(charsmap, np.uint8)}
 
 
 def is_charsmap(charsmap: bytes) -> bool:
-    return 4 + int.from_bytes(charsmap[:4], "little") < len(charsmap)
+    """SentencePiece's compiled normalizer: the length of a trie, the trie, then replacements that each end in NUL."""
+    start = 4 + int.from_bytes(charsmap[:4], "little")
+    try:
+        return charsmap[start:].decode().endswith("\0")
+    except UnicodeDecodeError:
+        return False
 
 
 def _normalizing_keys(pipeline: Pipeline) -> dict[str, Value]:
@@ -75,4 +82,4 @@ def _normalizing_keys(pipeline: Pipeline) -> dict[str, Value]:
     adds_space = metaspace["prepend_scheme"] != "never"
     if adds_space and not squeezes:
         differs(path, "also puts a space before a text that starts with one")
-    return {keys.ADD_SPACE_PREFIX: adds_space, keys.SQUEEZE_SPACES: squeezes} | charsmap_keys(charsmap, path)
+    return unigram_keys(path, charsmap, adds_space=adds_space, squeezes=squeezes)

@@ -6,8 +6,13 @@ Each builder makes exactly `size` tokens. The start token is id 1 and the end to
 import functools
 import io
 import json
+import os
+import random
+from pathlib import Path
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from . import needs
 
 TEXTS = (
     "Hello world! The quick brown fox jumps over the lazy dog.",
@@ -24,10 +29,31 @@ TEXTS = (
     "   indented start",
     "",
 )
+# Texts with combining marks or with case beyond ASCII, on which some of llama.cpp's tokenizers are known to differ.
+MARKED_TEXTS = (
+    "नमस्ते दुनिया, कैसे हो?",
+    "สวัสดีครับ ยินดี",
+    "안녕하세요 세계",
+    "cafe\u0301 nai\u0308ve",
+    "ПриветМир ÉcoleNormale",
+)
+_ATOMS = (*"aebtT   \n\n\t\r12'.,/-é你。я😀$~`(|²", "the", "'s", "  ", "\u00a0", "\u3000")
+_random = random.Random(0)
+SCRAMBLED_TEXTS = tuple("".join(_random.choices(_ATOMS, k=_random.randint(1, 14))) for _ in range(150))
+ALL_TEXTS = (*TEXTS, *MARKED_TEXTS, *SCRAMBLED_TEXTS, "a <s> b</s>c", "👨‍👩‍👧 ❤️ 🇫🇷", "ＡＢＣ ４５６７ ١٢٣٤ ﬁ ™ …")
 CHAT_TEMPLATE = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}"
 
 _SPECIALS = ["<unk>", "<s>", "</s>"]
 _ROLES = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+
+
+def published(name):
+    """The folder of a published model's tokenizer, without its weights."""
+    if not os.environ.get("GGUFSMITH_TEST_MODELS"):
+        needs.lacking(f"GGUFSMITH_TEST_MODELS=1, to download the tokenizer of {name}")
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.model"], ignore_patterns=["*/*"]))
 
 
 def write_json(path, value):
@@ -36,6 +62,14 @@ def write_json(path, value):
 
 def update_json(path, **changes):
     write_json(path, (json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}) | changes)
+
+
+def edit_tokenizer(folder, change):
+    """Applies a function to the parsed tokenizer.json, and saves it again."""
+    path = folder / "tokenizer.json"
+    document = json.loads(path.read_text(encoding="utf-8"))
+    change(document)
+    write_json(path, document)
 
 
 def save(folder, tokenizer, **settings):
@@ -107,7 +141,7 @@ def _pieces(model):
 def _llama_model(size, add_space):
     return _trained_pieces(
         size,
-        (*TEXTS[:2], *TEXTS[-3:], "мир über", "the others were there with nothing further to report"),
+        (*TEXTS[:2], "a  b,   c    d      e   ", "мир über", "the others were there with nothing further to report"),
         model_type="bpe",
         byte_fallback=True,
         normalization_rule_name="identity",

@@ -1,12 +1,32 @@
 import json
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 
+from ggufsmith.convert.vocabulary import read_vocabulary
 from ggufsmith.formats.gguf import layout
+from ggufsmith.formats.metadata import plain
 from support import needs
+
+
+class Read(dict):
+    """The keys without their prefixes and in plain types, with the `metadata` as given and the `warnings`."""
+
+    def __init__(self, source, size=320, config=None, pre=None):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            self.metadata = read_vocabulary(source, size=size, config=config or {}, pre=pre)
+        self.warnings = "\n".join(str(warning.message) for warning in caught)
+        short = (key.removeprefix("tokenizer.").removeprefix("ggml.") for key in self.metadata)
+        super().__init__(zip(short, map(plain, self.metadata.values()), strict=True))
+
+
+@pytest.fixture
+def read():
+    return Read
 
 
 @pytest.fixture(scope="session")
