@@ -29,9 +29,7 @@ def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
     try:
         found = _guess(_model_card(checkpoint), checkpoint.title, parameters)
     except (FormatError, yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError):
-        warn(
-            f"{checkpoint.repository.name}: README.md has a header that cannot be read; its licence and tags are left out"
-        )
+        warn(f"{checkpoint.repository.name}: the header of README.md cannot be read; licence and tags are left out")
         found = _guess({}, checkpoint.title, parameters)
     found.name = found.name or checkpoint.title
     found.size_label = found.size_label or _size_label(model, parameters)

@@ -52,7 +52,7 @@ def match(
         idle_columns += int((means[chosen] == 0).sum())
     if idle_experts or idle_columns:
         warn(
-            f"{file}: {idle_experts} expert matrices and {idle_columns} columns saw no input, and get uniform importance"
+            f"{file}: {idle_experts} expert matrices and {idle_columns} columns saw no input and get uniform importance"
         )
     lacking = [
         name

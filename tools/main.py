@@ -42,7 +42,7 @@ class _Commands(click.Group):
             complain("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
         except MemoryError:
             complain("error", "out of memory; try fewer --threads")
-        ctx.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

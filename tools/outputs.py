@@ -11,14 +11,13 @@ def report(result: Result) -> None:
         if fallbacks := sum(tensor.fell_back for tensor in output.tensors):
             complain(
                 "warning",
-                f"{output.type}: the rows of {fallbacks} of {len(output.tensors)} tensors do not fit their type's blocks "
+                f"{output.type}: {fallbacks} of {len(output.tensors)} tensors have rows that do not fit their type "
                 f"and get a fallback type, which makes {output.bits_per_weight:.2f} bits per weight",
             )
         shards = f" in {len(output.paths)} shards" if len(output.paths) > 1 else ""
         exact = "" if result.written else f" ({output.size} bytes)"
-        say(
-            f"{output.path}: {output.type}, {format_size(output.size)}{exact}{shards}, {output.bits_per_weight:.2f} bits per weight"
-        )
+        size = f"{format_size(output.size)}{exact}{shards}"
+        say(f"{output.path}: {output.type}, {size}, {output.bits_per_weight:.2f} bits per weight")
 
 
 def _print_plan(output: Output) -> None:

@@ -1,4 +1,4 @@
-"""Reads config.json into a family's dataclass, whose fields have the names and defaults that transformers gives them."""
+"""Reads config.json into a family's dataclass, whose fields have transformers' names and defaults."""
 
 import math
 from collections.abc import Mapping

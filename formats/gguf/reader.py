@@ -104,7 +104,7 @@ class _Header(Cursor):
         if code == spec.ARRAY:
             return self._array(what, depth=1)
         scalar: np.generic = self._scalars(code, 1, what)[0]
-        return scalar.item() if code in (spec.UINT32, spec.FLOAT32, spec.BOOL) else scalar  # type: ignore[no-any-return]
+        return scalar.item() if code in (spec.UINT32, spec.FLOAT32, spec.BOOL) else scalar
 
     def _array(self, what: str, depth: int) -> Value:
         code, count = self.unpack("IQ", what)
