@@ -29,6 +29,8 @@ def convert_model(
     format: str | None = None,
     tokenizer: StrPath | None = None,
     pre_tokenizer: str | None = None,
+    lora: StrPath | None = None,
+    base: StrPath | None = None,
     search: Search = "fast",
     threads: int | None = None,
     imatrix: StrPath | None = None,
@@ -39,6 +41,9 @@ def convert_model(
 
     `type` is Q4_K_M unless the format has another default. With several types the source is still read once, and
     `output` is a folder. Files in a folder are named by the GGUF naming convention.
+
+    `lora` is a PEFT adapter to merge into the source. A source that is itself an adapter becomes an adapter file for
+    llama.cpp; `base` then replaces the base model that its config names.
     """
     # These bring in the tokenizer and model card libraries, which no other command should wait for.
     from .convert.card import file_stem
@@ -52,7 +57,7 @@ def convert_model(
     folder = _output_folder(output, several=len(mixes) > 1)
     matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
-    model, companions = load_checkpoint(source, format, choice, stream=dry_run)
+    model, companions = load_checkpoint(source, format, choice, lora=lora, base=base, stream=dry_run)
 
     target = TARGETS[model.format]
     weights = importance.match(matrix, model) if matrix else {}

@@ -15,7 +15,13 @@ _COMPANION_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".md")
 
 
 def load_checkpoint(
-    source: StrPath, format: str | None, tokenizer: TokenizerChoice, *, stream: bool = False
+    source: StrPath,
+    format: str | None,
+    tokenizer: TokenizerChoice,
+    *,
+    lora: StrPath | None = None,
+    base: StrPath | None = None,
+    stream: bool = False,
 ) -> tuple[Model, list[FileSource]]:
     """The model, and the small files that it came with, which no output may replace."""
     checkpoint = Checkpoint.open(source, stream=stream)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..quant.errors import GGUFSmithError, OptionError
+from ..quant.errors import GGUFSmithError
 from .model import Layout
 from .sources import Bytes
 
@@ -24,9 +24,9 @@ def check_destination(path: Path, inputs: Collection[Path]) -> None:
     """Refuses a path whose replacement would destroy an input, or anything that is not a plain file."""
     for written in filter(Path.exists, (path, partial_path(path))):
         if not written.is_file():
-            raise OptionError(f"{written}: exists and is not a plain file; choose another output")
+            raise GGUFSmithError(f"{written}: exists and is not a plain file; choose another output")
         if any(map(written.samefile, inputs)):
-            raise OptionError(f"{written}: the output would overwrite an input; choose another output")
+            raise GGUFSmithError(f"{written}: the output would overwrite an input; choose another output")
 
 
 def check_free_space(folder: Path, needed: int) -> None:

@@ -20,6 +20,8 @@ from ..progress import showing_progress
 @click.option(
     "--pre-tokenizer", metavar="NAME", help="llama.cpp's name for the splitting rule, if it is not recognised."
 )
+@click.option("--lora", metavar="ADAPTER", help="A PEFT adapter to merge into SOURCE.")
+@click.option("--base", metavar="MODEL", help="When SOURCE is an adapter: the model it was trained on.")
 @options.search
 @options.threads
 @options.imatrix
