@@ -5,6 +5,7 @@ from pathlib import Path
 from ...formats.text import read_json, read_text, refuse_placeholder
 from ...quant.errors import FormatError, UnsupportedError
 from .checks import expect
+from .merges import read_merges
 from .patterns import RULES
 from .pipeline import Pipeline, split_step
 from .settings import Settings
@@ -34,7 +35,8 @@ def read_vocab_and_merges(path: Path, settings: Settings, pre: str | None) -> Pi
             "add the model's tokenizer.json, or pass --pre-tokenizer NAME"
         )
     ids = read_json(path)
-    merges = [line for line in _lines(merges_path) if line and not line.startswith("#version")]
+    lines = (line.strip(" \t") for line in _lines(merges_path))
+    merges = read_merges([line for line in lines if line and not line.startswith("#version")], ids, merges_path).lines
     pipeline = Pipeline(path, "BPE", {"vocab": ids, "merges": merges})
     splits = RULES[usual].splits if usual else ()
     pipeline.splitters = [split_step(pattern) for pattern in splits]

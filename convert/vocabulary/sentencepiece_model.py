@@ -16,31 +16,29 @@ from .settings import Settings
 from .table import AddedToken, Frame, Vocabulary
 from .unigram import NO_BYTE_FALLBACK, unigram_keys
 
-# Field numbers in sentencepiece_model.proto.
-_PIECES, _TRAINER, _NORMALIZER = 1, 2, 3
-_TEXT, _SCORE, _TYPE = 1, 2, 3
-_ALGORITHM, _SPACE_AS_SUFFIX = 3, 24
-_CHARSMAP, _ADDS_SPACE, _SQUEEZES = 2, 3, 4
+_VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
+
+# The fields of sentencepiece_model.proto, by their tags: a field's number, then three bits for its encoding.
+_PIECES, _TRAINER, _NORMALIZER = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED, 3 << 3 | _DELIMITED
+_TEXT, _SCORE, _TYPE = 1 << 3 | _DELIMITED, 2 << 3 | _FIXED32, 3 << 3 | _VARINT
+_ALGORITHM, _SPACE_AS_SUFFIX = 3 << 3 | _VARINT, 24 << 3 | _VARINT
+_CHARSMAP, _ADDS_SPACE, _SQUEEZES = 2 << 3 | _DELIMITED, 3 << 3 | _VARINT, 4 << 3 | _VARINT
 
 _MODELS = {1: "t5", 2: "llama"}  # by algorithm: Unigram, BPE
-_VARINT, _FIXED64, _DELIMITED = 0, 1, 2
 
 
 def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
-    data, roles = _load(path)
-    tokens: list[str] = []
-    scores: list[float] = []
-    types: dict[int, int] = {}
-    specs: dict[int, dict[int, Any]] = {_TRAINER: {}, _NORMALIZER: {}}
-    for number, message in _fields(data):
-        if number == _PIECES:
-            piece = dict(_fields(message))
-            if piece.get(_TYPE, keys.NORMAL) != keys.NORMAL:
-                types[len(tokens)] = piece[_TYPE]
-            tokens.append(piece[_TEXT].decode())
-            scores.append(struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0])
-        elif number in specs:
-            specs[number].update(_fields(message))
+    with path.open("rb") as file:
+        data = file.read(MAX_TEXT_BYTES)  # in case this is the weights, given by mistake
+    refuse_placeholder(path, data[:64])
+    try:
+        roles = _special_ids(data)
+        tokens, scores, types, specs = _parse(data)
+    except (RuntimeError, ValueError, LookupError, struct.error) as error:
+        raise FormatError(
+            f"{path}: not a SentencePiece model, or a damaged one; download it again, or give the model's "
+            "tokenizer.json with --tokenizer"
+        ) from error
     if not specs[_NORMALIZER]:  # it comes last, and sentencepiece loads a file that ends between two pieces
         raise damaged(path, "the file is cut short")
     model = _MODELS.get(specs[_TRAINER].get(_ALGORITHM, 1))
@@ -68,39 +66,48 @@ def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
     return vocabulary
 
 
-def _load(path: Path) -> tuple[bytes, dict[str, int]]:
-    """The file, once sentencepiece has found it sound, and its special ids."""
+def _special_ids(data: bytes) -> dict[str, int]:
+    """Loading the model also has sentencepiece validate it."""
     from sentencepiece import SentencePieceProcessor
 
-    with path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES)  # in case this is the weights, given by mistake
-    refuse_placeholder(path, data[:64])
-    try:
-        processor = SentencePieceProcessor()
-        processor.LoadFromSerializedProto(data)
-    except (RuntimeError, ValueError) as error:
-        raise FormatError(
-            f"{path}: not a SentencePiece model, or a damaged one; download it again, or give the model's "
-            "tokenizer.json with --tokenizer"
-        ) from error
+    processor = SentencePieceProcessor()
+    processor.LoadFromSerializedProto(data)
     ids = {"bos": processor.bos_id(), "eos": processor.eos_id(), "unk": processor.unk_id(), "pad": processor.pad_id()}
-    return data, {role: index for role, index in ids.items() if index >= 0}
+    return {role: index for role, index in ids.items() if index >= 0}
+
+
+def _parse(data: bytes) -> tuple[list[str], list[float], dict[int, int], dict[int, dict[int, Any]]]:
+    """The pieces' texts, scores and unusual types, and the fields of the trainer's and the normalizer's settings."""
+    tokens: list[str] = []
+    scores: list[float] = []
+    types: dict[int, int] = {}
+    specs: dict[int, dict[int, Any]] = {_TRAINER: {}, _NORMALIZER: {}}
+    for tag, message in _fields(data):
+        if tag == _PIECES:
+            piece = dict(_fields(message))
+            if keys.NORMAL < (kind := piece.get(_TYPE, keys.NORMAL)) <= keys.BYTE:
+                types[len(tokens)] = kind
+            tokens.append(piece[_TEXT].decode())
+            scores.append(struct.unpack("<f", piece.get(_SCORE, bytes(4)))[0])
+        elif tag in specs:
+            specs[tag].update(_fields(message))
+    return tokens, scores, types, specs
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
-    """The number and value of each field. The library shows neither piece types nor settings without protobuf."""
+    """The tag and value of each field. The library shows neither piece types nor settings without protobuf."""
     position = 0
     while position < len(message):
         tag, position = _varint(message, position)
         if tag & 7 == _VARINT:
             value, position = _varint(message, position)
-            yield tag >> 3, value
+            yield tag, value
             continue
         if tag & 7 == _DELIMITED:
             length, position = _varint(message, position)
         else:
             length = 8 if tag & 7 == _FIXED64 else 4
-        yield tag >> 3, message[position : position + length]
+        yield tag, message[position : position + length]
         position += length
 
 

@@ -79,6 +79,17 @@ def test_vocab_json_needs_a_known_class_and_its_merges(read, tmp_path):
         read(tmp_path)
 
 
+def test_stray_spaces_and_a_wrong_line_in_merges_txt(read, tmp_path):
+    save_plain(tmp_path, build.save_bpe, tokenizer_class="GPT2Tokenizer")
+    clean, path = read(tmp_path), tmp_path / "merges.txt"
+    text = path.read_text(encoding="utf-8").replace("\n", " \n  \n")
+    path.write_text(text, encoding="utf-8")
+    assert read(tmp_path) == clean
+    path.write_text(text + "q zzz", encoding="utf-8")
+    with pytest.raises(FormatError, match=r"merges\.txt: the merge 'q zzz'"):
+        read(tmp_path)
+
+
 def test_a_repeated_line_of_vocab_txt_keeps_its_last_id(read, tmp_path):
     (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\nan\n##d\nan\n")
     assert read(tmp_path, 6)["tokens"] == ["[UNK]", "[CLS]", "[SEP]", "[PAD3]", "d", "▁an"]
@@ -180,6 +191,14 @@ def test_an_inconsistent_model(read, tmp_path, change, cause):
     build.save_bpe(tmp_path)
     build.edit_tokenizer(tmp_path, lambda document: change(document["model"]))
     with pytest.raises(FormatError, match=cause):
+        read(tmp_path)
+
+
+def test_a_piece_that_is_not_utf8(read, tmp_path):
+    build.save_sentencepiece_model(tmp_path)
+    path = tmp_path / "tokenizer.model"
+    path.write_bytes(path.read_bytes().replace("▁the".encode(), b"\xff\xff\xffthe"))
+    with pytest.raises(FormatError, match="damaged"):
         read(tmp_path)
 
 
