@@ -181,6 +181,25 @@ class Alias(Rule):
         yield from ()
 
 
+@dataclass(frozen=True)
+class Rename(Rule):
+    """Gives later rules the usual names, where a checkpoint has others. `pattern` is searched for in whole names."""
+
+    pattern: str
+    replacement: str
+
+    def forward(self, source: Pool) -> Named:
+        pattern = re.compile(self.pattern)
+        for name in list(filter(pattern.search, source.left)):
+            # On a clash the tensor keeps its name, and is then reported as left over.
+            if (usual := pattern.sub(self.replacement, name, count=1)) not in source.left:
+                source.left[usual] = source.left.pop(name)
+        yield from ()
+
+    def backward(self, target: Pool) -> Named:
+        yield from ()
+
+
 class Group(Rule):
     """Rules whose names share a prefix in the source, and one in the target."""
 

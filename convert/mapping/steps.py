@@ -44,3 +44,14 @@ class Reshape(Step):
 
     def backward(self, tensor: Tensor) -> Tensor:
         return tensor
+
+
+@dataclass(frozen=True)
+class Transpose(Step):
+    """Swaps the last two axes."""
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.swapaxes(tensor, -2, -1)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return self.forward(tensor)

@@ -21,6 +21,7 @@ GRANITE = {
 QWEN_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
 
 CASES = {
+    "gpt2": ("gpt2", {}),
     "llama": ("llama", {}),
     "llama, tied": ("llama", {"tie_word_embeddings": True}),
     "llama, biases and narrow heads": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 32}),
@@ -37,6 +38,10 @@ CASES = {
 }
 
 
+def tolerance(model):
+    return 2e-3 if model.config.model_type == "gpt2" else 1e-4
+
+
 @pytest.fixture(scope="module", params=CASES)
 def case(request, tmp_path_factory):
     model_type, settings = CASES[request.param]
@@ -47,7 +52,7 @@ def case(request, tmp_path_factory):
 def test_f32_gives_the_logits_of_transformers(case, tmp_path):
     model, folder = case
     tokens, logits = llama.logits(ggufsmith.convert_model(folder, tmp_path, "F32").path, PROMPT)
-    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < 1e-4
+    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < tolerance(model)
 
 
 def test_q4_k_m_runs(case, tmp_path):
@@ -65,11 +70,11 @@ def test_c5_fused_and_separate_weights_give_the_same_tensors(case, tmp_path):
     assert stored_tensors(paths[0]) == stored_tensors(paths[1])
 
 
-@pytest.mark.parametrize("name", [needs.SMOLLM])
+@pytest.mark.parametrize("name", [needs.SMOLLM, "openai-community/gpt2"])
 def test_published_checkpoint(name, tmp_path):
     folder = needs.hub_model(name)
     transformers = needs.module("transformers")
     tokens, logits = llama.logits(ggufsmith.convert_model(folder, tmp_path, "F32").path, PROMPT)
     assert tokens == transformers.AutoTokenizer.from_pretrained(folder)(PROMPT).input_ids
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
-    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < 1e-4
+    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < tolerance(model)
