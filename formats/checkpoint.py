@@ -1,6 +1,7 @@
 """A Hugging Face checkpoint: its config, and its weights in one file or in indexed shards."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..quant.errors import FormatError
-from . import safetensors
+from . import pytorch, safetensors
 from .locations import Folder, Repository, StrPath, open_repository
 from .sources import ByteSource
 from .tensors import Tensor
@@ -16,9 +17,13 @@ from .text import read_json
 
 Reader = Callable[[ByteSource], Mapping[str, Tensor]]
 
-_READERS: dict[str, Reader] = {".safetensors": safetensors.read}
+_READERS: dict[str, Reader] = {".safetensors": safetensors.read} | dict.fromkeys((".bin", ".pth", ".pt"), pytorch.read)
 # In order of preference. Each may instead be the stem of an index.
-_USUAL_NAMES = ("model.safetensors",)
+_USUAL_NAMES = ("model.safetensors", "pytorch_model.bin", "adapter_model.safetensors", "adapter_model.bin")
+# What trainers and other runtimes leave beside the weights, under the same suffixes.
+_NOT_WEIGHTS = re.compile(
+    r"(training_args|optimizer|scheduler|scaler|rng_state|random_states|openvino_|ggml-).*|.*_optim_states\.pt"
+)
 
 
 @dataclass(frozen=True)
@@ -103,8 +108,9 @@ class Checkpoint:
             )
 
     def _only_weights(self, present: set[str]) -> str:
-        for suffix in _READERS:
-            found = sorted(name for name in present if name.endswith(suffix) and "/" not in name)
+        candidates = sorted(name for name in present if "/" not in name and not _NOT_WEIGHTS.fullmatch(name))
+        for suffixes in (".safetensors", tuple(_READERS)):
+            found = [name for name in candidates if name.endswith(suffixes)]
             if len(found) > 1:
                 raise FormatError(
                     f"{self.repository.name}: several weight files ({', '.join(found[:3])}) and no index; "

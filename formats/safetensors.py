@@ -1,12 +1,13 @@
 """The safetensors container: a 64-bit length, a JSON header of that length, then the data without gaps."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from ..quant.types import TensorType
 from .cursor import Cursor
 from .sources import ByteSource, head
-from .tensors import Foreign, Stored
+from .tensors import Foreign, Shape, Stored
 from .text import parse_json, refuse_placeholder
 
 MAX_HEADER_BYTES = 100 << 20
@@ -41,16 +42,13 @@ def read(source: ByteSource) -> dict[str, Stored]:
 
 def _tensor(cursor: Cursor, name: str, entry: Any) -> Stored:
     match entry:
-        case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(start), int(stop)]} if _is_shape(shape):
+        case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(start), int(stop)]} if is_shape(shape):
             pass
         case _:
             raise cursor.error(f"damaged: tensor {name!r} has no valid dtype, shape and offsets")
-    if dtype in _NATIVE:
-        tensor = Stored(_NATIVE[dtype], tuple(shape), cursor.source, cursor.position + start)
-    elif dtype in _FOREIGN:
-        tensor = Foreign(_FOREIGN[dtype], tuple(shape), cursor.source, cursor.position + start, dtype)
-    else:
+    if dtype not in _NATIVE | _FOREIGN:
         raise cursor.error(f"tensor {name!r} has the dtype {dtype!r}, which is not supported")
+    tensor = stored_as(dtype, tuple(shape), cursor.source, cursor.position + start)
     if stop - start != tensor.nbytes:
         raise cursor.error(
             f"damaged: tensor {name!r} has {stop - start:,} bytes, but its shape needs {tensor.nbytes:,}"
@@ -58,7 +56,13 @@ def _tensor(cursor: Cursor, name: str, entry: Any) -> Stored:
     return tensor
 
 
-def _is_shape(lengths: list[Any]) -> bool:
+def stored_as(dtype: str, shape: Shape, source: ByteSource, offset: int) -> Stored:
+    if dtype in _NATIVE:
+        return Stored(_NATIVE[dtype], shape, source, offset)
+    return Foreign(_FOREIGN[dtype], shape, source, offset, dtype)
+
+
+def is_shape(lengths: Sequence[Any]) -> bool:
     return (
         len(lengths) <= _MAX_RANK
         and all(type(length) is int and length >= 0 for length in lengths)
