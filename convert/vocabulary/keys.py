@@ -13,6 +13,8 @@ ADD_EOS = "tokenizer.ggml.add_eos_token"
 ADD_SEP = "tokenizer.ggml.add_sep_token"
 ADD_SPACE_PREFIX = "tokenizer.ggml.add_space_prefix"
 SQUEEZE_SPACES = "tokenizer.ggml.remove_extra_whitespaces"
+LOWERCASE = "tokenizer.ggml.normalizer.lowercase"
+STRIP_ACCENTS = "tokenizer.ggml.normalizer.strip_accents"
 TEMPLATE = "tokenizer.chat_template"
 TEMPLATE_NAMES = "tokenizer.chat_templates"
 

@@ -110,9 +110,16 @@ def _wordpiece(stored: Stored) -> Body:
         return token[1:] if token.startswith(SPACE) and token != SPACE else "##" + token
 
     tokens = [spelled(index, token) for index, token in enumerate(stored.tokens)]
+    normalizer = {
+        "type": "BertNormalizer",
+        "clean_text": True,
+        "handle_chinese_chars": True,
+        "lowercase": stored.flag(keys.LOWERCASE),
+        "strip_accents": stored.flag(keys.STRIP_ACCENTS if keys.STRIP_ACCENTS in stored.metadata else keys.LOWERCASE),
+    }
     options = {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
     return {
-        "normalizer": {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": True},
+        "normalizer": normalizer,
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {"type": "WordPiece", "unk_token": tokens[stored.needed("unk")], **options, "vocab": _ids(tokens)},

@@ -11,7 +11,7 @@ from .patterns import RULES
 
 _DEFAULTS: dict[str, dict[str, Value]] = {
     "llama": {"unk": 0, "bos": 1, "eos": 2, keys.ADD_BOS: True, keys.ADD_SPACE_PREFIX: True},
-    "bert": {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103},
+    "bert": {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103, keys.LOWERCASE: True},
     "t5": {"pad": 0, "eos": 1, "unk": 2, keys.ADD_EOS: True},
 }
 # Earlier converters gave BERT's start token a key of its own.

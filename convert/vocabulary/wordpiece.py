@@ -2,6 +2,7 @@
 
 import re
 
+from ...formats.metadata import Value
 from . import keys
 from .checks import damaged, differs, optional
 from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
@@ -16,7 +17,7 @@ _DECOMPOSING_SCRIPTS = re.compile("[\u0900-\u11ff]")
 def read_wordpiece(pipeline: Pipeline, settings: Settings) -> Vocabulary:
     path, ids = pipeline.path, pipeline.ids()
     tokens = by_id(ids, path)
-    _report_normalizing(pipeline)
+    normalizing = _normalizing_keys(pipeline)
     unknown = optional(pipeline.model.get("unk_token"), settings.roles.get("unk", "[UNK]"), path, "model.unk_token")
     names = USUAL_TOKENS | dict(settings.roles) | {"unk": unknown}
     roles = {role: ids[text] for role, text in names.items() if text in ids}
@@ -38,7 +39,7 @@ def read_wordpiece(pipeline: Pipeline, settings: Settings) -> Vocabulary:
         added=added,
         roles=roles,
         frame=frame or Frame((roles["cls"],), (roles["sep"],), (roles["sep"],)),
-        extra={keys.ADD_SPACE_PREFIX: False},
+        extra={keys.ADD_SPACE_PREFIX: False} | normalizing,
     )
 
 
@@ -48,7 +49,8 @@ def _mark_word_start(token: str, prefix: str) -> str:
     return token and SPACE + token
 
 
-def _report_normalizing(pipeline: Pipeline) -> None:
+def _normalizing_keys(pipeline: Pipeline) -> dict[str, Value]:
+    """Case and accents have keys, but llama.cpp b9222 does not read them, hence the warning."""
     if not take(pipeline.splitters, "BertPreTokenizer"):
         refuse_splitters(pipeline)
         differs(pipeline.path, "splits the text at spaces and punctuation")
@@ -64,9 +66,10 @@ def _report_normalizing(pipeline: Pipeline) -> None:
         "splits Chinese into characters": bert.get("handle_chinese_chars"),
     }
     if unwanted := [action for action, wanted in imposed.items() if not wanted]:
-        differs(pipeline.path, f"always {' and '.join(unwanted)}, unlike this tokenizer")
+        differs(pipeline.path, f"always {' and '.join(unwanted)}, at least up to build b9222")
     elif any(map(_DECOMPOSING_SCRIPTS.search, pipeline.ids())):
         differs(
             pipeline.path, "keeps combining marks (as in Hindi or Thai) and only the first letter of a Korean syllable"
         )
     report_normalizers(pipeline)
+    return {keys.LOWERCASE: bool(lowercases), keys.STRIP_ACCENTS: bool(strips_accents)}

@@ -92,6 +92,11 @@ def test_keys_left_out_mean_what_they_mean_to_llama_cpp(llama, read, tmp_path, s
     assert [tokenizer.encode(text).ids for text in texts] == llama(metadata, texts)["ids"]
 
 
+def test_cased_wordpiece_stays_cased(read, tmp_path):
+    source = build.save_wordpiece(tmp_path, lowercase=False)
+    assert ids(exported(read(tmp_path).metadata, tmp_path / "out")) == ids(source)
+
+
 def test_wordpiece_as_other_converters_write_it(tmp_path):
     tokens = ["[PAD]", "[unused0]", "[UNK]", "[CLS]", "[SEP]", "▁do", "g", "[PAD7]"]
     ids = {keys.TOKEN_IDS["unk"]: np.uint32(2), "tokenizer.ggml.cls_token_id": 3, keys.TOKEN_IDS["sep"]: np.int32(4)}
