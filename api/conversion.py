@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .convert import importance
-from .convert.pipeline import Progress, Run, write_files
+from .convert.pipeline import Executor, Progress, Run, write_files
 from .convert.plan import Variant
 from .convert.selection import Choice, Recipe
 from .convert.targets import TARGETS
@@ -34,6 +34,10 @@ def convert_model(
     search: Search = "fast",
     threads: int | None = None,
     imatrix: StrPath | None = None,
+    stream: bool = False,
+    split_max_size: int | None = None,
+    resume: bool = False,
+    executor: Executor = "local",
     dry_run: bool = False,
     progress: Progress | None = None,
 ) -> Result:
@@ -44,20 +48,24 @@ def convert_model(
 
     `lora` is a PEFT adapter to merge into the source. A source that is itself an adapter becomes an adapter file for
     llama.cpp; `base` then replaces the base model that its config names.
+
+    `stream` reads a Hub model by range requests, without downloading it. `split_max_size`, in bytes, writes shards.
+    `resume` goes on from an interrupted call with the same arguments. None of these, nor `threads` or `executor`,
+    changes a tensor's bytes.
     """
     # These bring in the tokenizer and model card libraries, which no other command should wait for.
     from .convert.card import file_stem
     from .convert.family import TokenizerChoice
     from .convert.loading import load_checkpoint
 
-    run = Run(search, threads, progress)
+    run = Run(search, threads, progress, resume, executor)
     if format not in (None, *TARGETS):
         raise OptionError(f"unknown format {format!r}; choose from {', '.join(TARGETS)}")
     mixes = list(dict.fromkeys(map(parse_mix, [type] if isinstance(type, str) else type or ())))
     folder = _output_folder(output, several=len(mixes) > 1)
     matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
-    model, companions = load_checkpoint(source, format, choice, lora=lora, base=base, stream=dry_run)
+    model, companions = load_checkpoint(source, format, choice, lora=lora, base=base, stream=stream or dry_run)
 
     target = TARGETS[model.format]
     weights = importance.match(matrix, model) if matrix else {}
@@ -69,7 +77,7 @@ def convert_model(
         importance.require(model, choices, mix, weights, dry_run=dry_run)
         name = file_stem(metadata, mix.name) + CONTAINERS[model.format].suffix
         variant = Variant(replace(model, metadata=metadata | target.stamp(mix)), choices, weights)
-        plans[mix.name] = variant.plan(folder / name if folder else Path(output or ""))
+        plans[mix.name] = variant.plan(folder / name if folder else Path(output or ""), max_size=split_max_size)
 
     if not dry_run:
         inputs: list[ByteSource] = [*model.sources, *companions, *([matrix.source] if matrix else [])]

@@ -45,8 +45,10 @@ class Chunk:
     def size(self) -> int:
         return (self.stop - self.start) * self.tensor.columns
 
-    def run(self) -> None:
-        rows = self.tensor.rows(self.start, self.stop)
+    def read(self) -> Bytes:
+        return self.tensor.rows(self.start, self.stop)
+
+    def write(self, rows: Bytes) -> None:
         encoded: dict[tuple[TensorType, int], Bytes] = {}
         for path, offset, type, importance in self.destinations:
             # Mixes agree on many tensors, which are then encoded once.
@@ -71,8 +73,8 @@ class Chunk:
         return codec.transcode(rows, self.tensor.type, type, importance=weights, search=self.search)
 
 
-def chunks_of(files: Sequence[PlannedFile], search: codec.Search | None) -> Iterator[Chunk]:
-    """All the work of a plan, in an order that depends on the plan alone."""
+def chunks_of(files: Sequence[PlannedFile], search: codec.Search | None, values: int) -> Iterator[Chunk]:
+    """All the work of a plan, in chunks of about `values` and in an order that depends on nothing else."""
     readers: dict[tuple[str, int], tuple[Tensor, list[Destination]]] = {}
     for file in files:
         path = partial_path(file.path).absolute()
@@ -83,7 +85,7 @@ def chunks_of(files: Sequence[PlannedFile], search: codec.Search | None) -> Iter
         if tensor.columns > MAX_ROW_VALUES:
             raise UnsupportedError(f"tensor {name!r} has rows of {tensor.columns:,}; the limit is {MAX_ROW_VALUES:,}")
         by_expert = any(destination.importance for destination in destinations)
-        for start, stop in _row_ranges(tensor, by_expert) if tensor.size else ():
+        for start, stop in _row_ranges(tensor, values, by_expert) if tensor.size else ():
             yield Chunk(name, tensor, start, stop, tuple(destinations), search)
 
 
@@ -91,8 +93,8 @@ def _matrix_height(tensor: Tensor) -> int:
     return math.prod(tensor.shape[-2:-1])
 
 
-def _row_ranges(tensor: Tensor, by_expert: bool) -> Iterator[tuple[int, int]]:
-    step = max(1, max(CHUNK_VALUES, tensor.batch) // tensor.columns)
+def _row_ranges(tensor: Tensor, values: int, by_expert: bool) -> Iterator[tuple[int, int]]:
+    step = max(1, max(values, tensor.batch) // tensor.columns)
     height = _matrix_height(tensor)
     # Small matrices share a chunk, unless each has an importance of its own.
     if step > height and not by_expert:

@@ -2,24 +2,31 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from ..formats import output
-from ..formats.sources import ByteSource, FileSource
+from ..formats.sources import ByteSource, FileSource, MemorySource
 from ..quant.codec import SEARCHES, Search
 from ..quant.errors import OptionError
-from .chunks import Chunk, chunks_of
+from .chunks import CHUNK_VALUES, Chunk, chunks_of
 from .executors import on_threads, thread_count
+from .journal import Journal, journal_path
 from .plan import PlannedFile
+from .unfinished import Unfinished
 
 Progress: TypeAlias = Callable[[str, int, int], None]
 """Called with the name of a stage, the work done in it, and its total."""
+Executor: TypeAlias = Literal["local", "ray"]
+EXECUTORS = get_args(Executor)
 
-_SYNC_SECONDS = 0.1
+# A request to a server is worth more rows than a read from a disk, and several wait while others are encoded.
+_REMOTE_CHUNK_VALUES = 4 * CHUNK_VALUES
+_FETCHERS = 8
 
 
 @dataclass(frozen=True)
@@ -30,33 +37,51 @@ class Run:
     """None is for a plan that copies every tensor: their bytes then go unchecked."""
     threads: int | None = None
     progress: Progress | None = None
+    resume: bool = False
+    executor: Executor = "local"
 
     def __post_init__(self) -> None:
         thread_count(self.threads)
         if self.search not in (None, *SEARCHES):
             raise OptionError(f"unknown search {self.search!r}; choose from {', '.join(SEARCHES)}")
+        if self.executor not in EXECUTORS:
+            raise OptionError(f"unknown executor {self.executor!r}; choose from {', '.join(EXECUTORS)}")
 
 
 def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], run: Run) -> None:
     """Writes all of the files or, on any failure, none: older files of the same names are then untouched."""
     _check_destinations(files, inputs)
-    total = sum(chunk.size for chunk in chunks_of(files, run.search))
-    with ExitStack() as cleanup:
-        pending = []
-        for file in files:
-            pending.append(output.PendingFile(file.path))
-            cleanup.callback(pending[-1].discard)
-            pending[-1].start(file.layout)
-        finished = on_threads(Chunk.run, chunks_of(files, run.search), thread_count(run.threads))
-        with _syncing(pending), closing(finished):
-            done = 0
+    remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
+    chunk_values = _REMOTE_CHUNK_VALUES if remote else CHUNK_VALUES
+    sizes = [chunk.size for chunk in chunks_of(files, run.search, chunk_values)]
+    journal = Journal(files, run.search, chunk_values)
+    skipped = journal.finished_chunks(len(sizes)) if run.resume else 0
+    done, total = sum(sizes[:skipped]), sum(sizes)
+    chunks = islice(chunks_of(files, run.search, chunk_values), skipped, None)
+    with Unfinished(files, journal, skipped, resumable=run.resume) as work:
+        with closing(_execute(chunks, run, remote)) as finished:
             for chunk in finished:
+                work.chunks += 1
                 done += chunk.size
                 if run.progress:
                     run.progress("Writing", done, total)
-        # The first shard is the one that gets opened, so it appears last.
-        for unfinished in reversed(pending):
-            unfinished.publish()
+        work.publish()
+
+
+def _execute(chunks: Iterable[Chunk], run: Run, remote: bool) -> Generator[Chunk, None, None]:
+    threads = thread_count(run.threads)
+    if run.executor == "ray":
+        from .cluster import on_ray
+
+        return on_ray(chunks, threads)
+    cores = threading.Semaphore(threads)
+
+    def work(chunk: Chunk) -> None:
+        rows = chunk.read()
+        with cores:
+            chunk.write(rows)
+
+    return on_threads(work, chunks, threads + _FETCHERS * remote)
 
 
 def _check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource]) -> None:
@@ -64,35 +89,8 @@ def _check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSourc
     needed = Counter[Path]()
     for file in files:
         output.check_destination(file.path, protected)
-        needed[file.path.parent] += file.layout.size
+        needed[file.path.parent] += file.layout.size - output.space_held(output.partial_path(file.path))
+    output.check_destination(journal_path(files), protected)
     for folder, size in needed.items():
         folder.mkdir(parents=True, exist_ok=True)
         output.check_free_space(folder, size)
-
-
-@contextmanager
-def _syncing(pending: Sequence[output.PendingFile]) -> Iterator[None]:
-    """Sends data to the disk while more is being encoded, so that the last sync has little left to do."""
-    stop = threading.Event()
-    failures: list[OSError] = []
-
-    def keep_syncing() -> None:
-        try:
-            while not stop.wait(_SYNC_SECONDS):
-                for file in pending:
-                    file.sync()
-        except OSError as error:
-            # The system reports a failed write only once, so it must not be lost here.
-            failures.append(error)
-
-    thread = threading.Thread(target=keep_syncing)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-    if failures:
-        raise failures[0]
-    for file in pending:
-        file.sync()

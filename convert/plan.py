@@ -9,7 +9,7 @@ from ..formats.gguf import shards
 from ..formats.model import Entry, Layout, Model
 from ..formats.tensors import Tensor
 from ..quant import codec
-from ..quant.errors import UnsupportedError
+from ..quant.errors import OptionError, UnsupportedError
 from .selection import Choice
 
 
@@ -45,6 +45,8 @@ class Variant:
         self, path: Path, *, max_size: int | None = None, groups: Sequence[Sequence[str]] = ()
     ) -> list[PlannedFile]:
         """One file; or shards, which are filled to `max_size` or hold the given groups of tensors."""
+        if max_size is not None and max_size <= 0:
+            raise OptionError(f"the size of a shard must be positive, not {max_size}")
         entries = {name: self._entry(name) for name in self.choices}
         metadata = shards.unsplit(self.model.metadata)
         if max_size is None and not groups:

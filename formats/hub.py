@@ -1,6 +1,7 @@
 """Models on the Hugging Face Hub, through its library's login, endpoint and cache."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..quant.errors import TransferError
 from .remote import HttpSource
 from .sources import ByteSource, FileSource
 
+_CONNECTIONS = 8
 _SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja", "README.md"]
 # Folders with the same model for other runtimes, or with its training history.
 _OTHER_FILES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "metal/*", "runs/*", "checkpoint-*/*"]
@@ -48,7 +50,11 @@ class HubRepository:
                 return [path.name for path in self.folder.iterdir()]
 
     def open(self, filenames: Sequence[str]) -> list[ByteSource]:
-        return [self._open(filename) for filename in filenames]
+        pool = ThreadPoolExecutor(_CONNECTIONS)
+        try:
+            return list(pool.map(self._open, filenames))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
 
     def _open(self, filename: str) -> ByteSource:
         with _reporting(self.name):

@@ -34,6 +34,14 @@ def check_free_space(folder: Path, needed: int) -> None:
         raise GGUFSmithError(f"{folder}: the output needs {needed:,} bytes and only {free:,} are free")
 
 
+def space_held(path: Path) -> int:
+    """The disk that a file takes up, if it exists. An unfinished one is full of holes, where the system has those."""
+    if not path.exists():
+        return 0
+    status = path.stat()
+    return status.st_size if sys.platform == "win32" else status.st_blocks * 512
+
+
 def write_at(path: Path, offset: int, data: Bytes | bytes) -> None:
     """Writes into an existing file. Nothing stays open, so any thread or machine may call this."""
     view = memoryview(data if isinstance(data, bytes) else data.reshape(-1).data)

@@ -4,8 +4,8 @@ import errno
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any, Self
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -23,7 +23,11 @@ FIRST_WAIT_SECONDS = 1.0
 # From a server that ignores ranges, this much is read and thrown away at most. It covers any header.
 MAX_SKIPPED_BYTES = 256 << 20
 
+_HEAD_BYTES = 192 << 10
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+
+# The Hub limits the rate of requests, and answers each with a signed link. That link is used until it expires.
+_redirects: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -32,11 +36,18 @@ class HttpSource:
     size: int
     version: str
     """The ETag, if the server gives one."""
+    head: bytes = field(default=b"", repr=False, compare=False)
+    """The first bytes, which came with the reply that told the size. Most safetensors headers fit in them."""
 
     @classmethod
     def open(cls, url: str) -> Self:
-        with _reporting(url), _request(url, 0, 1) as reply:
-            return cls(url, _extent(url, reply)[1], reply.headers.get("etag", ""))
+        with _reporting(url), _request(url, 0, _HEAD_BYTES) as reply:
+            position, size = _extent(url, reply)
+            head = b"".join(_body(reply, 0, _HEAD_BYTES)) if position == 0 else b""
+            return cls(url, size, reply.headers.get("etag", ""), head)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return HttpSource, (self.url, self.size, self.version)
 
     @property
     def name(self) -> str:
@@ -51,7 +62,9 @@ class HttpSource:
 
     def read(self, offset: int, count: int) -> Bytes:
         data = np.empty(count, np.uint8)
-        filled = stalls = 0
+        known = self.head[offset : offset + count]
+        filled, stalls = len(known), 0
+        data[:filled] = np.frombuffer(known, np.uint8)
         with _reporting(self.url):
             # The Hub's library retries until a reply begins. One that breaks off later is continued here.
             while filled < count:
@@ -74,40 +87,51 @@ class HttpSource:
                 raise FormatError(f"{self.name}: the file changed while it was being read; run the command again")
             if not 0 <= offset - position <= MAX_SKIPPED_BYTES:
                 raise UnsupportedError(f"{self.name}: the server ignores range requests; download the file instead")
-            whole_file = reply.status_code != HTTPStatus.PARTIAL_CONTENT
-            try:
-                for piece in reply.iter_raw():
-                    yield piece[max(offset - position, 0) : max(offset + count - position, 0)]
-                    position += len(piece)
-                    # A reply read to its end leaves the connection fit for the next request.
-                    if position > offset + count or (whole_file and position == offset + count):
-                        return
-            except httpx.TransportError:
+            yield from _body(reply, offset - position, count)
+
+
+def _body(reply: Any, skip: int, count: int) -> Iterator[bytes]:
+    """`count` bytes of a reply after the first `skip`, or fewer if the connection breaks."""
+    position = -skip
+    with suppress(httpx.TransportError):
+        for piece in reply.iter_raw():
+            yield piece[max(-position, 0) : max(count - position, 0)]
+            position += len(piece)
+            # A range is read to its end, which leaves the connection fit for the next request. A whole file is not.
+            if position > count or (position == count and reply.status_code == HTTPStatus.OK):
                 return
 
 
 @contextmanager
 def _request(url: str, offset: int, count: int) -> Iterator[Any]:
+    if shortcut := _redirects.get(url):
+        with _get(shortcut, offset, count) as reply:
+            if reply.is_success:
+                yield reply
+                return
+    with _get(url, offset, count) as reply:
+        if reply.status_code == HTTPStatus.NOT_FOUND:
+            raise FileNotFoundError(errno.ENOENT, "not found on the server", _public(url))
+        if not reply.is_success:
+            answer = f"{reply.status_code} {reply.reason_phrase}"
+            advice = "; check the name, or log in with `hf auth login`" if reply.status_code in (401, 403) else ""
+            raise TransferError(f"{_public(url)}: the server answered {answer}{advice}")
+        _redirects[url] = str(reply.url) if reply.history else ""
+        yield reply
+
+
+def _get(url: str, offset: int, count: int) -> AbstractContextManager[Any]:
     # The login goes to the Hub alone. httpx drops it on a redirect to another host.
     headers = build_hf_headers() if url.startswith(constants.ENDPOINT + "/") else {}
-    headers |= {"Range": f"bytes={offset}-{offset + count - 1}", "Accept-Encoding": "identity"}
-    with http_stream_backoff(
+    return http_stream_backoff(
         "GET",
         url,
-        headers=headers,
+        headers=headers | {"Range": f"bytes={offset}-{offset + count - 1}", "Accept-Encoding": "identity"},
         follow_redirects=True,
         timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
         max_retries=RETRIES,
         base_wait_time=FIRST_WAIT_SECONDS,
-    ) as reply:
-        if reply.status_code == HTTPStatus.NOT_FOUND:
-            raise FileNotFoundError(errno.ENOENT, "not found on the server", _public(url))
-        if not reply.is_success:
-            advice = "; check the name, or log in with `hf auth login`" if reply.status_code in (401, 403) else ""
-            raise TransferError(
-                f"{_public(url)}: the server answered {reply.status_code} {reply.reason_phrase}{advice}"
-            )
-        yield reply
+    )
 
 
 def _extent(url: str, reply: Any) -> tuple[int, int]:

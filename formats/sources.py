@@ -42,13 +42,18 @@ class FileSource:
     size: int
     modified: int
     name: str = field(repr=False, compare=False)
+    """The path as the user typed it."""
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{path}: not a file")
-        return cls(Path(path).absolute(), status.st_size, status.st_mtime_ns, os.fspath(path))
+        return cls(Path(path).parent.resolve() / Path(path).name, status.st_size, status.st_mtime_ns, os.fspath(path))
+
+    def __getstate__(self) -> dict[str, object]:
+        # Elsewhere, and in a later run, only the full path means the same file.
+        return vars(self) | {"name": str(self.path)}
 
     @property
     def filename(self) -> str:

@@ -54,6 +54,11 @@ def shard_name(name: str, number: int, count: int) -> str:
     return f"{prefix}-{number + 1:05}-of-{count:05}.gguf"
 
 
+def leads_others(name: str) -> bool:
+    """Whether this is the name of the first of several shards."""
+    return bool(re.search(r"-00001-of-(?!00001)\d{5}\.gguf$", name))
+
+
 def unsplit(metadata: Mapping[str, Value]) -> Metadata:
     return {key: value for key, value in metadata.items() if key not in (NUMBER, COUNT, TENSOR_COUNT)}
 

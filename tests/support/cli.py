@@ -1,4 +1,8 @@
-"""Runs the command line in this process."""
+"""Runs the command line."""
+
+import os
+import subprocess
+import sys
 
 from click.testing import CliRunner
 
@@ -22,3 +26,18 @@ def refusal(*words, status=1):
     (line,) = [line for line in result.stderr.splitlines() if not line.startswith("warning: ")]
     assert line.startswith("error: ")
     return line
+
+
+def start(*words, environment=(), **options):
+    """Starts the program as a process of its own, for tests that kill it, limit it or give it other settings."""
+    command = [sys.executable, "-c", "from ggufsmith.tools.main import main; main()", *map(str, words)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | dict(environment), **pipes, **options)
+
+
+def finish(process, status=0):
+    """Waits for a process, and returns its standard error."""
+    _, said = process.communicate(timeout=180)
+    assert process.returncode == status, said
+    assert "Traceback" not in said
+    return said

@@ -3,6 +3,7 @@ from typing import Any
 import click
 
 from ... import convert_model
+from ...convert.pipeline import EXECUTORS
 from ...convert.targets import TARGETS
 from .. import options
 from ..outputs import report
@@ -25,6 +26,10 @@ from ..progress import showing_progress
 @options.search
 @options.threads
 @options.imatrix
+@click.option("--stream", is_flag=True, help="Read a Hub model by range requests; only the output touches the disk.")
+@click.option("--split-max-size", type=options.Size(), help="Write shards of at most this size, such as 45G.")
+@click.option("--resume", is_flag=True, help="Go on from an interrupted run of the same command.")
+@click.option("--executor", type=click.Choice(EXECUTORS), default="local", help="Threads here, or Ray tasks.")
 @options.dry_run
 def command(**arguments: Any) -> None:
     """Convert and quantize a checkpoint in one pass.

@@ -1,0 +1,98 @@
+"""The files of a run, from their creation until they get their names, are removed, or are left for `--resume`."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Self
+
+from ..formats import output
+from ..formats.gguf import shards
+from ..quant.errors import TransferError, warn
+from .journal import Journal
+from .plan import PlannedFile
+
+_SYNC_SECONDS = 0.1
+# An interrupted run that lasted this long keeps its work, even if it was not started with --resume.
+_WORTH_KEEPING_SECONDS = 60
+_INTERRUPTIONS = (KeyboardInterrupt, SystemExit, OSError, MemoryError, TransferError)
+
+
+class Unfinished:
+    """The caller counts finished work in `chunks`.
+
+    A thread sends data to the disk while more is encoded, so that the last sync has little left to do, and
+    notes in the journal how far that has come.
+    """
+
+    def __init__(self, files: Sequence[PlannedFile], journal: Journal, chunks: int, *, resumable: bool) -> None:
+        self.chunks = self._recorded = chunks
+        self._journal = journal
+        self._keep_from = time.monotonic() + (0 if resumable else _WORTH_KEEPING_SECONDS)
+        self._stop = threading.Event()
+        self._failure: OSError | None = None
+        self._syncer = threading.Thread(target=self._keep_syncing)
+        with ExitStack() as undo:
+            self._pending = []
+            for file in files:
+                self._pending.append(pending := output.PendingFile(file.path))
+                undo.callback(pending.close if chunks else pending.discard)
+            if not chunks:
+                journal.remove()
+                for pending, file in zip(self._pending, files, strict=True):
+                    pending.start(file.layout)
+            undo.pop_all()
+
+    def __enter__(self) -> Self:
+        self._syncer.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._stop_syncing()
+        if isinstance(error, _INTERRUPTIONS) and time.monotonic() >= self._keep_from:
+            self._try_to_sync()
+            if self._recorded:
+                for pending in self._pending:
+                    pending.close()
+                warn(f"the finished work is kept in {self._pending[0].path}; `convert --resume` goes on from there")
+                return
+        if error:
+            self._journal.remove()
+            for pending in self._pending:
+                pending.discard()
+
+    def publish(self) -> None:
+        self._stop_syncing()
+        self._try_to_sync()
+        if self._failure:
+            raise self._failure
+        # A model is opened by its first shard. The old one goes first and the new one comes last, so that no
+        # moment offers shards of two runs as one model.
+        for pending in self._pending:
+            if shards.leads_others(pending.destination.name):
+                pending.destination.unlink(missing_ok=True)
+        for pending in reversed(self._pending):
+            pending.publish()
+        self._journal.remove()
+
+    def _keep_syncing(self) -> None:
+        while not self._stop.wait(_SYNC_SECONDS):
+            if self.chunks > self._recorded:
+                self._try_to_sync()
+
+    def _stop_syncing(self) -> None:
+        self._stop.set()
+        self._syncer.join()
+
+    def _try_to_sync(self) -> None:
+        # The system reports a lost write only once, so after one failure no later sync can be believed.
+        if self._failure is None:
+            chunks = self.chunks
+            try:
+                for pending in self._pending:
+                    pending.sync()
+            except OSError as error:
+                self._failure = error
+            else:
+                self._journal.record(chunks)
+                self._recorded = chunks
