@@ -37,6 +37,10 @@ class Kernels(Protocol):
 
     def repack(self, blocks: _Array, type_id: int, records: _Array, packing: bool) -> None: ...
 
+    def round_with_feedback(
+        self, values: _Array, columns: int, type_id: int, factor: _Array, trials: _Array, codes: _Array, scales: _Array
+    ) -> None: ...
+
 
 @cache
 def available() -> tuple[str, ...]:

@@ -9,6 +9,7 @@ include "layouts.pxi"
 include "reference_searches.pxi"
 include "reference.pxi"
 include "formats.pxi"
+include "feedback.pxi"
 
 
 def convert(source, int source_kind, target, int target_kind):
