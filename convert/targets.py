@@ -1,14 +1,23 @@
 """What each output format asks of a model: the types of its tensors, and the metadata that records them."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ..formats import whisper_cpp
 from ..formats.metadata import Metadata
 from ..formats.model import Model
+from ..formats.tensors import Tensor
+from ..quant.errors import UnsupportedError
 from ..quant.mixes import Mix
-from .selection import Choice, Recipe, choose_types
+from ..quant.types import TensorType
+from .selection import Choice, Recipe, choose_types, fitted
 
 _QUANTIZATION_VERSION = 2
+
+_RWKV_TYPES = ("F32", "F16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
+_WHISPER_TYPES = (*_RWKV_TYPES, "BF16", "Q6_K", "Q5_K", "Q4_K", "Q3_K", "Q2_K", "IQ4_NL", "IQ4_XS", "IQ3_S", "MXFP4")
+_RWKV_LOW_RANK = re.compile(r"\.att\.[wavg][12]$")
 
 
 @dataclass(frozen=True)
@@ -16,13 +25,59 @@ class Target:
     default_type: str
     choose_types: Callable[[Model, Recipe], dict[str, Choice]]
     """Refuses a mix that the format's runtime cannot load."""
-    stamp: Callable[[Mix], Metadata]
+    stamp: Callable[[Mix], Metadata] = lambda _: {}
 
 
 def _stamp_gguf(mix: Mix) -> Metadata:
     return {"general.quantization_version": _QUANTIZATION_VERSION, "general.file_type": mix.id}
 
 
+def _choose_for_rwkv_cpp(model: Model, recipe: Recipe) -> dict[str, Choice]:
+    """The choices of rwkv.cpp's converter for F32 and F16, and of its quantizer for the rest."""
+    choices = {name: _rwkv_choice(name, tensor, recipe) for name, tensor in model.tensors.items()}
+    for type in (recipe.mix.base, *(choice.type for choice in choices.values())):
+        _require_among(type, _RWKV_TYPES, model)
+    return choices
+
+
+def _rwkv_choice(name: str, tensor: Tensor, recipe: Recipe) -> Choice:
+    base = recipe.mix.base
+    if len(tensor.shape) != 2 or name.endswith(".r_k"):
+        return Choice(TensorType.F32, "never quantized")
+    ends = {"emb.weight": recipe.embedding_type, "head.weight": recipe.output_type}
+    if asked := ends.get(name):
+        return fitted(asked, "asked for", tensor)
+    if not base.is_quantized:
+        return Choice(TensorType.F32, "decay or mixing") if ".time_" in name else Choice(base, "base type")
+    for pattern, type in () if recipe.pure else recipe.patterns:
+        if pattern.search(name):
+            return fitted(type, f"--tensor-type {pattern.pattern}", tensor)
+    if name in ends or _RWKV_LOW_RANK.search(name):
+        return Choice(TensorType.F16 if tensor.type is TensorType.BF16 else tensor.type, "sensitive")
+    return fitted(base, "base type", tensor)
+
+
+def _choose_for_whisper_cpp(model: Model, recipe: Recipe) -> dict[str, Choice]:
+    """One type for all matrices. Their rows are multiples of the embedding's, so what holds those holds all."""
+    _require_among(recipe.mix.base, _WHISPER_TYPES, model)
+    if recipe.leave_output or recipe.output_type or recipe.embedding_type or recipe.patterns:
+        raise UnsupportedError("whisper.cpp loads all matrices in one type; leave out the options for single tensors")
+    common = fitted(recipe.mix.base, "base type", model.tensors[whisper_cpp.EMBEDDING])
+    return {
+        name: common
+        if whisper_cpp.is_matrix(name, tensor.shape)
+        else Choice(whisper_cpp.required_type(name, tensor.shape, common.type), "never quantized")
+        for name, tensor in model.tensors.items()
+    }
+
+
+def _require_among(type: TensorType, allowed: Sequence[str], model: Model) -> None:
+    if type.name not in allowed:
+        raise UnsupportedError(f"{model.format} files are not written in {type}; choose from {', '.join(allowed)}")
+
+
 TARGETS = {
     "gguf": Target("Q4_K_M", choose_types, _stamp_gguf),
+    "rwkv.cpp": Target("Q5_1", _choose_for_rwkv_cpp),
+    "whisper.cpp": Target("Q4_K_M", _choose_for_whisper_cpp),
 }

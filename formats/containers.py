@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..quant.errors import FormatError
-from . import gguf
+from . import gguf, rwkv_cpp, whisper_cpp
 from .metadata import Value
 from .model import Entry, Layout, Model
 from .sources import Location, head
@@ -21,16 +21,21 @@ class Container:
 
 CONTAINERS = {
     "gguf": Container(gguf.MAGIC, ".gguf", gguf.read, gguf.layout),
+    "rwkv.cpp": Container(rwkv_cpp.MAGIC, ".bin", rwkv_cpp.read, rwkv_cpp.layout),
+    "whisper.cpp": Container(whisper_cpp.MAGIC, ".bin", whisper_cpp.read, whisper_cpp.layout),
 }
 
 
+def format_of(start: bytes) -> str | None:
+    """The container whose files begin so. A file's name is never asked."""
+    return next((name for name, container in CONTAINERS.items() if start.startswith(container.magic)), None)
+
+
 def read_model(source: Location) -> Model:
-    """Reads a model file, whose format is told by its first bytes and never by its name."""
     refuse_placeholder(source.name, start := head(source))
-    for container in CONTAINERS.values():
-        if start.startswith(container.magic):
-            return container.read(source)
+    if format := format_of(start):
+        return CONTAINERS[format].read(source)
     raise FormatError(
-        f"{source.name}: not a {' or '.join(CONTAINERS)} file: it starts with {start[:4]!r}; "
+        f"{source.name}: not a GGUF, rwkv.cpp or whisper.cpp file: it starts with {start[:4]!r}; "
         "if it is a checkpoint, give it to `ggufsmith convert`"
     )
