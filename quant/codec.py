@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from . import isa
+from . import grids, isa
 from .errors import OptionError, UnsupportedError, WeightError
 from .types import TensorType
 
@@ -24,7 +24,7 @@ def _types(names: str) -> frozenset[TensorType]:
 _FLOAT_LIMITS = {TensorType.F32: float("inf"), TensorType.F16: 65520.0, TensorType.BF16: 2.0**128 - 2.0**119}
 _BLOCK_TYPES = _types("Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0")
 
-ENCODABLE = frozenset(_FLOAT_LIMITS) | _BLOCK_TYPES
+ENCODABLE = frozenset(_FLOAT_LIMITS) | _BLOCK_TYPES | grids.TYPES
 DECODABLE = ENCODABLE
 NEEDS_IMPORTANCE = _types("IQ2_XXS IQ2_XS IQ1_S")
 
@@ -86,7 +86,9 @@ def decode(blocks: NDArray[np.uint8], type: TensorType) -> NDArray[np.float32]:
     """Rows of `type` bytes as rows of float32, NaN and infinity included."""
     blocks, columns = _stored_rows(blocks, type)
     values = np.empty((len(blocks), columns), np.float32)
-    if type.is_quantized:
+    if type in grids.TYPES:
+        grids.decode(blocks, type, values)
+    elif type.is_quantized:
         isa.kernels().decode(blocks, type.id, values)
     else:
         isa.kernels().convert(blocks, type.id, values, TensorType.F32.id)
@@ -103,6 +105,8 @@ def _encode_blocks(
     search: Search,
 ) -> int:
     """Returns the first row that cannot be stored, or -1."""
+    if target in grids.TYPES:
+        return grids.encode(data, source, columns, importance, out, target, best=search == "best")
     return isa.kernels().encode(data, source.id, columns, importance, out, target.id, SEARCHES.index(search))
 
 

@@ -35,6 +35,21 @@ class Kernels(Protocol):
 
     def decode(self, source: _Array, type_id: int, target: _Array) -> None: ...
 
+    def encode_grid(
+        self,
+        source: _Array,
+        kind: int,
+        columns: int,
+        importance: _Array | None,
+        target: _Array,
+        type_id: int,
+        code_book: object,
+        candidates: _Array,
+        effort: object,
+    ) -> int: ...
+
+    def decode_grid(self, source: _Array, type_id: int, code_book: object, target: _Array) -> None: ...
+
     def repack(self, blocks: _Array, type_id: int, records: _Array, packing: bool) -> None: ...
 
     def round_with_feedback(

@@ -10,6 +10,7 @@ include "reference_searches.pxi"
 include "reference.pxi"
 include "formats.pxi"
 include "feedback.pxi"
+include "grids.pxi"
 
 
 def convert(source, int source_kind, target, int target_kind):

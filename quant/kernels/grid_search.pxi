@@ -1,0 +1,289 @@
+# The search of the code-book types. It minimizes sum(w * (x - value)^2) over a block, in three stages:
+#
+#   1. estimate the step that each group would like, which gives d;
+#   2. for the few storable steps around that one, find the nearest words, and keep the best step;
+#   3. fit d to the chosen words.
+
+cdef struct Effort:  # grids.Effort describes the fields
+    float typical_level
+    float emphasis
+    float inflation
+    int probes
+    int probe_depth
+    int scales
+    int ds
+    float k0
+    float k1
+    float k2
+    float k3
+
+
+cdef struct GridEncoding:
+    const Book* book
+    Effort effort
+
+
+# The words chosen for one group.
+cdef struct Match:
+    vi words[8]
+    vi shifts[2]  # the sign bit of each span, for a format that shifts
+    vi scale
+    vf error
+
+
+# With the words fixed, the error at a step s is sum(w * x^2) - 2 * s * cross + s^2 * energy.
+cdef struct Moments:
+    vf cross  # sum(w * x * level)
+    vf energy  # sum(w * level^2)
+
+
+cdef inline vf distance_of_four(const float* levels, vi word, const vf* z, const vf* w) noexcept nogil:
+    cdef vf a = z[0] - lookup_digit(levels, word), b = z[1] - lookup_digit(levels, word >> 4)
+    cdef vf c = z[2] - lookup_digit(levels, word >> 8), d = z[3] - lookup_digit(levels, word >> 12)
+    return (w[0] * a * a + w[1] * b * b) + (w[2] * c * c + w[3] * d * d)
+
+
+cdef inline vi nearest_point(const Book* book, const vf* z) noexcept nogil:
+    cdef vf lowest = splat(book.levels[0]), gain = splat(1) / (splat(book.levels[1]) - lowest)
+    cdef vf radix = splat(book.radix), top = splat(book.radix - 1), point = splat(0)
+    cdef int i
+    for i in range(book.format.width - 1, -1, -1):
+        point = point * radix + nearest(clamp((z[i] - lowest) * gain, splat(0), top))
+    return to_int(point)
+
+
+cdef vf match_words(const Book* book, int depth, const vf* z, const vf* w, int n, vi* words) noexcept nogil:
+    """Finds words for n values that are measured in steps. Returns their error, in steps squared."""
+    cdef int width = book.format.width, count = n // width, first, lane, k, i
+    cdef int32_t lists[8][LANES]
+    cdef const uint8_t* lanes[LANES]
+    cdef vi square[LANES]
+    cdef vf total = splat(0), least, distance
+    cdef vi best
+    for k in range(count):
+        store_words(<uint8_t*>lists[k], nearest_point(book, z + k * width) * book.depth)
+    for k in range(count):
+        for lane in range(LANES):
+            lanes[lane] = <const uint8_t*>(book.candidates + lists[k][lane])
+        least, best, first = splat(3e38), splat_int(0), 0
+        while first < depth:
+            load_square(square, lanes, 4 * first)
+            for i in range(min(<int>LANES, depth - first)):
+                distance = distance_of_four(book.levels, square[i], z, w)
+                if width == 8:
+                    distance += distance_of_four(book.levels, square[i] >> 16, z + 4, w + 4)
+                best = select_int(less(distance, least), square[i], best)
+                least = minimum(distance, least)
+            first += LANES
+        words[k] = best
+        total += least
+        z += width
+        w += width
+    return total
+
+
+cdef vf match_shifted(const Book* book, int depth, const vf* z, const vf* w, vi* words, vi* sign) noexcept nogil:
+    """Like match_words for one span, which takes the better of its two shifts."""
+    cdef int n = book.format.span, i
+    cdef vf moved[32]
+    cdef vi others[4]
+    for i in range(n):
+        moved[i] = z[i] - shift_of(splat_int(0))
+    cdef vf up = match_words(book, depth, moved, w, n, words)
+    for i in range(n):
+        moved[i] = z[i] - shift_of(splat_int(1))
+    cdef vf down = match_words(book, depth, moved, w, n, others)
+    for i in range(n // 8):
+        words[i] = select_int(less(down, up), others[i], words[i])
+    sign[0] = select_int(less(down, up), splat_int(1), splat_int(0))
+    return minimum(down, up)
+
+
+cdef void match_group(const Book* book, int depth, const vf* x, const vf* w, vf step, Match* match) noexcept nogil:
+    cdef int n = book.format.group, span = book.format.span, i
+    cdef vf z[32]
+    cdef vf gain = inverse(step), error = splat(0)
+    for i in range(n):
+        z[i] = x[i] * gain
+    if book.format.signs == SHIFT:
+        for i in range(n // span):
+            error += match_shifted(book, depth, z + i * span, w + i * span, &match.words[i], &match.shifts[i])
+    else:
+        error = match_words(book, depth, z, w, n, match.words)
+    match.error = error * step * step
+
+
+cdef void keep_where(vm better, const Match* match, Match* kept) noexcept nogil:
+    for i in range(8):
+        kept.words[i] = select_int(better, match.words[i], kept.words[i])
+    for i in range(2):
+        kept.shifts[i] = select_int(better, match.shifts[i], kept.shifts[i])
+    kept.scale = select_int(better, match.scale, kept.scale)
+    kept.error = select(better, match.error, kept.error)
+
+
+cdef Moments moments_of(const Book* book, const vf* x, const vf* w, const Match* match) noexcept nogil:
+    cdef const GridFormat* format = book.format
+    cdef Moments sums = Moments(splat(0), splat(0))
+    cdef vf levels[32]
+    cdef int i
+    spell(book, match.words, format.group, levels)
+    if format.signs == SHIFT:
+        for i in range(format.group):
+            levels[i] += shift_of(match.shifts[i >= format.span])
+    for i in range(format.group):
+        sums.cross += w[i] * levels[i] * x[i]
+        sums.energy += w[i] * levels[i] * levels[i]
+    return sums
+
+
+cdef void weigh(const Tile* tile, float emphasis, vf* w) noexcept nogil:
+    """Importance, relative to the block's greatest, and raised for large values, which least squares would shrink."""
+    cdef vf gain = splat(emphasis * GRID_SIZE) * inverse(sum_of_squares(tile.x, GRID_SIZE) + splat(1e-30)), unit
+    for i in range(GRID_SIZE):
+        w[i] = root(splat(1) + gain * tile.x[i] * tile.x[i])
+    if tile.weighted:
+        unit = inverse(largest(tile.importance, GRID_SIZE, splat(0)))
+        for i in range(GRID_SIZE):
+            w[i] *= maximum(tile.importance[i] * unit, splat(1e-9))
+
+
+cdef vi take_signs(vf* x, const vf* w, bint even, vf step) noexcept nogil:
+    """Replaces eight values by their magnitudes and returns their signs.
+
+    If the minus signs must be even and are not, the value that costs least takes the wrong sign, and becomes negative.
+    """
+    cdef vi signs = splat_int(0), cheapest = splat_int(0), flips
+    cdef vf least = splat(3e38), cost
+    cdef int i
+    for i in range(8):
+        signs |= ((bits_of(x[i]) >> 31) & 1) << i
+        x[i] = magnitude(x[i])
+    if not even:
+        return signs
+    for i in range(8):
+        cost = w[i] * x[i] * (x[i] + step)
+        cheapest = select_int(less(cost, least), splat_int(1 << i), cheapest)
+        least = minimum(cost, least)
+    flips = cheapest & -parity(signs)
+    for i in range(8):
+        x[i] = signed_by(x[i], flips >> i)
+    return signs ^ flips
+
+
+cdef vf typical_size(const vf* x, const vf* w, int n, float k) noexcept nogil:
+    """A root mean square in which important values count more, but never alone."""
+    cdef vf floor = sum_of(w, n) * splat(k / n), total = splat(0), weight = splat(0)
+    for i in range(n):
+        total += (w[i] + floor) * x[i] * x[i]
+        weight += w[i] + floor
+    return root(total / weight)
+
+
+cdef vf wanted_step(const GridEncoding* encoding, const vf* x, const vf* w, vf guess) noexcept nogil:
+    """Matches words at a few steps around `guess`, fits a step to each match, and returns the best of those."""
+    cdef const Effort* effort = &encoding.effort
+    cdef vf best = guess, most = splat(0), step, explained
+    cdef Match match
+    cdef Moments sums
+    cdef int probe
+    for probe in range(effort.probes):
+        step = guess * (splat(1) + splat(effort.k2) * splat(2 * probe + 1 - effort.probes))
+        match_group(encoding.book, effort.probe_depth, x, w, step, &match)
+        sums = moments_of(encoding.book, x, w, &match)
+        step = maximum(sums.cross / sums.energy, splat(0))
+        explained = step * sums.cross
+        best = select(less(most, explained), step, best)
+        most = maximum(explained, most)
+    return best
+
+
+cdef void match_scale(
+    const GridEncoding* encoding, const vf* x, const vf* w, vf d, vf wanted, Match* best
+) noexcept nogil:
+    """Tries the storable steps that are nearest to `wanted`."""
+    cdef const Book* book = encoding.book
+    cdef int count = encoding.effort.scales, i
+    cdef vf lowest = (wanted / d - splat(count)) * splat(0.5)
+    cdef vi first = to_int(nearest(clamp(lowest, splat(0), splat(book.format.scale_top + 1 - count))))
+    cdef Match match
+    memset(&match, 0, sizeof(match))
+    for i in range(count):
+        match.scale = first + i
+        match_group(book, book.depth, x, w, d * multiplier(match.scale), &match)
+        if i == 0:
+            best[0] = match
+        else:
+            keep_where(less(match.error, best.error), &match, best)
+
+
+cdef Moments match_block(
+    const GridEncoding* encoding, const vf* x, const vf* w, vf d, const vf* wanted, Match* matches
+) noexcept nogil:
+    """Chooses every group's scale and words for one d. Returns the moments with d as the step."""
+    cdef int n = encoding.book.format.group, group
+    cdef Moments total = Moments(splat(0), splat(0)), sums
+    cdef vf times
+    d = from_half(to_half(clamp(d, splat(2.0 ** -24), splat(65504))))
+    for group in range(GRID_SIZE // n):
+        match_scale(encoding, x + group * n, w + group * n, d, wanted[group], matches + group)
+        sums = moments_of(encoding.book, x + group * n, w + group * n, matches + group)
+        times = multiplier(matches[group].scale)
+        total.cross += times * sums.cross
+        total.energy += times * times * sums.energy
+    return total
+
+
+cdef void record(const Book* book, const Match* matches, vm chosen, GridFields* fields) noexcept nogil:
+    """Writes the matches of a block into the chosen lanes of `fields`."""
+    cdef const GridFormat* format = book.format
+    cdef int words = format.group // format.width, spans = format.group // format.span, group, k, i
+    cdef vi point
+    for group in range(GRID_SIZE // format.group):
+        fields.scales[group] = select_int(chosen, matches[group].scale, fields.scales[group])
+        for k in range(words):
+            point = splat_int(0)
+            for i in range(format.width - 1, -1, -1):
+                point = point * book.radix + ((matches[group].words[k] >> (4 * i)) & 7)
+            i = group * words + k
+            fields.indices[i] = select_int(chosen, gather(book.indices, point), fields.indices[i])
+        for k in range(spans if format.signs == SHIFT else 0):
+            i = group * spans + k
+            fields.signs[i] = select_int(chosen, matches[group].shifts[k], fields.signs[i])
+
+
+cdef vm encode_grid_tile(const void* context, Tile* tile, vi* octets) noexcept nogil:
+    cdef const GridEncoding* encoding = <const GridEncoding*>context
+    cdef const GridFormat* format = encoding.book.format
+    cdef const Effort* effort = &encoding.effort
+    cdef int n = format.group, group, i
+    cdef vf* x = &tile.x[0]
+    cdef vf w[GRID_SIZE]
+    cdef vf wanted[MAX_GROUPS]
+    cdef Match matches[MAX_GROUPS]
+    cdef GridFields fields
+    cdef Moments sums
+    cdef vf guess, d, fitted, most = splat(-1)
+    cdef vm better
+    memset(&fields, 0, sizeof(fields))
+    weigh(tile, effort.emphasis, w)
+    for group in range(GRID_SIZE // n):
+        guess = typical_size(x + group * n, w + group * n, n, effort.k0) / splat(effort.typical_level)
+        if format.signs != SHIFT:
+            for i in range(group * n // 8, (group + 1) * n // 8):
+                fields.signs[i] = take_signs(x + 8 * i, w + 8 * i, format.signs == EVEN, guess * splat(effort.k1))
+        wanted[group] = wanted_step(encoding, x + group * n, w + group * n, guess)
+
+    d = largest(wanted, GRID_SIZE // n, splat(0)) / splat(2 * format.scale_top + 1)
+    for i in range(effort.ds):
+        sums = match_block(encoding, x, w, d * (splat(1) + splat(effort.k3) * splat(2 * i + 1 - effort.ds)), wanted, matches)
+        fitted = maximum(sums.cross / sums.energy, splat(0))
+        better = less(most, fitted * sums.cross)
+        most = maximum(fitted * sums.cross, most)
+        record(encoding.book, matches, better, &fields)
+        fields.d = select_int(better, to_half(fitted * splat(effort.inflation)), fields.d)
+
+    memset(octets, 0, (format.nbytes + 1) * sizeof(vi))
+    format.layout(Wire(octets, packing=True), &fields)
+    # Beyond 2^29 the sums can overflow and leave d finite.
+    return less(splat(1 << 29), tile.peak) | less(splat(65504), d) | ~is_finite(from_half(fields.d))
