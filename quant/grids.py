@@ -13,6 +13,7 @@ from .types import TensorType
 
 class Effort(NamedTuple):
     typical_level: float
+    peak_level: float = 100.0
     emphasis: float = 0.0
     inflation: float = 1.0
     depth: int = 16
@@ -23,6 +24,7 @@ class Effort(NamedTuple):
     k0: float = 1.0
     k1: float = 4.0
     k2: float = 0.06
+    k4: float = 8.0
     k3: float = 0.02
 
 
@@ -41,8 +43,8 @@ _FAST = {
     TensorType.IQ2_XXS: Effort(2.9),
     TensorType.IQ2_XS: Effort(3.0),
     TensorType.IQ2_S: Effort(3.1),
-    TensorType.IQ3_XXS: Effort(6.5, depth=8, probe_depth=8, scales=4),
-    TensorType.IQ3_S: Effort(6.5, depth=8, probe_depth=8, scales=4),
+    TensorType.IQ3_XXS: Effort(6.5, 17, depth=8, probe_depth=8, scales=4),
+    TensorType.IQ3_S: Effort(6.5, 17, depth=8, probe_depth=8, scales=4),
 }
 _BEST = {type: effort._replace(depth=32, probes=3, scales=5, ds=2) for type, effort in _FAST.items()}
 TYPES = frozenset(_FAST)

@@ -16,6 +16,8 @@ cdef struct Effort:  # grids.Effort describes the fields
     float k1
     float k2
     float k3
+    float k4
+    float peak_level
 
 
 cdef struct GridEncoding:
@@ -171,13 +173,16 @@ cdef vi take_signs(vf* x, const vf* w, bint even, vf step) noexcept nogil:
     return signs ^ flips
 
 
-cdef vf typical_size(const vf* x, const vf* w, int n, float k) noexcept nogil:
-    """A root mean square in which important values count more, but never alone."""
-    cdef vf floor = sum_of(w, n) * splat(k / n), total = splat(0), weight = splat(0)
+cdef vf guess_step(const GridEncoding* encoding, const vf* x, const vf* w) noexcept nogil:
+    """The step that gives a group the typical level, or a greater one if that would clip an important value."""
+    cdef int n = encoding.book.format.group, i
+    cdef vf mean = sum_of(w, n) / splat(n), total = splat(0), weight = splat(0), peak = splat(0)
+    cdef vf floor = mean * splat(encoding.effort.k0), unit = splat(encoding.effort.k4) / mean
     for i in range(n):
         total += (w[i] + floor) * x[i] * x[i]
         weight += w[i] + floor
-    return root(total / weight)
+        peak = maximum(minimum(w[i] * unit, splat(1)) * x[i] * x[i], peak)
+    return maximum(root(total / weight) / splat(encoding.effort.typical_level), root(peak) / splat(encoding.effort.peak_level))
 
 
 cdef vf wanted_step(const GridEncoding* encoding, const vf* x, const vf* w, vf guess) noexcept nogil:
@@ -268,7 +273,7 @@ cdef vm encode_grid_tile(const void* context, Tile* tile, vi* octets) noexcept n
     memset(&fields, 0, sizeof(fields))
     weigh(tile, effort.emphasis, w)
     for group in range(GRID_SIZE // n):
-        guess = typical_size(x + group * n, w + group * n, n, effort.k0) / splat(effort.typical_level)
+        guess = guess_step(encoding, x + group * n, w + group * n)
         if format.signs != SHIFT:
             for i in range(group * n // 8, (group + 1) * n // 8):
                 fields.signs[i] = take_signs(x + 8 * i, w + 8 * i, format.signs == EVEN, guess * splat(effort.k1))
