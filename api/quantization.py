@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .convert import importance, pruning
+from .convert.histogram import count_codes
 from .convert.pipeline import Progress, Run, write_files
 from .convert.plan import Variant
 from .convert.selection import Choice, Recipe
@@ -66,6 +67,10 @@ def quantize_model(
             warn("--tensor-type has no effect with --pure or an unquantized type, as in llama-quantize")
 
     model = read_model(open_file(source))
+    if model.format != "gguf" and (prune_layers or override_kv or keep_split):
+        raise UnsupportedError(
+            f"{source}: --prune-layers, --override-kv and --keep-split are for GGUF, and this is a {model.format} file"
+        )
     matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
     weights = importance.match(matrix, model, include_weights, exclude_weights) if matrix else {}
     recorded = importance.provenance(matrix, len(weights)) if matrix and weights else {}
@@ -91,9 +96,12 @@ def quantize_model(
     label = recipe.mix.name if recipe else "COPY"
     path = _default_path(model, label) if output is None else Path(output)
     files = Variant(model, choices, weights).plan(path, groups=_shards_of(model) if keep_split else ())
+    written = output_of(label, files)
     if not dry_run:
         write_files(files, [*model.sources, *([matrix.source] if matrix else [])], run)
-    return Result((output_of(label, files),), sum(source.size for source in model.sources), written=not dry_run)
+        if model.format == "rwkv.cpp":
+            written = replace(written, histogram=count_codes(read_model(FileSource.open(path)), run))
+    return Result((written,), sum(source.size for source in model.sources), written=not dry_run)
 
 
 def _optional_type(name: str | None) -> TensorType | None:

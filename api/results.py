@@ -29,6 +29,8 @@ class Output:
     size: int
     """In bytes, of all its files."""
     tensors: tuple[TensorChoice, ...]
+    histogram: tuple[int, ...] = ()
+    """From quantizing a rwkv.cpp file: how many quantized values lie in each sixteenth of their type's range."""
 
     @property
     def path(self) -> Path:
@@ -51,6 +53,11 @@ class Result:
     @property
     def path(self) -> Path:
         return self.outputs[0].path
+
+    @property
+    def ratio(self) -> float:
+        """How many times smaller than the source the first output is."""
+        return self.source_size / self.outputs[0].size
 
 
 def output_of(label: str, files: Sequence[PlannedFile]) -> Output:

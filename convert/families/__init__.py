@@ -3,10 +3,12 @@
 import importlib
 import pkgutil
 from functools import cache
+from typing import Any
 
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
 from ..family import Converter, text_config
+from ..rwkv import loading as rwkv
 
 
 @cache
@@ -17,8 +19,7 @@ def all_families() -> tuple[Converter, ...]:
 
 def find_family(checkpoint: Checkpoint, format: str | None) -> Converter:
     """The converter for a checkpoint: to `format`, or else to the first format that the architecture has."""
-    classes = checkpoint.config.get("architectures")
-    stated = classes if isinstance(classes, list) and classes else [text_config(checkpoint.config).get("model_type")]
+    stated = _shown_by_weights(checkpoint) or _stated_in_config(checkpoint)
     matching = [family for family in all_families() if any(name in family.architectures for name in stated)]
     if not matching:
         known = ", ".join(sorted({family.name for family in all_families()}, key=str.lower))
@@ -27,3 +28,21 @@ def find_family(checkpoint: Checkpoint, format: str | None) -> Converter:
         if format in (None, family.format):
             return family
     raise UnsupportedError(f"{matching[0].name} has no {format} form; use --format {matching[0].format}")
+
+
+def _stated_in_config(checkpoint: Checkpoint) -> list[Any]:
+    classes = checkpoint.config.get("architectures")
+    return classes if isinstance(classes, list) and classes else [text_config(checkpoint.config).get("model_type")]
+
+
+def _shown_by_weights(checkpoint: Checkpoint) -> list[str]:
+    """RWKV is published as lone files, with no config.json or beside one that is some other model's."""
+    if checkpoint.weights_file is None:
+        present = checkpoint.repository.filenames()
+        if "config.json" in present or not any(name.endswith(rwkv.LONE_SUFFIXES) for name in present):
+            return []
+    if (format := rwkv.container_of(checkpoint)) not in (None, "rwkv.cpp"):
+        raise UnsupportedError(
+            f"{checkpoint.sources[0].name}: this is already a {format} file; change its type with `ggufsmith quantize`"
+        )
+    return ["rwkv"] if rwkv.holds_rwkv(checkpoint) else []

@@ -8,7 +8,7 @@ from ... import quantize_model
 from ...formats.text import read_text
 from ...quant.mixes import MIXES, is_mix
 from .. import options
-from ..outputs import report
+from ..outputs import report, report_compression
 from ..progress import showing_progress
 
 _TYPES = ", ".join(f"{mix.name} ({mix.id})" for mix in MIXES.values())
@@ -58,6 +58,7 @@ def command(
             progress=progress,
             **arguments,
         )
+    report_compression(result)
     report(result)
 
 
