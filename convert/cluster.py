@@ -67,8 +67,9 @@ def connected(threads: int) -> Iterator[Any]:
         # Even with the dashboard and reporting off, Ray's API server probes the clouds' metadata services.
         with mock.patch("ray._private.node.Node.start_api_server"):
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **(local if address == "local" else {}))
-    except (ConnectionError, ValueError) as error:
-        raise TransferError(f"cannot reach Ray at {address}: {error}") from None
+    except Exception as error:  # Ray raises the base class itself when a node does not come up
+        ray.shutdown()
+        raise TransferError(f"cannot start or join Ray ({address}): {error}") from None
     try:
         yield ray
     finally:

@@ -50,7 +50,8 @@ class Unfinished:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._stop_syncing()
         if isinstance(error, _INTERRUPTIONS) and time.monotonic() >= self._keep_from:
-            self._try_to_sync()
+            if self.chunks > self._recorded:
+                self._try_to_sync()
             if self._recorded:
                 for pending in self._pending:
                     pending.close()

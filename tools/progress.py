@@ -41,12 +41,12 @@ def showing_progress() -> Iterator[Progress]:
 class _Log:
     def __init__(self) -> None:
         self._firsts: dict[str, tuple[float, int]] = {}
-        self._last_line = time.monotonic()
+        self._last_line = 0.0
 
     def __call__(self, stage: str, done: int, total: int) -> None:
         now = time.monotonic()
         began, head_start = self._firsts.setdefault(stage, (now, done))
-        if now - self._last_line >= _LOG_SECONDS and done > head_start:
+        if now - max(self._last_line, began) >= _LOG_SECONDS and done > head_start:
             self._last_line = now
             left = timedelta(seconds=round((now - began) * (total - done) / (done - head_start)))
             say(f"{stage}: {done / total:.0%}, {left} left", err=True)

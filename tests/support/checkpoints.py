@@ -57,13 +57,15 @@ def save_llama(folder, weights=None, **changes):
 
 
 def save_gguf(path, tensors, architecture="llama", *, alignment=None, **keys):
-    """`keys` go under the architecture's prefix if they are numbers, and as they are otherwise."""
+    """`keys` go under the architecture's prefix if they are Python numbers, and as they are otherwise."""
     writer = gguf.GGUFWriter(path, architecture)
     if alignment:
         writer.add_custom_alignment(alignment)
     for key, value in keys.items():
         if isinstance(value, int | float):
             (writer.add_uint32 if isinstance(value, int) else writer.add_float32)(f"{architecture}.{key}", value)
+        elif isinstance(value, np.uint32):
+            writer.add_uint32(key, value)
         else:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     for name, values in tensors.items():

@@ -8,6 +8,8 @@ from click.testing import CliRunner
 
 from ggufsmith.tools.main import cli
 
+PROGRAM = [sys.executable, "-c", "from ggufsmith.tools.main import main; main()"]
+
 
 def invoke(*words):
     return CliRunner().invoke(cli, [str(word) for word in words], catch_exceptions=False)
@@ -30,7 +32,7 @@ def refusal(*words, status=1):
 
 def start(*words, environment=(), **options):
     """Starts the program as a process of its own, for tests that kill it, limit it or give it other settings."""
-    command = [sys.executable, "-c", "from ggufsmith.tools.main import main; main()", *map(str, words)]
+    command = [*PROGRAM, *map(str, words)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=os.environ | dict(environment), **pipes, **options)
 

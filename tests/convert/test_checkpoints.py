@@ -1,0 +1,171 @@
+"""Checkpoints as people really have them."""
+
+import json
+import os
+import shutil
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import ggufsmith
+from support import cli
+from support.checkpoints import LLAMA, llama_weights, save_llama, stored_tensors
+from support.tokenizers import update_json, write_json
+
+SHARDS = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
+
+
+@pytest.fixture
+def converted(tmp_path):
+    return lambda source: ggufsmith.convert_model(source, tmp_path / "converted.gguf").path.read_bytes()
+
+
+@pytest.fixture
+def refusal(out):
+    def refused(source, *flags, **options):
+        line = cli.refusal("convert", source, "-o", out / "m.gguf", *flags, **options)
+        assert not list(out.iterdir())
+        return line
+
+    return refused
+
+
+def shard(folder):
+    weights = llama_weights()
+    places = {name: SHARDS[number % 2] for number, name in enumerate(weights)}
+    for filename in SHARDS:
+        save_file({name: weights[name] for name in places if places[name] == filename}, folder / filename)
+    write_json(folder / "model.safetensors.index.json", {"weight_map": places})
+    (folder / "model.safetensors").unlink()
+
+
+def test_c1_only_what_the_index_names_is_read(checkpoint, converted):
+    clean = converted(checkpoint)
+    shard(checkpoint)
+    stale = {name: 2 * values for name, values in llama_weights().items()}
+    for filename in ("consolidated.safetensors", "model-00001-of-00003.safetensors", "model.safetensors"):
+        save_file(stale, checkpoint / filename)
+    assert converted(checkpoint) == clean
+    assert converted(checkpoint / SHARDS[1]) == clean
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"), "git lfs pull"),
+        (lambda path: os.truncate(path, path.stat().st_size - 1), "cut short"),
+        (lambda path: os.truncate(path, 50), "cut short"),
+        (lambda path: os.truncate(path, 0), "empty"),
+        (lambda path: path.unlink(), "folder lacks"),
+        (lambda path: shutil.copy(path.with_name(SHARDS[0]), path), "the index puts there"),
+    ],
+)
+def test_c2_a_bad_shard_is_named(checkpoint, refusal, damage, cause):
+    shard(checkpoint)
+    damage(checkpoint / SHARDS[1])
+    line = refusal(checkpoint)
+    assert SHARDS[1] in line
+    assert cause in line
+
+
+def test_an_index_cannot_reach_outside_its_folder(checkpoint, refusal):
+    shutil.copy(checkpoint / "model.safetensors", checkpoint.parent / "other.safetensors")
+    places = dict.fromkeys(llama_weights(), "../other.safetensors")
+    write_json(checkpoint / "model.safetensors.index.json", {"weight_map": places})
+    assert "folder lacks" in refusal(checkpoint)
+
+
+def test_c3_a_tied_head_may_be_stored_or_not(tmp_path, refusal):
+    weights = llama_weights(tie_word_embeddings=True)
+    copied = weights | {"lm_head.weight": weights["model.embed_tokens.weight"]}
+    bare, both = (
+        stored_tensors(ggufsmith.convert_model(save_llama(tmp_path / "m", w, tie_word_embeddings=True), tmp_path).path)
+        for w in (weights, copied)
+    )
+    assert "output.weight" not in bare
+    assert both["output.weight"] == bare["token_embd.weight"]
+    assert "'lm_head.weight' is missing" in refusal(save_llama(tmp_path / "untied", weights))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        LLAMA | {"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2}},
+        LLAMA | {"rope_theta": 500000, "rope_scaling": {"rope_type": "linear", "factor": 2.0}, "rope_parameters": None},
+        LLAMA | {"rope_theta": 5e5, "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": None}},
+        LLAMA | {"rope_theta": None, "rope_scaling": None, "head_dim": None, "rms_norm_eps": 1e-6, "mlp_bias": None,
+                 "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 5e5}},
+        LLAMA | {"rope_parameters": {"rope_type": "default", "rope_theta": 5e5},
+                 "rope_scaling": {"type": "linear", "factor": 2}},
+        {"text_config": LLAMA | {"rope_theta": 5e5, "rope_scaling": {"type": "linear", "factor": 2}}},
+    ],
+)  # fmt: skip
+def test_c4_every_spelling_gives_the_same_file(checkpoint, converted, spelling, tmp_path):
+    update_json(checkpoint / "config.json", rope_parameters={"rope_type": "linear", "factor": 2.0, "rope_theta": 5e5})
+    expected = converted(checkpoint)
+    metadata = ggufsmith.open_model(tmp_path / "converted.gguf").metadata
+    assert (metadata["llama.rope.freq_base"], metadata["llama.rope.scaling.factor"]) == (5e5, 2)
+    write_json(checkpoint / "config.json", spelling)
+    assert converted(checkpoint) == expected
+
+
+def test_c10_windows_text_odd_paths_and_links(checkpoint, converted, tmp_path):
+    (checkpoint / "README.md").write_text("---\nlicense: mit\nlanguage:\n- no\n---\n# Tiny\n")
+    clean = converted(checkpoint)
+    assert ggufsmith.open_model(tmp_path / "converted.gguf").metadata["general.languages"] == ["no"]
+    odd = tmp_path / "мои модели [v2] & co" / checkpoint.name
+    odd.mkdir(parents=True)
+    (odd / "model.safetensors").symlink_to((checkpoint / "model.safetensors").rename(tmp_path / "blob"))
+    for path in checkpoint.iterdir():
+        text = path.read_text("utf-8")
+        text = json.dumps(json.loads(text), indent=2) if path.suffix == ".json" else text
+        (odd / path.name).write_text(text, "utf-8-sig", newline="\r\n")
+    assert converted(odd) == clean
+    assert converted(odd / "model.safetensors") == clean
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"architectures": ["NewForCausalLM"], "model_type": "new"}, "'NewForCausalLM'; known: "),
+        ({"hidden_size": "256"}, "hidden_size is '256'"),
+        ({"num_attention_heads": 0}, "must be positive"),
+        ({"intermediate_size": 512}, "the config implies (512, 256)"),
+        ({"num_hidden_layers": 1}, "'model.layers.1.input_layernorm.weight'"),
+        ({"num_hidden_layers": 3}, "model.layers.2."),
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"rope_scaling": {"type": "novel"}}, "'novel'"),
+        ({"max_position_embeddings": 1 << 40}, "context_length"),
+    ],
+)
+def test_a_config_that_cannot_be_honoured_is_refused(checkpoint, refusal, changes, cause):
+    update_json(checkpoint / "config.json", **changes)
+    assert cause in refusal(checkpoint)
+
+
+def test_missing_parts_are_named(checkpoint, refusal):
+    assert "no such file or folder" in refusal(checkpoint / "absent")
+    (checkpoint / "model.safetensors").unlink()
+    assert "no weights" in refusal(checkpoint)
+    (checkpoint / "config.json").write_text("{")
+    assert "config.json: not valid JSON" in refusal(checkpoint)
+
+
+@pytest.mark.parametrize("type", ["Q4_K_M", "Q8_0", "F16"])
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 1e30])
+def test_q2_a_weight_that_cannot_be_stored_is_located(tmp_path, refusal, type, value):
+    weights = {name: values.astype(np.float32) for name, values in llama_weights().items()}
+    weights["model.layers.1.mlp.up_proj.weight"][201, 3] = value
+    assert "'blk.1.ffn_up.weight', row 201" in refusal(save_llama(tmp_path / "bad", weights), "-t", type)
+
+
+def test_a_damaged_model_card_costs_only_its_own_keys(checkpoint, out):
+    (checkpoint / "README.md").write_text("---\nlicense: [\n---\n")
+    assert "README.md" in cli.succeed("convert", checkpoint, "-o", out).stderr
+    assert [path.name for path in out.iterdir()] == ["Tiny-1M-Q4_K_M.gguf"]
+
+
+def test_a_name_in_the_model_card_cannot_steer_the_output(checkpoint, out):
+    (checkpoint / "README.md").write_text('---\nbasename: "../../x\\\\y\\e[2J"\n---\n')
+    assert list(ggufsmith.convert_model(checkpoint, out).outputs[0].paths) == list(out.iterdir())

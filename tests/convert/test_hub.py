@@ -1,0 +1,69 @@
+"""Models by their Hub name, from a stand-in on this machine."""
+
+import pytest
+
+from support import cli
+from support.server import COMMIT, REPOSITORY, serving
+
+
+@pytest.fixture
+def server(large):
+    with serving(large[0]) as running:
+        yield running
+
+
+@pytest.fixture
+def convert(server, tmp_path, out):
+    def run(*flags, name=REPOSITORY, status=0, **environment):
+        words = "convert", name, "-o", out / "m.gguf", "--search", "reference", *flags
+        return cli.finish(
+            cli.start(*words, environment=server.hub_environment(tmp_path / "home") | environment), status
+        )
+
+    return run
+
+
+def same_tensors(path, expected):
+    """The headers differ, as a Hub name also tells the model's owner."""
+    data = len(expected) - 20_000
+    return path.read_bytes()[-data:] == expected[-data:]
+
+
+def test_downloaded_offline_and_streamed_runs_agree(convert, server, large, out, tmp_path):
+    server.faults.extend([None, "drop", None, 429, "drop", 503, None, "hang up"])
+    convert("--stream", HF_TOKEN="hf_secret")
+    streamed = (out / "m.gguf").read_bytes()
+    assert same_tensors(out / "m.gguf", large[1])
+    assert not server.faults
+    assert sum(path.stat().st_size for path in (tmp_path / "home").rglob("*")) < 1e6
+    resolved = [(path, str(headers)) for _, path, headers in server.requests if "/resolve/" in path]
+    assert resolved
+    assert all(COMMIT in path and "hf_secret" in headers for path, headers in resolved)
+
+    convert()
+    assert (out / "m.gguf").read_bytes() == streamed
+    server.requests.clear()
+    convert(HF_HUB_OFFLINE="1")
+    assert (out / "m.gguf").read_bytes() == streamed
+    assert not server.requests
+
+
+def test_a_lost_connection_is_resumed(convert, server, large, out):
+    server.faults.extend([None] * 60)
+    server.lasting_fault = 410
+    assert "410" in convert("--stream", "--resume", status=1)
+    assert not (out / "m.gguf").exists()
+    server.lasting_fault, server.bytes_sent = None, 0
+    convert("--stream", "--resume")
+    assert same_tensors(out / "m.gguf", large[1])
+    assert server.bytes_sent < 0.7 * (large[0] / "model.safetensors").stat().st_size
+
+
+def test_a_dry_run_reads_only_headers(convert, server, out):
+    convert("--dry-run")
+    assert server.bytes_sent < 500_000
+    assert not list(out.iterdir())
+
+
+def test_an_unknown_name(convert):
+    assert "no such model on the Hub" in convert(name="owner/absent", status=1)

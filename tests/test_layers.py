@@ -1,0 +1,51 @@
+"""Imports point one way, only `tools` prints, and start-up loads nothing heavy."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from support.needs import ROOT
+
+RANKS = {"quant": 0, "formats": 1, "convert": 2, "analyze": 2, "calibrate": 3, "api": 4, "tools": 5}
+
+
+def nodes(layer):
+    for path in sorted((ROOT / layer).rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            yield path.relative_to(ROOT), node
+
+
+def imported(path, node):
+    """The layers and the outside packages that a statement imports."""
+    if isinstance(node, ast.Import):
+        return {alias.name.partition(".")[0] for alias in node.names}
+    if not isinstance(node, ast.ImportFrom):
+        return set()
+    if not node.level:
+        return {node.module.partition(".")[0]}
+    package = [part for part in path.parent.parts if part != "api"]
+    module = package[: len(package) - node.level + 1] + (node.module.split(".") if node.module else [])
+    tops = {(*module, alias.name)[0] for alias in node.names}
+    return {top if top in RANKS else "api" for top in tops}
+
+
+@pytest.mark.parametrize("layer", RANKS)
+def test_imports_point_one_way(layer):
+    barred = {other for other, rank in RANKS.items() if rank >= RANKS[layer]} - {layer} | {"ggufsmith"}
+    assert not {(str(path), name) for path, node in nodes(layer) for name in imported(path, node) & barred}
+
+
+@pytest.mark.parametrize("layer", [layer for layer in RANKS if layer != "tools"])
+def test_only_tools_prints(layer):
+    for path, node in nodes(layer):
+        assert not imported(path, node) & {"click", "rich"}, path
+        assert not (isinstance(node, ast.Name) and node.id == "print"), path
+
+
+def test_start_up_loads_nothing_heavy():
+    script = "import sys, ggufsmith.tools.main; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "numpy" in loaded
+    assert not loaded & {"torch", "transformers", "ray", "gguf", "huggingface_hub", "tokenizers", "jinja2", "rich"}
