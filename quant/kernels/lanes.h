@@ -13,10 +13,8 @@
 
 #if defined(__GNUC__)
 #define LANEWISE static inline __attribute__((always_inline, unused))
-#define prefetch(address) __builtin_prefetch(address, 0, 2)
 #else
 #define LANEWISE static __inline
-#define prefetch(address) ((void)(address))
 #endif
 
 /* Adding 1.5 * 2^23 leaves no bits for a fraction, so the addition itself rounds. */

@@ -4,6 +4,7 @@
 # Cython takes these types for scalars and passes their operators through to C. Wrap every float literal in splat():
 # a bare one is a double, which would round differently in the one-lane build.
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy, memset
 
@@ -48,7 +49,6 @@ cdef extern from "lanes.h" nogil:
     void store_words(uint8_t* target, vi v)
     void store_shorts(uint8_t* target, vi v)
     void transpose(vi* square)  # LANES vectors, in place
-    void prefetch(const void* address)
 
 
 prepare_halves()
@@ -68,7 +68,12 @@ cdef inline vm is_positive(vf v) noexcept nogil:
 
 
 cdef inline vm is_finite(vf v) noexcept nogil:
-    return less(magnitude(v), from_bits(splat_int(0x7F800000)))
+    return less(magnitude(v), splat(INFINITY))
+
+
+cdef inline vf with_sign_of(vf size, vf v) noexcept nogil:
+    """`size` must not be negative."""
+    return from_bits(bits_of(size) | (bits_of(v) & ~0x7FFFFFFF))
 
 
 cdef inline vf inverse(vf v) noexcept nogil:

@@ -9,6 +9,10 @@ include "layouts.pxi"
 include "reference_searches.pxi"
 include "reference.pxi"
 include "formats.pxi"
+include "candidates.pxi"
+include "fit.pxi"
+include "budgets.pxi"
+include "blocks.pxi"
 include "feedback.pxi"
 include "grids.pxi"
 
@@ -27,18 +31,15 @@ def convert(source, int source_kind, target, int target_kind):
 def encode(source, int kind, Py_ssize_t columns, importance, target, int type_id, int search):
     """Encodes rows of F32, F16 or BF16 as blocks. Returns the first row that cannot be stored, or -1."""
     cdef const Format* format = format_of(type_id)
-    cdef Encoding encoding = Encoding(format, <Search>search)
     cdef Buffer given = Buffer(source), result = Buffer(target, writable=True)
     cdef Buffer weights = None if importance is None else Buffer(importance)
     cdef Job job = make_job(given, kind, columns, weights, result, format.size, format.nbytes)
-    cdef bint by_row = job.importance != NULL and format.reference in (reference_symmetric, reference_affine)
-    cdef Buffer variances = Buffer(bytearray(4 * job.rows if by_row else 0), writable=True)
+    cdef Buffer variances = Buffer(bytearray(4 * job.rows), writable=True)
     cdef Py_ssize_t refused
+    if not REFERENCE <= search <= BEST:
+        raise ValueError(f"no search {search}")
     with nogil:
-        if by_row:
-            measure_rows(&job, <float*>variances.data)
-            job.row_variances = <float*>variances.data
-        refused = encode_tiles(&job, encode_tile, &encoding)
+        refused = encode_blocks(job, type_id, search, <float*>variances.data)
     return refused
 
 

@@ -15,7 +15,7 @@ cdef inline void weigh_by_square(vf* w, const vf* x, int n) noexcept nogil:
 
 cdef inline vf round_away(vf v) noexcept nogil:
     """C's roundf, ties away from zero, once truncated by to_int."""
-    return v + from_bits((bits_of(v) & ~0x7FFFFFFF) | bits_of(splat(0.49999997)))
+    return v + with_sign_of(splat(0.49999997), v)
 
 
 cdef void requantize(const Format* format, const Tile* tile, Fields* fields) noexcept nogil:

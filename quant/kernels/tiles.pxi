@@ -5,7 +5,7 @@ cdef enum:
     MAX_SIZE = 256  # values in a block
     MAX_BYTES = 320  # bytes in a block, rounded up to whole squares of words
 
-cdef enum Search:
+cdef enum:  # the searches, as codec.SEARCHES orders them
     REFERENCE
     FAST
     BEST
