@@ -6,7 +6,9 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
+from .analyze.statistics import first_values
 from .formats.containers import read_model
+from .formats.gguf.values import type_of
 from .formats.locations import StrPath, open_file
 from .formats.metadata import plain
 from .formats.model import Model
@@ -29,6 +31,10 @@ class TensorInfo:
         """Reads the tensor. Floats and quantized types come as float32."""
         return self._stored.numpy()
 
+    def head(self, count: int = 8) -> list[float]:
+        """Reads the first values alone. There are none if the type cannot be decoded."""
+        return first_values(self._stored, count)
+
 
 class OpenModel:
     """A validated header. Tensors are read only on request, and no file stays open in between."""
@@ -36,12 +42,18 @@ class OpenModel:
     def __init__(self, model: Model) -> None:
         self._model = model
         self.format = model.format
+        self.files = tuple(source.name for source in model.sources)
         self.size = sum(source.size for source in model.sources)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """Keys and their values, as strings, numbers and lists."""
         return {key: plain(value) for key, value in self._model.metadata.items()}
+
+    @cached_property
+    def metadata_types(self) -> dict[str, str]:
+        """The type of each key, such as `uint32` or `string[]`."""
+        return {key: type_of(value) for key, value in self._model.metadata.items()}
 
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:

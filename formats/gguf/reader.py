@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...quant.errors import warn
 from ...quant.types import TensorType
 from ..cursor import Cursor
 from ..metadata import Metadata, Value
@@ -13,18 +14,24 @@ from ..model import Model
 from ..sources import ByteSource, head
 from ..tensors import Stored
 from ..text import refuse_placeholder
-from . import spec
+from . import journal, spec
 
 
 def read_file(source: ByteSource) -> Model:
     """The header of one file, which may be a single shard of a model."""
     refuse_placeholder(source.name, head(source))
     header = _Header(source)
+    if saved := journal.saved_header(source):
+        warn(
+            f"{source.name}: an edit was interrupted, so this is the file as it was; `ggufsmith edit FILE` restores it"
+        )
+        header.skip(saved.start, "the saved header")
+    origin = header.position
     tensor_count, key_count = header.counts()
     metadata = header.metadata(key_count)
     alignment = spec.alignment_of(metadata, source.name)
     tensors = header.tensors(tensor_count)
-    start = spec.padded(header.position, alignment)
+    start = spec.padded(header.position - origin, alignment)
     tensors = {name: replace(tensor, offset=start + tensor.offset) for name, tensor in tensors.items()}
     header.check_placement(tensors, alignment)
     return Model("gguf", metadata, tensors, (source,))

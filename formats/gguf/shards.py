@@ -10,12 +10,13 @@ from ...quant.errors import FormatError, OptionError
 from ..metadata import Metadata, Value, whole_number
 from ..model import Entry, Model
 from ..sources import Location
-from ..tensors import Tensor
+from ..tensors import Stored, Tensor
 from . import spec
 from .reader import read_file
 from .writer import layout
 
 NUMBER, COUNT, TENSOR_COUNT = "split.no", "split.count", "split.tensors.count"
+LAYOUT_KEYS = (NUMBER, COUNT, TENSOR_COUNT, spec.FILLER)
 MAX_SHARDS = 0xFFFF
 _SUFFIX = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 
@@ -60,7 +61,20 @@ def leads_others(name: str) -> bool:
 
 
 def unsplit(metadata: Mapping[str, Value]) -> Metadata:
-    return {key: value for key, value in metadata.items() if key not in (NUMBER, COUNT, TENSOR_COUNT)}
+    """Without the keys that describe how the model lies in its files."""
+    return {key: value for key, value in metadata.items() if key not in LAYOUT_KEYS}
+
+
+def is_shard_name(name: str) -> bool:
+    return bool(_SUFFIX.search(name))
+
+
+def tensors_by_file(model: Model) -> list[dict[str, Stored]]:
+    files: dict[str, dict[str, Stored]] = {source.name: {} for source in model.sources}
+    for name, tensor in model.tensors.items():
+        assert isinstance(tensor, Stored)
+        files[tensor.source.name][name] = tensor
+    return list(files.values())
 
 
 def divide(path: Path, metadata: Metadata, groups: Sequence[list[Entry]]) -> list[tuple[Path, Metadata, list[Entry]]]:

@@ -17,6 +17,8 @@ from ..metadata import Value
 MAGIC = b"GGUF"
 VERSION = 3
 DEFAULT_ALIGNMENT = 32
+# Our key for taking up room in a header. Empty, it takes 32 bytes, which is the least gap that needs filling.
+FILLER = "edit.padding"
 
 UINT32, FLOAT32, BOOL, STRING, ARRAY = 4, 6, 7, 8, 9
 SCALARS: dict[int, np.dtype[Any]] = {
@@ -52,3 +54,8 @@ def alignment_of(metadata: Mapping[str, Value], file: str) -> int:
 
 def padded(size: int, alignment: int) -> int:
     return size + -size % alignment
+
+
+def is_short(name: str) -> bool:
+    """Whether ggml, as llama.cpp builds it, takes a tensor of this name. Image models are made for longer ones."""
+    return len(name.encode("utf-8", "surrogateescape")) <= MAX_NAME_BYTES

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...quant.errors import UnsupportedError
+from ...quant.errors import UnsupportedError, warn
 from ..metadata import Value
 from ..model import Entry, Layout
 from . import spec
@@ -19,17 +19,19 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
     header = bytearray(spec.MAGIC + struct.pack("<IQQ", spec.VERSION, len(entries), len(metadata)))
     for key, value in metadata.items():
         try:
-            code, encoded = _encode(value)
+            code, encoded = encode(value)
+            header += _string(key) + struct.pack("<I", code) + encoded
         except (struct.error, OverflowError, UnicodeEncodeError):
             raise UnsupportedError(f"{key} cannot hold the value {value!r:.60}") from None
-        header += _string(key) + struct.pack("<I", code) + encoded
     offsets, end = {}, 0
     for name, type, shape, nbytes in entries:
-        if len(_string(name)) - 8 > spec.MAX_NAME_BYTES:
-            raise UnsupportedError(f"tensor {name!r}: ggml loads no name longer than {spec.MAX_NAME_BYTES} bytes")
         header += _string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), type.id, end)
         offsets[name] = end
         end += spec.padded(nbytes, alignment)
+    if len(header) > spec.MAX_HEADER_BYTES:
+        raise UnsupportedError(f"the header would be over the limit of {spec.MAX_HEADER_BYTES >> 20} MiB")
+    if name := next((name for name in offsets if not spec.is_short(name)), ""):
+        warn(f"tensor {name!r}: llama.cpp loads no name longer than {spec.MAX_NAME_BYTES} bytes")
     start = spec.padded(len(header), alignment)
     return Layout(start + end, {0: bytes(header)}, {name: start + offset for name, offset in offsets.items()})
 
@@ -39,7 +41,7 @@ def _string(text: str) -> bytes:
     return _LENGTH(len(encoded)) + encoded
 
 
-def _encode(value: Value) -> tuple[int, bytes]:
+def encode(value: Value) -> tuple[int, bytes]:
     """The type code and the bytes of a value."""
     match value:
         case str():
@@ -57,5 +59,5 @@ def _encode(value: Value) -> tuple[int, bytes]:
         case list():
             code, items = spec.STRING, b"".join(map(_string, value))
         case tuple():
-            code, items = spec.ARRAY, b"".join(_encode(item)[1] for item in value)
+            code, items = spec.ARRAY, b"".join(encode(item)[1] for item in value)
     return spec.ARRAY, struct.pack("<IQ", code, len(value)) + items

@@ -1,29 +1,60 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
 import click
 
-from ... import open_model
-from .. import options
-from ..terminal import format_shape, format_size, print_json, say, table
+from ...analysis import Inspection, inspect_model
+from .. import options, pages, wording
+from ..progress import showing_progress
+from ..terminal import print_json
 
 _FIELDS = ("name", "type", "shape", "offset", "nbytes", "file")
 
 
 @click.command("inspect")
 @click.argument("file")
+@click.option("--context", type=int, metavar="N", help="Add the memory needed for a context of N tokens.")
+@click.option("--metadata", is_flag=True, help="List every key.")
+@click.option("--tensor", metavar="NAME", help="Show one tensor, or all that match a pattern such as 'blk.0.*'.")
+@click.option("--stats", is_flag=True, help="Read the tensors, and show statistics of their values.")
 @options.as_json
-def command(file: str, as_json: bool) -> None:
-    """Show what a model file holds."""
-    with open_model(file) as model:
-        if as_json:
-            tensors = [{field: getattr(tensor, field) for field in _FIELDS} for tensor in model.tensors.values()]
-            print_json({"format": model.format, "metadata": model.metadata, "tensors": tensors})
-            return
-        table(
-            ("key", "value"),
-            [
-                (key, f"{value[:8] if isinstance(value, list) else value!s:.100}")
-                for key, value in model.metadata.items()
-            ],
-        )
-        say()
-        rows = [(t.name, t.type, format_shape(t.shape), format_size(t.nbytes)) for t in model.tensors.values()]
-        table(("tensor", "type", "shape", "size"), rows, right={3})
+@pages.option
+def command(file: str, metadata: bool, as_json: bool, html: Path | None, **arguments: Any) -> None:
+    """Show what a model file is, and what it holds.
+
+    FILE is a path, a URL, or owner/model/file.gguf on the Hugging Face Hub. Without --stats, only its header is read.
+    """
+    with showing_progress() as progress:
+        inspection = inspect_model(file, **arguments, progress=progress)
+    if html:
+        pages.write_inspection(html, inspection)
+    if as_json:
+        print_json(_as_json(inspection))
+        return
+    lists_tensors = arguments["stats"] or arguments["tensor"] is not None
+    if not (metadata or lists_tensors) or inspection.memory:
+        wording.Table((), wording.facts(inspection)).print()
+        wording.shares("type", inspection.summary.by_type).print()
+        wording.shares("role", inspection.summary.by_role).print()
+    if metadata:
+        wording.metadata(inspection).print()
+    if lists_tensors:
+        wording.tensors(inspection).print()
+    if arguments["tensor"] is not None and len(inspection.tensors) == 1:
+        (tensor,) = inspection.tensors
+        values = " ".join(f"{value:.6g}" for value in tensor.head()) or "-"
+        wording.Table((), [("stored at", f"byte {tensor.offset:,} of {tensor.file}"), ("starts with", values)]).print()
+
+
+def _as_json(inspection: Inspection) -> dict[str, Any]:
+    tensors = {tensor.name: {field: getattr(tensor, field) for field in _FIELDS} for tensor in inspection.tensors}
+    for name, statistics in inspection.statistics.items():
+        tensors[name]["stats"] = asdict(statistics)
+    return {
+        "format": inspection.model.format,
+        "summary": asdict(inspection.summary),
+        "memory": inspection.memory and asdict(inspection.memory),
+        "metadata": inspection.model.metadata,
+        "tensors": list(tensors.values()),
+    }

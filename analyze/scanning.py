@@ -1,0 +1,67 @@
+"""Passes over the values of tensors, a piece at a time, so that memory does not grow with a tensor's size."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..formats.tensors import Stored, Tensor
+from ..quant import codec
+from ..quant.types import TensorType
+
+T = TypeVar("T")
+Pieces: TypeAlias = Iterator[Stored]
+
+# A multiple of every block size.
+PIECE_VALUES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Scan:
+    threads: int = 1
+    progress: Callable[[str, int, int], None] | None = None
+
+    def map(self, work: Callable[[str, Pieces], T], tensors: Mapping[str, Tensor]) -> dict[str, T]:
+        """The result of `work` on the name and pieces of each tensor."""
+        stopped = threading.Event()
+
+        def until_stopped(tensor: Tensor) -> Pieces:
+            for piece in pieces_of(tensor):
+                if stopped.is_set():
+                    raise CancelledError
+                yield piece
+
+        results, done, total = {}, 0, sum(tensor.nbytes for tensor in tensors.values())
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            finished = pool.map(work, tensors, map(until_stopped, tensors.values()))
+            for name, result in zip(tensors, finished, strict=True):
+                results[name] = result
+                done += tensors[name].nbytes
+                if self.progress and total:
+                    self.progress("Reading", done, total)
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)
+        return results
+
+
+def pieces_of(tensor: Tensor, length: int = PIECE_VALUES) -> Pieces:
+    """The tensor's values in order, as vectors."""
+    assert isinstance(tensor, Stored)
+    for start in range(0, tensor.size, length):
+        count = min(length, tensor.size - start)
+        yield replace(tensor, shape=(count,), offset=tensor.offset + tensor.type.nbytes(start))
+
+
+def is_readable(type: TensorType) -> bool:
+    return type in codec.DECODABLE or not type.is_quantized
+
+
+def sum_of_squares(values: NDArray[np.float64]) -> float:
+    # Not a dot product, for which BLAS would start threads of its own.
+    return float(np.einsum("i,i", values, values))

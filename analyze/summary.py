@@ -1,0 +1,164 @@
+"""What a model is, from its header alone."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from ..formats.gguf import keys
+from ..formats.metadata import whole_number
+from ..formats.model import Model
+from ..formats.tensors import Tensor
+from ..quant.mixes import MIXES
+from .names import place_of, role_of
+from .structure import Structure
+
+
+@dataclass(frozen=True)
+class Share:
+    """The tensors of one type, or of one role."""
+
+    name: str
+    tensors: int
+    parameters: int
+    nbytes: int
+    bits_per_weight: float
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    used: int
+    length: int
+    shared: int
+    shared_length: int
+    """Of all the shared experts together."""
+
+
+@dataclass(frozen=True)
+class Attention:
+    """Each tuple lists the values that occur among the blocks."""
+
+    blocks: int
+    heads: tuple[int, ...]
+    kv_heads: tuple[int, ...]
+    latent: bool
+    window: int
+    windowed_blocks: int
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    model: str
+    pre: str
+    tokens: int
+    special: dict[str, tuple[int, str | None]]
+    """By role: the id, and its text if it is in the vocabulary."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a file does not state is empty, zero or None."""
+
+    kind: str
+    """One of model, vocabulary, adapter, imatrix, projector and control vector."""
+    name: str
+    architecture: str
+    mix: str
+    parameters: int
+    active_parameters: int
+    bits_per_weight: float
+    blocks: int
+    recurrent_blocks: int
+    width: int
+    context: int
+    attention: Attention | None
+    experts: Experts | None
+    tokenizer: Tokenizer | None
+    chat_templates: dict[str, str]
+    by_type: tuple[Share, ...]
+    by_role: tuple[Share, ...]
+
+
+def summarize(model: Model) -> Summary:
+    structure = Structure(model)
+    whole = _share("", model.tensors.values())
+    by_role = _shares(model.tensors, role_of)
+    parameters = {share.name: share.parameters for share in by_role}
+    experts = _experts(structure, has_shared="shared experts" in parameters)
+    idle = parameters.get("experts", 0) * max(experts.count - experts.used, 0) // experts.count if experts else 0
+    file_type = whole_number(model.metadata, "general.file_type", -1) if model.format == "gguf" else -1
+    return Summary(
+        kind=kind_of(model),
+        name=_text(model, "general.name"),
+        architecture=structure.architecture,
+        mix=next((mix.name for mix in MIXES.values() if mix.id == file_type), ""),
+        parameters=whole.parameters,
+        active_parameters=whole.parameters - idle,
+        bits_per_weight=whole.bits_per_weight,
+        blocks=structure.block_count or len({place[:2] for name in model.tensors if (place := place_of(name))}),
+        recurrent_blocks=sum(block.recurs for block in structure.blocks),
+        width=structure.width,
+        context=structure.number("context_length"),
+        attention=_attention(structure),
+        experts=experts,
+        tokenizer=_tokenizer(model),
+        chat_templates={
+            key.removeprefix(keys.TEMPLATE)[1:] or "default": text for key, text in keys.templates(model.metadata)
+        },
+        by_type=_shares(model.tensors, lambda name: model.tensors[name].type.name),
+        by_role=by_role,
+    )
+
+
+def kind_of(model: Model) -> str:
+    stated, architecture = _text(model, "general.type"), _text(model, "general.architecture")
+    if stated in ("adapter", "imatrix"):
+        return stated
+    if kind := {"clip": "projector", "controlvector": "control vector"}.get(architecture):
+        return kind
+    return "vocabulary" if keys.TOKENS in model.metadata and not model.tensors else "model"
+
+
+def _text(model: Model, key: str) -> str:
+    return value if isinstance(value := model.metadata.get(key), str) else ""
+
+
+def _share(name: str, tensors: Iterable[Tensor]) -> Share:
+    sizes = [(tensor.size, tensor.nbytes) for tensor in tensors]
+    parameters, nbytes = sum(size for size, _ in sizes), sum(nbytes for _, nbytes in sizes)
+    return Share(name, len(sizes), parameters, nbytes, 8 * nbytes / max(parameters, 1))
+
+
+def _shares(tensors: Mapping[str, Tensor], group_of: Callable[[str], str]) -> tuple[Share, ...]:
+    groups = defaultdict(list)
+    for name, tensor in tensors.items():
+        groups[group_of(name)].append(tensor)
+    return tuple(sorted((_share(*group) for group in groups.items()), key=lambda share: -share.nbytes))
+
+
+def _attention(structure: Structure) -> Attention | None:
+    if not (blocks := [block for block in structure.blocks if block.attends]):
+        return None
+    return Attention(
+        blocks=len(blocks),
+        heads=tuple(sorted({block.heads for block in blocks})),
+        kv_heads=tuple(sorted({block.kv_heads for block in blocks})),
+        latent=structure.is_latent,
+        window=max(block.window for block in blocks),
+        windowed_blocks=sum(block.window > 0 for block in blocks),
+    )
+
+
+def _experts(structure: Structure, *, has_shared: bool) -> Experts | None:
+    if not structure.expert_count:
+        return None
+    shared = (structure.number("expert_shared_count") or 1, structure.shared_expert_length) if has_shared else (0, 0)
+    return Experts(structure.expert_count, structure.experts_used, structure.expert_length, *shared)
+
+
+def _tokenizer(model: Model) -> Tokenizer | None:
+    if not isinstance(tokens := model.metadata.get(keys.TOKENS), list):
+        return None
+    ids = {role: whole_number(model.metadata, key, -1) for role, key in keys.TOKEN_IDS.items()}
+    special = {role: (id, tokens[id] if id < len(tokens) else None) for role, id in ids.items() if id >= 0}
+    return Tokenizer(_text(model, keys.MODEL), _text(model, keys.PRE), len(tokens), special)

@@ -1,0 +1,97 @@
+"""What a model file is, whether it is sound, and how it differs from another."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from .analyze import memory, statistics
+from .analyze.checks import check_all
+from .analyze.checks.findings import Finding, error
+from .analyze.difference import Difference, compare
+from .analyze.scanning import Scan
+from .analyze.summary import Summary, summarize
+from .convert.executors import thread_count
+from .convert.pipeline import Progress
+from .formats.containers import read_model
+from .formats.locations import StrPath, open_file
+from .formats.model import Model
+from .models import OpenModel, TensorInfo
+from .quant.errors import FormatError, GGUFSmithError, OptionError, UnsupportedError
+
+_MAX_CONTEXT = (1 << 32) - 1
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: OpenModel
+    summary: Summary
+    memory: memory.Memory | None
+    """None if no context was given."""
+    tensors: tuple[TensorInfo, ...]
+    """Those that were asked for."""
+    statistics: dict[str, statistics.Statistics]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    findings: tuple[Finding, ...]
+    """Errors first."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether there are no errors. There may be warnings."""
+        return all(finding.severity != "error" for finding in self.findings)
+
+
+def inspect_model(
+    path: StrPath,
+    *,
+    context: int | None = None,
+    tensor: str | None = None,
+    stats: bool = False,
+    progress: Progress | None = None,
+) -> Inspection:
+    """Describes a file, a URL or a Hub file. Only `stats` reads more than the header.
+
+    `tensor` is a name or a shell pattern, and narrows `tensors` and `statistics`. `context` is a number of tokens.
+    """
+    if context is not None and not 0 < context <= _MAX_CONTEXT:
+        raise OptionError(f"the context must be between 1 and {_MAX_CONTEXT:,} tokens, not {context}")
+    model = read_model(open_file(path))
+    if context and model.format != "gguf":
+        raise UnsupportedError(f"{model.sources[0].name}: memory is estimated for GGUF only; leave out --context")
+    opened, names = OpenModel(model), _matching(model, tensor)
+    return Inspection(
+        opened,
+        summarize(model),
+        memory.estimate(model, context) if context else None,
+        tuple(opened.tensors[name] for name in names),
+        statistics.measure({name: model.tensors[name] for name in names}, _scan(progress)) if stats else {},
+    )
+
+
+def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
+    """Reads a whole model, and says whether it will load and is sane. A damaged header is a finding like any other."""
+    source = open_file(path)
+    try:
+        model = read_model(source)
+    except (FormatError, UnsupportedError) as fault:
+        cause, _, remedy = str(fault).removeprefix(f"{source.name}: ").partition("; ")
+        return Verdict((error(source.name, cause, remedy) if remedy else error(source.name, cause),))
+    return Verdict(tuple(check_all(model, _scan(progress))))
+
+
+def diff_models(a: StrPath, b: StrPath, *, progress: Progress | None = None) -> Difference:
+    """Compares metadata, types and values. Errors are relative to `a`. How either is split makes no difference."""
+    return compare(read_model(open_file(a)), read_model(open_file(b)), _scan(progress))
+
+
+def _scan(progress: Progress | None) -> Scan:
+    return Scan(thread_count(), progress)
+
+
+def _matching(model: Model, pattern: str | None) -> list[str]:
+    if pattern is None:
+        return list(model.tensors)
+    if names := [pattern] if pattern in model.tensors else [n for n in model.tensors if fnmatchcase(n, pattern)]:
+        return names
+    raise GGUFSmithError(f"{model.sources[0].name}: no tensor matches {pattern!r}; --tensor '*' lists them all")

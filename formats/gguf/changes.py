@@ -1,0 +1,39 @@
+"""Applies a user's changes to metadata."""
+
+import difflib
+from collections.abc import Collection, Mapping
+
+from ...quant.errors import GGUFSmithError, OptionError
+from ..metadata import Metadata
+from . import keys, shards, values
+
+
+def changed(metadata: Metadata, new: Mapping[str, object], remove: Collection[str], file: str) -> Metadata:
+    """A key in `new` may end in `:TYPE`. A key that is set keeps its place in the order."""
+    settings = [(*_key_and_type(spelled), given) for spelled, given in new.items()]
+    named = [*(key for key, _, _ in settings), *dict.fromkeys(remove)]
+    for key in named:
+        if key in shards.LAYOUT_KEYS:
+            raise OptionError(f"{key} describes how the model lies in its files, and cannot be edited")
+        if named.count(key) > 1:
+            raise OptionError(f"{key} is changed more than once; name it only once")
+    for key in remove:
+        if key not in metadata:
+            near = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key, metadata, 1))
+            raise GGUFSmithError(f"{file}: there is no key {key!r} to remove{near}")
+
+    result = {key: value for key, value in metadata.items() if key not in remove}
+    architecture = str(new.get("general.architecture", metadata.get("general.architecture", "")))
+    for key, type, given in settings:
+        if not key:
+            raise OptionError("a key needs a name")
+        present = values.type_of(metadata[key]) if key in metadata else None
+        result[key] = values.convert(key, given, type or keys.standard_type(key, architecture) or present)
+    return result
+
+
+def _key_and_type(spelled: str) -> tuple[str, str | None]:
+    key, colon, type = spelled.rpartition(":")
+    if colon and type.lower().removesuffix("[]") not in values.TYPES:
+        raise OptionError(f"{spelled}: unknown type {type!r}; choose from {', '.join(values.TYPES)}, or add [] to one")
+    return (key, type.lower()) if colon else (spelled, None)

@@ -1,0 +1,40 @@
+from collections import Counter
+from dataclasses import asdict
+
+import click
+
+from ...analysis import Verdict, check_model
+from .. import options
+from ..progress import showing_progress
+from ..terminal import print_json, say
+from ..wording import plural
+
+_MOST_SHOWN = 30
+
+
+@click.command("check")
+@click.argument("file")
+@options.as_json
+def command(file: str, as_json: bool) -> None:
+    """Tell whether a model file will load, and is sane.
+
+    The exit status is 0 if it is sound, even with warnings, and 1 if it is not.
+    """
+    with showing_progress() as progress:
+        verdict = check_model(file, progress=progress)
+    if as_json:
+        print_json({"ok": verdict.ok, "findings": [asdict(finding) for finding in verdict.findings]})
+    else:
+        _print(file, verdict)
+    raise click.exceptions.Exit(0 if verdict.ok else 1)
+
+
+def _print(file: str, verdict: Verdict) -> None:
+    for finding in verdict.findings[:_MOST_SHOWN]:
+        colour = "red" if finding.severity == "error" else "yellow"
+        say(f"{finding.severity}: {finding.subject}: {finding.cause}; {finding.remedy}", fg=colour)
+    if hidden := len(verdict.findings[_MOST_SHOWN:]):
+        say(f"and {hidden:,} more, which --json lists")
+    counts = Counter(finding.severity for finding in verdict.findings)
+    tally = "".join(f", {plural(count, severity)}" for severity, count in counts.items())
+    say(f"{file}: {'sound' if verdict.ok else 'not sound'}{tally}", bold=True)

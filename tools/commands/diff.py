@@ -1,0 +1,31 @@
+from pathlib import Path
+
+import click
+
+from ...analysis import diff_models
+from .. import options, pages, wording
+from ..progress import showing_progress
+from ..terminal import print_json, say
+
+
+@click.command("diff")
+@click.argument("a")
+@click.argument("b")
+@options.as_json
+@pages.option
+def command(a: str, b: str, as_json: bool, html: Path | None) -> None:
+    """Compare two model files: metadata, types, and each tensor's error.
+
+    Errors are those of B against A, worst first.
+    """
+    with showing_progress() as progress:
+        difference = diff_models(a, b, progress=progress)
+    if html:
+        pages.write_difference(html, difference, a, b)
+    if as_json:
+        lists = {name: list(map(vars, getattr(difference, name))) for name in ("metadata", "tensors")}
+        print_json(vars(difference) | lists)
+        return
+    wording.changed_keys(difference).print()
+    wording.changed_tensors(difference).print()
+    say(wording.outcome(difference))

@@ -1,0 +1,22 @@
+import click
+
+from ... import GGUFSmithError
+from ...editing import merge_model
+from ..progress import showing_progress
+from ..wording import print_written
+
+
+@click.command("merge", context_settings={"allow_extra_args": True})
+@click.argument("first_shard")
+@click.argument("out")
+@click.pass_context
+def command(context: click.Context, first_shard: str, out: str) -> None:
+    """Join the shards of a GGUF model into one file.
+
+    The other shards are found beside FIRST_SHARD.
+    """
+    if context.args:
+        raise GGUFSmithError(f"{2 + len(context.args)} files were named; give only the first shard, then the output")
+    with showing_progress() as progress:
+        result = merge_model(first_shard, out, progress=progress)
+    print_written(result)

@@ -1,0 +1,94 @@
+"""Self-contained HTML pages. They hold no script, and every string is escaped."""
+
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import click
+
+from ...analysis import Inspection
+from ...analyze.difference import Difference
+from ...formats.containers import CONTAINERS
+from ...formats.model import Layout
+from ...formats.output import PendingFile, check_destination
+from ...formats.sources import FileSource, head
+from ...quant.errors import GGUFSmithError
+from .. import wording
+from ..terminal import format_size, printable
+from . import maps
+
+
+def _destination(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    """Refuses to replace a model: it may be an input, one of its shards, or the result of a forgotten OUT."""
+    if path:
+        check_destination(path, ())
+        magics = tuple(container.magic for container in CONTAINERS.values())
+        if path.exists() and head(FileSource.open(path)).startswith(magics):
+            raise GGUFSmithError(f"{path}: the page would overwrite a model; choose another output")
+    return path
+
+
+option = click.option(
+    "--html", type=click.Path(path_type=Path), callback=_destination, metavar="OUT", help="Also write a web page."
+)
+
+
+def write_inspection(path: Path, inspection: Inspection) -> None:
+    summary, tensors = inspection.summary, inspection.model.tensors.values()
+    _write(
+        path,
+        "inspect.html.jinja",
+        title=wording.shorten(summary.name) or PurePath(inspection.model.files[0]).name,
+        facts=[fact for fact in wording.facts(inspection) if fact[0] not in ("name", "chat template")],
+        summary=summary,
+        colours=(colours := maps.type_colours([share.name for share in summary.by_type])),
+        maps=maps.of_types(tensors, colours),
+        by_type=wording.shares("type", summary.by_type),
+        by_role=wording.shares("role", summary.by_role),
+        metadata=wording.metadata(inspection),
+        tensors=wording.tensors(inspection),
+    )
+
+
+def write_difference(path: Path, difference: Difference, *files: str) -> None:
+    # A link may carry a signature, which does not belong in a page that is passed on.
+    names: Sequence[str] = [PurePath(file.partition("?")[0]).name for file in files]
+    error_maps, scale = maps.of_errors(difference.tensors)
+    _write(
+        path,
+        "diff.html.jinja",
+        title=" against ".join(reversed(names)),
+        facts=[("A", names[0]), ("B", names[1]), ("result", wording.outcome(difference))],
+        colours=scale,
+        maps=error_maps,
+        metadata=wording.changed_keys(difference),
+        tensors=wording.changed_tensors(difference),
+    )
+
+
+def _write(path: Path, template: str, **content: Any) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_visible,
+    )
+    environment.filters["size"] = format_size
+    page = environment.get_template(template).render(content).encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pending = PendingFile(path)
+    try:
+        pending.start(Layout(len(page), {0: page}, {}))
+        pending.sync()
+        pending.publish()
+    finally:
+        pending.discard()
+
+
+def _visible(value: object) -> object:
+    """Control characters and direction marks become escapes, as on the terminal. Line breaks stay."""
+    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
