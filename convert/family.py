@@ -10,12 +10,18 @@ from ..formats.checkpoint import Checkpoint
 from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..formats.tensors import Tensor
+from ..quant.errors import warn
 from ..quant.roles import is_quantizable
-from .mapping.config import Config
+from .mapping.config import MOST_EXPERTS, MOST_LAYERS, Config
+from .mapping.header import Header, Settings
+from .mapping.pooling import read_pooling
 from .mapping.rules import Rule, apply_rules
 from .vocabulary import read_vocabulary
 
 C = TypeVar("C", bound=Config)
+
+_LIMITS = {"block_count": MOST_LAYERS, "expert_count": MOST_EXPERTS}
+_MAY_BE_ZERO = ("leading_dense_block_count", "attention.shared_kv_layers", "embedding_length_per_layer_input")
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Family(Generic[C]):
 
     name: str
     architectures: tuple[str, ...]
+    """The first two are the model type and the class that an export has."""
     target: str
     """llama.cpp's name for the architecture, which also prefixes its keys."""
     config: type[C]
@@ -54,23 +61,57 @@ class Family(Generic[C]):
     metadata: Callable[[C], Metadata] = lambda _: {}
     """Keys that take more than a lookup."""
     rules: Callable[[C], Iterable[Rule]]
+    restore: Callable[[Header], Settings] | None = None
+    """For export, the settings that `keys` do not give back. A family without it is not exported."""
+    recognises: Callable[[Header], bool] = lambda _: True
+    """Whether a file is this family's, where several share a target."""
     format: str = "gguf"
+
+    def read_config(self, raw: Mapping[str, Any]) -> C:
+        """The config, once it is known to be one that llama.cpp can run."""
+        config = self.config.read(raw)
+        for key, attribute in self.keys.items():
+            if key not in _MAY_BE_ZERO and type(getattr(config, attribute)) in (int, float):
+                config.require_positive(attribute)
+            if key in _LIMITS:
+                config.require_at_most(attribute, _LIMITS[key])
+        if used := self.keys.get("expert_used_count"):
+            config.require_at_most(used, getattr(config, self.keys["expert_count"]))
+        config.require(**config.FIXED)
+        return config
 
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         raw = text_config(checkpoint.config)
-        config = self.config.read(raw)
+        config = self.read_config(raw)
+        rules = list(self.rules(config))
         own = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
-        tensors = apply_rules(self.rules(config), checkpoint.tensors)
+        own |= read_pooling(checkpoint.folder)
+        tensors = apply_rules(rules, checkpoint.tensors)
+        # Configs miscount the layers that predict further tokens, so the weights decide.
+        if further := sum(name.endswith(".nextn.eh_proj.weight") for name in tensors):
+            own |= {"block_count": own["block_count"] + further, "nextn_predict_layers": further}
+        if not (getattr(config, "has_own_head", True) or getattr(config, "tie_word_embeddings", True)):
+            warn("this is a base model, with no output head: it gives embeddings, and any text from it is nonsense")
         size = tensors["token_embd.weight"].shape[0]
+        if "token_types.weight" in tensors:
+            raw["type_vocab_size"] = tensors["token_types.weight"].shape[0]
         vocabulary = read_vocabulary(tokenizer.path or checkpoint.folder, size=size, config=raw, pre=tokenizer.pre)
         metadata = {"general.architecture": self.target} | {f"{self.target}.{key}": value for key, value in own.items()}
         return Model("gguf", metadata | vocabulary, in_working_precision(tensors), checkpoint.sources)
 
 
+def classes(model_type: str, stem: str, *others: str) -> tuple[str, ...]:
+    """A decoder's `architectures`: its model type, its class with and without the head, and any others."""
+    return model_type, f"{stem}ForCausalLM", f"{stem}Model", *others
+
+
 def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of the language model, which some checkpoints nest."""
     nested = raw.get("text_config")
-    return {**raw, **nested} if isinstance(nested, dict) else dict(raw)
+    if not isinstance(nested, dict):
+        return dict(raw)
+    # The wrapper owns the head, whatever the model inside it says.
+    return {**raw, **nested} | {key: raw[key] for key in ("architectures", "tie_word_embeddings") if raw.get(key)}
 
 
 def in_working_precision(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

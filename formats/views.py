@@ -17,6 +17,8 @@ from .tensors import Floats, Shape, Stored, Tensor
 
 _PIECE_BYTES = 2 << 20
 _TRANSPOSE_BATCH = 4 << 20
+# One read of this many times the rows that are wanted is cheaper than a read for each run of them.
+_SPARSEST_SPAN = 4
 
 FUNCTIONS: dict[str, Callable[[Floats, np.float32], NDArray[Any]]] = {
     "identity": lambda x, _: x,
@@ -86,13 +88,14 @@ def widen(tensor: Tensor) -> Tensor:
 
 
 def gather(tensor: Tensor, wanted: NDArray[np.intp]) -> Bytes:
-    """Distinct rows in any order, with one read for each run of neighbours."""
+    """Distinct rows in any order, with one read if they lie close together, or else one for each run of neighbours."""
+    first, last = int(wanted.min()), int(wanted.max())
+    if last - first < _SPARSEST_SPAN * len(wanted):
+        span = tensor.rows(first, last + 1)
+        return span if (np.diff(wanted) == 1).all() else span[wanted - first]
     order = np.argsort(wanted)
-    runs = np.split(order, np.flatnonzero(np.diff(wanted[order]) != 1) + 1)
-    if len(runs) == 1 and (np.diff(order) == 1).all():
-        return tensor.rows(int(wanted[0]), int(wanted[-1]) + 1)
     rows = np.empty((len(wanted), tensor.row_bytes), np.uint8)
-    for run in runs:
+    for run in np.split(order, np.flatnonzero(np.diff(wanted[order]) != 1) + 1):
         rows[run] = tensor.rows(int(wanted[run[0]]), int(wanted[run[-1]]) + 1)
     return rows
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..family import Family
 from ..mapping.config import Config
+from ..mapping.decoder import layer_norm
 from ..mapping.rules import Drop, Group, Rename, Rule, Weight
 from ..mapping.steps import Transpose
 
@@ -17,6 +18,12 @@ class Gpt2Config(Config):
         "n_layer": ("num_hidden_layers",),
         "n_head": ("num_attention_heads",),
     }
+    FIXED = {
+        "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"),
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+    }
+    STATED_AS = {"width": "n_inner"}
 
     vocab_size: int = 50257
     n_positions: int = 1024
@@ -36,6 +43,7 @@ class Gpt2Config(Config):
 
 
 KEYS = {
+    "vocab_size": "vocab_size",
     "block_count": "n_layer",
     "context_length": "n_positions",
     "embedding_length": "n_embd",
@@ -45,19 +53,13 @@ KEYS = {
 }
 
 
-def layer_norm(source: str, target: str, size: int) -> Rule:
-    return Group(f"{source}.", f"{target}.", [Weight(part, part, (size,)) for part in ("weight", "bias")])
-
-
 def conv1d(source: str, target: str, inputs: int, outputs: int) -> Rule:
     parts = Weight("weight", "weight", (inputs, outputs), [Transpose()]), Weight("bias", "bias", (outputs,))
     return Group(f"{source}.", f"{target}.", parts)
 
 
 def rules(c: Gpt2Config) -> Iterator[Rule]:
-    c.require(activation_function=("gelu_new", "gelu_pytorch_tanh", "gelu_fast"))
-    c.require(scale_attn_weights=True, scale_attn_by_inverse_layer_idx=False)
-    c.require_positive(*KEYS.values())
+    c.require_multiple("n_embd", c.n_head)
     hidden = c.n_embd
     yield Rename(r"^(?=(wte|wpe|h|ln_f)\.)", "transformer.")
     yield Drop(r"\.attn\.(masked_)?bias$", "the causal mask")
@@ -85,5 +87,6 @@ FAMILIES = [
         config=Gpt2Config,
         keys=KEYS,
         rules=rules,
+        restore=lambda file: {"tie_word_embeddings": "output.weight" not in file.tensors},
     )
 ]

@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..family import Family
-from ..mapping import decoder
+from ..family import Family, classes
+from ..mapping import decoder, rope
 from ..mapping.rules import Rule
 
 
 @dataclass(frozen=True, kw_only=True)
 class LlamaConfig(decoder.DecoderConfig):
+    ROPE_TYPES = rope.WITH_TABLES
+
     mlp_bias: bool = False
 
 
 def rules(c: LlamaConfig) -> Iterator[Rule]:
-    c.require(hidden_act="silu", partial_rotary_factor=1)
     yield from decoder.ends(c)
     yield from decoder.layers(
         c,
@@ -22,17 +23,18 @@ def rules(c: LlamaConfig) -> Iterator[Rule]:
         *decoder.attention(c, interleave=True),
         *decoder.mlp("mlp", c.hidden_size, c.intermediate_size, bias=c.mlp_bias),
     )
-    yield from c.rope.rules(c.head_size)
 
 
 FAMILIES = [
     Family(
         name="Llama",
-        architectures=("llama", "LlamaForCausalLM", "LLaMAForCausalLM"),
+        architectures=classes("llama", "Llama", "LLaMAForCausalLM"),
         target="llama",
         config=LlamaConfig,
         keys=decoder.KEYS,
         metadata=decoder.rope_metadata,
         rules=rules,
+        restore=decoder.restore_with_biases,
+        recognises=lambda file: not file.count("expert_count", 0),
     )
 ]

@@ -1,6 +1,5 @@
 """Reads config.json into a family's dataclass, whose fields have transformers' names and defaults."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from types import UnionType
@@ -8,11 +7,20 @@ from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
 from ...quant.errors import FormatError, UnsupportedError
 
+# As many as llama.cpp loads.
+MOST_LAYERS = MOST_EXPERTS = 512
+# Besides zero, what the 32-bit numbers of a model file can hold. No setting is negative.
+_RANGES = {int: (1, 2**31 - 1), float: (1e-37, 1e38)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
     ALIASES: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """Other spellings of a field's name."""
+    FIXED: ClassVar[dict[str, object]] = {}
+    """Settings that the runtime has built in, each with the value, or tuple of values, that agrees with it."""
+    STATED_AS: ClassVar[Mapping[str, str]] = {}
+    """For a property that fills in a default, the field that states it outright."""
 
     @classmethod
     def read(cls, raw: Mapping[str, Any]) -> Self:
@@ -45,15 +53,25 @@ class Config:
             if (value := getattr(self, name)) <= 0:
                 raise FormatError(f"config.json: {name} is {value}; it must be positive")
 
+    def require_at_most(self, name: str, limit: int) -> None:
+        if (value := getattr(self, name)) > limit:
+            raise UnsupportedError(f"config.json: {name} is {value}; it can be at most {limit}")
+
+    def require_multiple(self, name: str, of: int) -> None:
+        if (value := getattr(self, name)) % of:
+            raise FormatError(f"config.json: {name} is {value}; it must be a multiple of {of}")
+
 
 def checked(name: str, value: Any, hint: Any) -> Any:
     """`value` as the annotated type. JSON has one kind of number, so 1 and 1.0 are both an int and a float."""
     options = get_args(hint) if isinstance(hint, UnionType) else (hint,)
-    is_number = type(value) is int or (type(value) is float and math.isfinite(value))
+    is_number = type(value) in (int, float)
     for option in options:
         kind = get_origin(option) or option
         if kind in (int, float):
-            if is_number and abs(value) < 1e38 and (kind is float or value == int(value)):
+            if is_number and not (value == 0 or _RANGES[kind][0] <= value <= _RANGES[kind][1]):
+                raise FormatError(f"config.json: {name} is {value!r:.60}, which is negative or out of range")
+            if is_number and (kind is float or value == int(value)):
                 return kind(value)
         elif kind is list and isinstance(value, list):
             return [checked(name, item, get_args(option)[0]) for item in value]

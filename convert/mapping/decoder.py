@@ -1,21 +1,39 @@
 """The parts of a Llama-like decoder, from which most families are put together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from ...formats.metadata import Metadata
+from ...quant.errors import warn
+from . import rope
 from .config import Config
+from .header import Header, Settings
 from .rope import Rope
-from .rules import Alias, Drop, Either, Group, Rule, Split, Stack, Weight
+from .rules import Alias, Drop, Group, Rename, Rule, Weight
 from .steps import Interleave, Step
+
+PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+
+_LARGEST_HEAD = 1 << 16
+_OTHER_SENSES = (
+    r"^(model\.)?(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
+    r"|connector|image_newline)\b"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DecoderConfig(Config):
     """The defaults are Llama's. A family restates those that differ."""
 
+    FIXED = {"hidden_act": ("silu", "swish"), "rotary_fraction": 1}
+    STATED_AS = {"key_heads": "num_key_value_heads", "head_size": "head_dim"}
+    ROPE_TYPES: ClassVar[tuple[str, ...]] = rope.ANYWHERE
+    USUAL_ROPE: ClassVar[Mapping[str, Any]] = {}
+    """What transformers takes when a config has no RoPE settings."""
+
+    architectures: list[str] | None = None
     vocab_size: int = 32000
     hidden_size: int = 4096
     intermediate_size: int = 11008
@@ -36,6 +54,21 @@ class DecoderConfig(Config):
 
     def __post_init__(self) -> None:
         self.require_positive(*KEYS.values())
+        self.require_multiple("num_attention_heads", self.key_heads)
+        self.require_at_most("head_size", _LARGEST_HEAD)
+
+    @property
+    def has_own_head(self) -> bool:
+        """A base model, such as an embedding model, has none."""
+        return not (self.tie_word_embeddings or any(name.endswith("Model") for name in self.architectures or ()))
+
+    @property
+    def rotary_fraction(self) -> float:
+        return self.rope.partial_rotary_factor
+
+    @property
+    def stated_rope(self) -> Mapping[str, Any]:
+        return self.rope_scaling or self.rope_parameters or self.USUAL_ROPE
 
     @property
     def key_heads(self) -> int:
@@ -51,7 +84,14 @@ class DecoderConfig(Config):
             name: getattr(self, name) for name in ("rope_theta", "partial_rotary_factor", "max_position_embeddings")
         }
         original = {"original_max_position_embeddings": self.original_max_position_embeddings}
-        return Rope.merge(outside, self.rope_scaling or self.rope_parameters, original)
+        merged = Rope.merge(outside, self.stated_rope, original)
+        merged.require(rope_type=self.ROPE_TYPES)
+        return merged
+
+    def require_heads_fill_width(self) -> None:
+        """For the architectures in which llama.cpp derives the shapes of attention from the width alone."""
+        self.require_multiple("hidden_size", self.num_attention_heads)
+        self.require(head_size=self.hidden_size // self.num_attention_heads)
 
 
 # GGUF keys, less the architecture's prefix, and the attributes of the config that they hold.
@@ -67,10 +107,30 @@ KEYS = {
     "attention.value_length": "head_size",
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
 }
+# In some architectures llama.cpp names the feed-forward norm for its place, as transformers does.
+NORMS_BY_PLACE = {"input_layernorm": "attn_norm", "post_attention_layernorm": "post_attention_norm"}
 
 
 def rope_metadata(c: DecoderConfig) -> Metadata:
     return c.rope.metadata(c.head_size)
+
+
+def without_window(c: DecoderConfig, window: int | None) -> Metadata:
+    """`rope_metadata`, for the architectures in which llama.cpp attends to every earlier token."""
+    if window and window < c.max_position_embeddings:
+        warn(f"llama.cpp has no sliding window for this architecture: results differ past {window} tokens")
+    return rope_metadata(c)
+
+
+def restore(file: Header) -> Settings:
+    """What a file says of any decoder, beyond its table of keys."""
+    tied = "output.weight" not in file.tensors
+    return {"tie_word_embeddings": tied, **rope.restore(file, file.count("attention.key_length"))}
+
+
+def restore_with_biases(file: Header) -> Settings:
+    biases = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
+    return restore(file) | {setting: name in file.tensors for setting, name in biases.items()}
 
 
 def linear(source: str, target: str, shape: tuple[int, int], *, bias: bool = False, steps: Sequence[Step] = ()) -> Rule:
@@ -78,71 +138,99 @@ def linear(source: str, target: str, shape: tuple[int, int], *, bias: bool = Fal
     return Group(f"{source}.", f"{target}.", [Weight(part, part, size, steps) for part, size in parts.items()])
 
 
-def norm(source: str, target: str, size: int) -> Rule:
-    return Weight(f"{source}.weight", f"{target}.weight", (size,))
+def norm(source: str, target: str, size: int, steps: Sequence[Step] = ()) -> Rule:
+    return Weight(f"{source}.weight", f"{target}.weight", (size,), steps)
 
 
-def ends(c: DecoderConfig, *, always_head: bool = False) -> Iterator[Rule]:
+def norms(names: Mapping[str, str], size: int, steps: Sequence[Step] = ()) -> Iterator[Rule]:
+    return (norm(source, target, size, steps) for source, target in names.items())
+
+
+def layer_norm(source: str, target: str, size: int) -> Rule:
+    return Group(f"{source}.", f"{target}.", [Weight(part, part, (size,)) for part in ("weight", "bias")])
+
+
+def text_model() -> Iterator[Rule]:
+    """Finds the language model in a multimodal checkpoint, or in one that was saved without its prefix."""
+    yield Drop(_OTHER_SENSES, "only the text model is converted", warns=True)
+    yield Rename(r"^(model\.)?language_model\.(?=(model|lm_head)\.)", "")
+    yield Rename(r"^(model\.)?(language|text)_model\.", "model.")
+    yield Rename(r"^(?=embed_tokens|layers\.|(embedding_)?norm\.|per_layer_)", "model.")
+    yield Drop(r"\.rotary_emb\.(\w*inv_freq|cos_cached|sin_cached)$", "follows from the config")
+
+
+def ends(c: DecoderConfig, *, always_head: bool = False, final_norm: Rule | None = None) -> Iterator[Rule]:
     """What stands outside the layers. A tied head that is stored all the same is kept, since it may have diverged.
 
     `always_head` is for the architectures in which llama.cpp cannot tie the head to the embeddings.
     """
     shape = (c.vocab_size, c.hidden_size)
-    if always_head and c.tie_word_embeddings:
+    yield from text_model()
+    if c.tie_word_embeddings:
+        # Of two tied tensors, a checkpoint may keep either.
+        yield Rename(r"^lm_head\.weight$", "model.embed_tokens.weight")
+    if always_head and not c.has_own_head:
         yield Alias("model.embed_tokens.weight", "lm_head.weight")
     yield Weight("model.embed_tokens.weight", "token_embd.weight", shape)
-    yield norm("model.norm", "output_norm", c.hidden_size)
-    yield Weight("lm_head.weight", "output.weight", shape, optional=c.tie_word_embeddings)
-    yield Drop(r"\.rotary_emb\.(inv_freq|cos_cached|sin_cached)$", "follows from the config")
+    yield final_norm or norm("model.norm", "output_norm", c.hidden_size)
+    yield Weight("lm_head.weight", "output.weight", shape, optional=not c.has_own_head)
+    yield from c.rope.rules(c.head_size)
+
+
+def further_tokens(pattern: str, sign: str | None = None) -> Rule:
+    return Drop(pattern, "they predict further tokens, which llama.cpp cannot do with them", warns=True, sign=sign)
+
+
+def layer(number: int, *rules: Rule) -> Rule:
+    return Group(f"model.layers.{number}.", f"blk.{number}.", rules)
 
 
 def layers(c: DecoderConfig, *rules: Rule) -> Iterator[Rule]:
     """The same rules for every layer."""
-    for number in range(c.num_hidden_layers):
-        yield Group(f"model.layers.{number}.", f"blk.{number}.", rules)
+    return (layer(number, *rules) for number in range(c.num_hidden_layers))
 
 
 def pre_norms(c: DecoderConfig) -> Iterator[Rule]:
-    yield norm("input_layernorm", "attn_norm", c.hidden_size)
-    yield norm("post_attention_layernorm", "ffn_norm", c.hidden_size)
+    return norms({"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}, c.hidden_size)
 
 
-def attention(c: DecoderConfig, *, interleave: bool = False, qkv_bias: bool = False) -> Iterator[Rule]:
-    """`interleave` is for the architectures whose RoPE llama.cpp applies to neighbouring pairs."""
-    queries, keys = c.num_attention_heads * c.head_size, c.key_heads * c.head_size
+def head_norms(c: DecoderConfig, steps: Sequence[Step] = ()) -> Iterator[Rule]:
+    return norms({"self_attn.q_norm": "attn_q_norm", "self_attn.k_norm": "attn_k_norm"}, c.head_size, steps)
+
+
+def attention(
+    c: DecoderConfig,
+    *,
+    interleave: bool = False,
+    qkv_bias: bool = False,
+    output_bias: bool = True,
+    gated: bool = False,
+    query_steps: Sequence[Step] = (),
+) -> Iterator[Rule]:
+    """`interleave` is for the architectures whose RoPE llama.cpp applies to neighbouring pairs.
+
+    `attention_bias` in the config gives all four projections a bias, or all but the last without `output_bias`.
+    With `gated`, the query projection also makes a gate for each head.
+    """
+    hidden, queries, keys = c.hidden_size, c.num_attention_heads * c.head_size, c.key_heads * c.head_size
     steps = [Interleave(c.head_size)] if interleave else []
     bias = qkv_bias or c.attention_bias
-    yield linear("self_attn.q_proj", "attn_q", (queries, c.hidden_size), bias=bias, steps=steps)
-    yield linear("self_attn.k_proj", "attn_k", (keys, c.hidden_size), bias=bias, steps=steps)
-    yield linear("self_attn.v_proj", "attn_v", (keys, c.hidden_size), bias=bias)
-    yield linear("self_attn.o_proj", "attn_output", (c.hidden_size, queries), bias=c.attention_bias)
+    yield linear("self_attn.q_proj", "attn_q", (queries * (1 + gated), hidden), bias=bias, steps=[*steps, *query_steps])
+    yield linear("self_attn.k_proj", "attn_k", (keys, hidden), bias=bias, steps=steps)
+    yield linear("self_attn.v_proj", "attn_v", (keys, hidden), bias=bias)
+    yield linear("self_attn.o_proj", "attn_output", (hidden, queries), bias=output_bias and c.attention_bias)
 
 
-def mlp(source: str, hidden: int, width: int, *, suffix: str = "", bias: bool = False) -> Iterator[Rule]:
-    yield linear(f"{source}.gate_proj", f"ffn_gate{suffix}", (width, hidden), bias=bias)
-    yield linear(f"{source}.up_proj", f"ffn_up{suffix}", (width, hidden), bias=bias)
-    yield linear(f"{source}.down_proj", f"ffn_down{suffix}", (hidden, width), bias=bias)
+def mlp(
+    source: str, hidden: int, width: int, *, suffix: str = "", bias: bool = False, names: Sequence[str] = PROJECTIONS
+) -> Iterator[Rule]:
+    gate, up, down = names
+    yield linear(f"{source}.{gate}", f"ffn_gate{suffix}", (width, hidden), bias=bias)
+    yield linear(f"{source}.{up}", f"ffn_up{suffix}", (width, hidden), bias=bias)
+    yield linear(f"{source}.{down}", f"ffn_down{suffix}", (hidden, width), bias=bias)
 
 
-def fused_mlp(gate_up: str, down: str, hidden: int, width: int, *, suffix: str = "", stack: int = 0) -> Rule:
-    """Gate and up in one tensor; with `stack`, that many experts in each tensor."""
-    lead = (stack,) if stack else ()
-    halves = {f"ffn_gate{suffix}.weight": width, f"ffn_up{suffix}.weight": width}
-    rules = (
-        Split(gate_up, halves, (*lead, 2 * width, hidden)),
-        Weight(down, f"ffn_down{suffix}.weight", (*lead, hidden, width)),
-    )
-    return Group("", "", rules)
-
-
-def experts(
-    source: str, count: int, hidden: int, width: int, names: Sequence[str] = ("gate_proj", "up_proj", "down_proj")
-) -> Rule:
-    """Routed experts, stored one by one under `names`, or stacked with gate and up fused."""
-    shapes = {"gate": (count, width, hidden), "up": (count, width, hidden), "down": (count, hidden, width)}
-    separate = [
-        Stack(f"{{}}.{name}.weight", f"ffn_{part}_exps.weight", shape)
-        for name, (part, shape) in zip(names, shapes.items(), strict=True)
-    ]
-    fused = fused_mlp(f"{source}.gate_up_proj", f"{source}.down_proj", hidden, width, suffix="_exps", stack=count)
-    return Either(Group(f"{source}.", "", separate), fused)
+def gate_and_up_in_one(c: DecoderConfig) -> Iterator[Rule]:
+    """For the architectures in which llama.cpp, too, keeps them in one tensor."""
+    yield linear("mlp.gate_up_proj", "ffn_up", (2 * c.intermediate_size, c.hidden_size))
+    yield linear("mlp.down_proj", "ffn_down", (c.hidden_size, c.intermediate_size))

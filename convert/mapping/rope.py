@@ -8,9 +8,17 @@ from typing import Any
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ...quant.errors import FormatError, UnsupportedError, warn
+from ...quant.errors import FormatError, warn
 from .config import Config
+from .header import Header, Settings
 from .rules import Computed, Rule
+
+ANYWHERE = ("default", "linear", "yarn", "dynamic")
+# These need a table of divisors, which llama.cpp reads for a few architectures only.
+WITH_TABLES = (*ANYWHERE, "llama3", "longrope")
+
+_USUAL_BETAS = 32.0, 1.0
+_LLAMA3_CONTEXT = 8192
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +40,13 @@ class Rope(Config):
     mscale_all_dim: float | None = None
     beta_fast: float = 32.0
     beta_slow: float = 1.0
+    truncate: bool = True
+    # LongRoPE
+    long_factor: list[float] | None = None
+    short_factor: list[float] | None = None
+    # Ministral 3, and Qwen's multimodal positions
+    llama_4_scaling_beta: float = 0.0
+    mrope_section: list[int] | None = None
 
     @classmethod
     def merge(cls, *settings: Mapping[str, Any] | None) -> "Rope":
@@ -51,44 +66,127 @@ class Rope(Config):
     def stretch(self) -> float:
         return self.max_position_embeddings / self.original_context if self.factor is None else self.factor
 
+    @property
+    def magnitude(self) -> float:
+        """What the rotated values are multiplied by."""
+        if self.rope_type not in ("yarn", "longrope"):
+            return 1.0
+        if self.attention_factor is not None:
+            return self.attention_factor
+        if self.rope_type == "longrope":
+            return math.sqrt(1 + math.log(max(self.stretch, 1)) / math.log(max(self.original_context, 2)))
+        if self.mscale and self.mscale_all_dim:
+            return yarn_magnitude(self.stretch, self.mscale) / yarn_magnitude(self.stretch, self.mscale_all_dim)
+        return yarn_magnitude(self.stretch)
+
+    def dimensions(self, head_size: int) -> int:
+        count = int(head_size * self.partial_rotary_factor)
+        if count % 2 or not 0 < count <= head_size:
+            raise FormatError(f"config.json: RoPE cannot turn {count} of a head's {head_size} values in pairs")
+        return count
+
     def metadata(self, head_size: int) -> Metadata:
         keys: Metadata = {"rope.freq_base": self.rope_theta, "rope.dimension_count": self.dimensions(head_size)}
         if self.rope_type in ("linear", "yarn"):
             keys |= {"rope.scaling.type": self.rope_type, "rope.scaling.factor": self.stretch}
         if self.rope_type == "yarn":
             keys |= self._yarn()
+        elif self.rope_type == "longrope":
+            keys |= self._longrope()
         elif self.rope_type == "dynamic":
             warn(f"llama.cpp has no dynamic RoPE: results differ past {self.max_position_embeddings} tokens")
-        elif self.rope_type not in ("default", "linear", "llama3"):
-            raise UnsupportedError(
-                f"config.json: llama.cpp has no RoPE of type {self.rope_type!r} for this architecture"
-            )
         return keys
 
     def rules(self, head_size: int) -> Iterator[Rule]:
+        count = self.dimensions(head_size)
         if self.rope_type == "llama3":
-            yield Computed("rope_freqs.weight", self._llama3_divisors(self.dimensions(head_size)))
-
-    def dimensions(self, head_size: int) -> int:
-        return int(head_size * self.partial_rotary_factor)
+            yield Computed("rope_freqs.weight", self.llama3_divisors(count))
+        elif self.rope_type == "longrope":
+            for name, divisors in (("long", self.long_factor), ("short", self.short_factor)):
+                if divisors is None or len(divisors) != count // 2 or not all(divisors):
+                    raise FormatError(f"config.json: {name}_factor must hold {count // 2} positive numbers")
+                yield Computed(f"rope_factors_{name}.weight", np.array(divisors))
 
     def _yarn(self) -> Metadata:
-        def magnitude(weight: float = 1.0) -> float:
-            return 1 + 0.1 * weight * math.log(max(self.stretch, 1))
-
-        if (self.beta_fast, self.beta_slow) != (32, 1):
-            warn(f"run llama.cpp with --yarn-beta-fast {self.beta_fast:g} --yarn-beta-slow {self.beta_slow:g}")
-        wanted = self.attention_factor
-        if wanted is None:
-            both = self.mscale and self.mscale_all_dim
-            wanted = magnitude(self.mscale or 1) / magnitude(self.mscale_all_dim or 1) if both else magnitude()
         keys: Metadata = {"rope.scaling.original_context_length": self.original_context}
+        fast, slow = self.beta_fast or _USUAL_BETAS[0], self.beta_slow or _USUAL_BETAS[1]
+        if (fast, slow) != _USUAL_BETAS:
+            warn(f"run llama.cpp with --yarn-beta-fast {fast:g} --yarn-beta-slow {slow:g}")
+            keys |= {"rope.scaling.yarn_beta_fast": fast, "rope.scaling.yarn_beta_slow": slow}
+        if not self.truncate:
+            warn("llama.cpp ignores YaRN's truncate=false, so some positions turn at slightly different rates")
         # llama.cpp applies the usual magnitude by itself, and multiplies it by this key.
-        return keys if wanted == magnitude() else keys | {"rope.scaling.attn_factor": wanted / magnitude()}
+        if (correction := self.magnitude / yarn_magnitude(self.stretch)) != 1:
+            keys["rope.scaling.attn_factor"] = correction
+        return keys
 
-    def _llama3_divisors(self, dimensions: int) -> np.ndarray:
+    def _longrope(self) -> Metadata:
+        if self.long_factor != self.short_factor:
+            warn(
+                f"with --ctx-size above {self.original_context}, llama.cpp uses LongRoPE's long factors "
+                "for short texts too"
+            )
+        return {
+            "rope.scaling.type": "longrope",
+            "rope.scaling.original_context_length": self.original_context,
+            "rope.scaling.attn_factor": self.magnitude,
+        }
+
+    def llama3_divisors(self, dimensions: int) -> np.ndarray:
         """Slow frequencies are divided by the factor, fast ones are kept, and those between are blended."""
         frequencies = self.rope_theta ** (-np.arange(0, dimensions, 2) / dimensions)
         turns = self.original_context * frequencies / (2 * math.pi)
         kept = np.interp(turns, [self.low_freq_factor, self.high_freq_factor], [0, 1])
         return np.asarray(1 / (kept + (1 - kept) / self.stretch))
+
+
+def yarn_magnitude(stretch: float, weight: float = 1.0) -> float:
+    return 1 + 0.1 * weight * math.log(max(stretch, 1))
+
+
+def restore(file: Header, head_size: int) -> Settings:
+    """A file's RoPE in the older spelling, which every version of transformers reads."""
+    base, dimensions = file.real("rope.freq_base", 10000.0), file.count("rope.dimension_count", head_size)
+    settings: Settings = {"rope_theta": base, "rope_scaling": _scaling(file, base, dimensions)}
+    if dimensions != head_size:
+        settings["partial_rotary_factor"] = dimensions / head_size
+    return settings
+
+
+def _scaling(file: Header, base: float, dimensions: int) -> Settings:
+    kind = file.get("rope.scaling.type", str, "linear")
+    stretch = file.real("rope.scaling.factor", file.real("rope.scale_linear", 1.0)) or 1.0
+    context = file.count("context_length")
+    original = {"original_max_position_embeddings": file.count("rope.scaling.original_context_length", context)}
+    if "rope_freqs.weight" in file.tensors:
+        return _from_divisors(file.table("rope_freqs.weight", dimensions // 2), base, context)
+    if "rope_factors_long.weight" in file.tensors:
+        tables = {f"{n}_factor": file.table(f"rope_factors_{n}.weight", dimensions // 2) for n in ("long", "short")}
+        magnitude = file.real("rope.scaling.attn_factor", 1.0)
+        return {"rope_type": "longrope", **original, **tables, "attention_factor": magnitude}
+    if kind == "yarn":
+        betas = zip(("beta_fast", "beta_slow"), _USUAL_BETAS, strict=True)
+        yarn = {"rope_type": kind, "factor": stretch, **original}
+        yarn |= {name: file.real(f"rope.scaling.yarn_{name}", usual) for name, usual in betas}
+        if correction := file.real("rope.scaling.attn_factor", 0.0):
+            yarn["attention_factor"] = correction * yarn_magnitude(stretch)
+        elif magnitude := file.real("rope.scaling.yarn_attn_factor", 0.0):
+            yarn["attention_factor"] = magnitude
+        return yarn
+    return {"rope_type": "default"} if kind == "none" or stretch == 1 else {"rope_type": kind, "factor": stretch}
+
+
+def _from_divisors(divisors: list[float], base: float, context: int) -> Settings:
+    """Llama 3's published settings, if they give these divisors. LongRoPE can state any others."""
+    llama3 = {
+        "rope_type": "llama3",
+        "factor": max(divisors),
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": _LLAMA3_CONTEXT,
+    }
+    guess = Rope.merge(llama3, {"rope_theta": base, "max_position_embeddings": context})
+    if np.allclose(guess.llama3_divisors(2 * len(divisors)), divisors, rtol=1e-5):
+        return llama3
+    unscaled = {"factor": 1.0, "attention_factor": 1.0, "original_max_position_embeddings": context}
+    return {"rope_type": "longrope", "long_factor": divisors, "short_factor": divisors, **unscaled}

@@ -6,17 +6,18 @@ Every rule states the shape that the config implies, so a config that disagrees 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from dataclasses import dataclass, field
+from itertools import accumulate, dropwhile, pairwise
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
 from ...formats import views
-from ...formats.tensors import FLOATS, Foreign, Shape, Tensor, constant
-from ...quant.errors import FormatError, UnsupportedError
+from ...formats.sources import MemorySource
+from ...formats.tensors import FLOATS, Foreign, Shape, Stored, Tensor, constant
+from ...quant.errors import FormatError, UnsupportedError, warn
 from ...quant.types import TensorType
-from .steps import Step
+from .steps import Step, redo, undo
 
 Named: TypeAlias = Iterator[tuple[str, Tensor]]
 
@@ -35,15 +36,37 @@ class Pool:
         return Pool(self.left, self.prefix + prefix)
 
     def take(self, name: str, shape: Shape | None = None) -> Tensor:
+        """A tensor of numbers."""
+        tensor = self.take_raw(name, shape)
+        if isinstance(tensor, Foreign) or not (tensor.type in (*FLOATS, TensorType.F64) or tensor.type.is_quantized):
+            stored = tensor.dtype if isinstance(tensor, Foreign) else tensor.type
+            raise UnsupportedError(f"{self.prefix + name!r} is stored as {stored}, with no known way to decode it")
+        return views.widen(tensor) if tensor.type is TensorType.F64 else tensor
+
+    def take_raw(self, name: str, shape: Shape | None = None) -> Tensor:
         name = self.prefix + name
         if (tensor := self.left.pop(name, None)) is None:
             raise FormatError(f"the weight {name!r} is missing; the weights are incomplete or belong to another config")
-        if isinstance(tensor, Foreign) or not (tensor.type in (*FLOATS, TensorType.F64) or tensor.type.is_quantized):
-            stored = tensor.dtype if isinstance(tensor, Foreign) else tensor.type
-            raise UnsupportedError(f"{name!r} is stored as {stored}, with no known way to decode it")
-        if shape is not None and tensor.shape != shape:
+        if shape is not None and _squeezed(tensor.shape) != _squeezed(shape):
             raise FormatError(f"{name!r} has the shape {tensor.shape}, but the config implies {shape}")
-        return views.widen(tensor) if tensor.type is TensorType.F64 else tensor
+        return tensor if shape is None else views.reshape(tensor, shape)
+
+    def require_empty(self) -> None:
+        if unknown := sorted(self.left):
+            more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
+            raise UnsupportedError(
+                f"the weight {unknown[0]!r}{more} has no place in this architecture, as its config describes it"
+            )
+
+
+def _squeezed(shape: Shape) -> Shape:
+    """ggml does not keep leading axes of length one."""
+    return tuple(dropwhile(lambda length: length == 1, shape))
+
+
+def _blank(shape: Shape) -> Tensor:
+    """A tensor that is never read, to learn what shape some steps give."""
+    return Stored(TensorType.F32, shape, MemorySource(b""), 0)
 
 
 class Rule(ABC):
@@ -57,6 +80,10 @@ class Rule(ABC):
 
     def applies(self, source: Pool) -> bool:
         """Whether the checkpoint uses this rule's names, which is how `Either` chooses."""
+        return True
+
+    def applied(self, target: Pool) -> bool:
+        """Whether the target has this rule's names, which is how `Either` chooses backwards."""
         return True
 
 
@@ -73,41 +100,51 @@ class Weight(Rule):
     def applies(self, source: Pool) -> bool:
         return self.source in source
 
+    def applied(self, target: Pool) -> bool:
+        return self.target in target
+
     def forward(self, source: Pool) -> Named:
         if self.source in source or not self.optional:
-            tensor = source.take(self.source, self.shape)
-            for step in self.steps:
-                tensor = step.forward(tensor)
-            yield self.target, tensor
+            yield self.target, redo(self.steps, source.take(self.source, self.shape))
 
     def backward(self, target: Pool) -> Named:
         if self.target in target or not self.optional:
-            tensor = target.take(self.target)
-            for step in reversed(self.steps):
-                tensor = step.backward(tensor)
-            yield self.source, views.reshape(tensor, self.shape)
+            tensor = target.take(self.target, redo(self.steps, _blank(self.shape)).shape)
+            yield self.source, views.reshape(undo(self.steps, tensor), self.shape)
 
 
 @dataclass(frozen=True)
 class Split(Rule):
-    """One fused tensor, cut along `axis` into targets of the given lengths."""
+    """One fused tensor, passed through `steps`, then cut along `axis` into targets of the given lengths."""
 
     source: str
     targets: Mapping[str, int]
     shape: Shape
     axis: int = -2
+    steps: Sequence[Step] = ()
+    then: Mapping[str, Sequence[Step]] = field(default_factory=dict)
+    """Further steps for some of the targets."""
 
     def applies(self, source: Pool) -> bool:
         return self.source in source
 
+    def applied(self, target: Pool) -> bool:
+        return all(name in target for name in self.targets)
+
     def forward(self, source: Pool) -> Named:
-        fused = source.take(self.source, self.shape)
-        bounds = pairwise(accumulate(self.targets.values(), initial=0))
-        for name, (start, stop) in zip(self.targets, bounds, strict=True):
-            yield name, views.narrow(fused, self.axis, start, stop)
+        return self.cut(source.take(self.source, self.shape))
 
     def backward(self, target: Pool) -> Named:
-        yield self.source, views.concatenate([target.take(name) for name in self.targets], self.axis)
+        parts = [
+            undo(self.then.get(name, ()), target.take(name, part.shape)) for name, part in self.cut(_blank(self.shape))
+        ]
+        yield self.source, views.reshape(undo(self.steps, views.concatenate(parts, self.axis)), self.shape)
+
+    def cut(self, fused: Tensor) -> Named:
+        fused = redo(self.steps, fused)
+        bounds = pairwise(accumulate(self.targets.values(), initial=0))
+        for name, (start, stop) in zip(self.targets, bounds, strict=True):
+            yield name, redo(self.then.get(name, ()), views.narrow(fused, self.axis, start, stop))
 
 
 @dataclass(frozen=True)
@@ -120,6 +157,9 @@ class Stack(Rule):
 
     def applies(self, source: Pool) -> bool:
         return self.source.format(0) in source
+
+    def applied(self, target: Pool) -> bool:
+        return self.target in target
 
     def forward(self, source: Pool) -> Named:
         experts = [source.take(self.source.format(number), self.shape[1:]) for number in range(self.shape[0])]
@@ -145,7 +185,8 @@ class Computed(Rule):
         yield self.target, constant(self.values)
 
     def backward(self, target: Pool) -> Named:
-        target.take(self.target, self.values.shape)
+        if self.target in target:
+            target.take(self.target, self.values.shape)
         yield from ()
 
 
@@ -155,10 +196,20 @@ class Drop(Rule):
 
     pattern: str
     reason: str
+    warns: bool = False
+    """For weights that the user may miss."""
+    sign: str | None = None
+    """A tensor without which nothing is dropped, where the pattern alone could match weights that are needed."""
 
     def forward(self, source: Pool) -> Named:
-        for name in list(filter(re.compile(self.pattern).search, source.left)):
+        if self.sign and self.sign not in source:
+            return
+        found = {name: match[0] for name in source.left if (match := re.search(self.pattern, name))}
+        for name in found:
             del source.left[name]
+        if found and self.warns:
+            parts = ", ".join(sorted({part.strip(".") for part in found.values()})[:8])
+            warn(f"left out {len(found)} tensors of {parts}: {self.reason}")
         yield from ()
 
     def backward(self, target: Pool) -> Named:
@@ -211,6 +262,9 @@ class Group(Rule):
     def applies(self, source: Pool) -> bool:
         return self.rules[0].applies(source.under(self.source))
 
+    def applied(self, target: Pool) -> bool:
+        return self.rules[0].applied(target.under(self.target))
+
     def forward(self, source: Pool) -> Named:
         for rule in self.rules:
             yield from ((self.target + name, tensor) for name, tensor in rule.forward(source.under(self.source)))
@@ -221,7 +275,7 @@ class Group(Rule):
 
 
 class Either(Rule):
-    """Several ways in which checkpoints store the same weights. The first is the usual one, and is used backwards."""
+    """Several ways in which checkpoints store the same weights. The first that fits is used."""
 
     def __init__(self, *ways: Rule) -> None:
         self.ways = ways
@@ -229,20 +283,42 @@ class Either(Rule):
     def applies(self, source: Pool) -> bool:
         return any(way.applies(source) for way in self.ways)
 
+    def applied(self, target: Pool) -> bool:
+        return any(way.applied(target) for way in self.ways)
+
     def forward(self, source: Pool) -> Named:
         return next((way for way in self.ways if way.applies(source)), self.ways[0]).forward(source)
 
     def backward(self, target: Pool) -> Named:
-        return self.ways[0].backward(target)
+        return next((way for way in self.ways if way.applied(target)), self.ways[0]).backward(target)
+
+
+@dataclass(frozen=True)
+class Maybe(Rule):
+    """A part of a model that is there whole, or not at all."""
+
+    rule: Rule
+
+    def forward(self, source: Pool) -> Named:
+        if self.rule.applies(source):
+            yield from self.rule.forward(source)
+
+    def backward(self, target: Pool) -> Named:
+        if self.rule.applied(target):
+            yield from self.rule.backward(target)
 
 
 def apply_rules(rules: Iterable[Rule], tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The target's tensors. Every tensor of the checkpoint must be taken, or dropped, by some rule."""
     pool = Pool(dict(tensors))
     mapped = {name: tensor for rule in rules for name, tensor in rule.forward(pool)}
-    if unknown := sorted(pool.left):
-        more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
-        raise UnsupportedError(
-            f"the weight {unknown[0]!r}{more} has no place in this architecture, as its config describes it"
-        )
+    pool.require_empty()
+    return mapped
+
+
+def reverse_rules(rules: Iterable[Rule], tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The checkpoint's tensors. Every tensor of the target must be taken by some rule."""
+    pool = Pool(dict(tensors))
+    mapped = {name: tensor for rule in rules for name, tensor in rule.backward(pool)}
+    pool.require_empty()
     return mapped

@@ -1,10 +1,15 @@
 """Reversible changes to one tensor."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
 
 from ...formats import views
-from ...formats.tensors import Shape, Tensor
+from ...formats.tensors import Shape, Tensor, constant
 
 
 class Step(ABC):
@@ -15,6 +20,18 @@ class Step(ABC):
     def backward(self, tensor: Tensor) -> Tensor: ...
 
 
+def redo(steps: Sequence[Step], tensor: Tensor) -> Tensor:
+    for step in steps:
+        tensor = step.forward(tensor)
+    return tensor
+
+
+def undo(steps: Sequence[Step], tensor: Tensor) -> Tensor:
+    for step in reversed(steps):
+        tensor = step.backward(tensor)
+    return tensor
+
+
 @dataclass(frozen=True)
 class Interleave(Step):
     """transformers rotates each head's first half against its second; llama.cpp rotates neighbouring rows."""
@@ -22,15 +39,54 @@ class Interleave(Step):
     head_size: int
 
     def forward(self, tensor: Tensor) -> Tensor:
-        return self._swap(tensor, 2, self.head_size // 2)
+        return _swap(tensor, 0, 2, self.head_size // 2, 1)
 
     def backward(self, tensor: Tensor) -> Tensor:
-        return self._swap(tensor, self.head_size // 2, 2)
+        return _swap(tensor, 0, self.head_size // 2, 2, 1)
 
-    def _swap(self, tensor: Tensor, outer: int, inner: int) -> Tensor:
-        heads = tensor.shape[0] // self.head_size
-        split = views.reshape(tensor, (heads, outer, inner, tensor.size // tensor.shape[0]))
-        return views.reshape(views.swapaxes(split, 1, 2), tensor.shape)
+
+@dataclass(frozen=True)
+class Deal(Step):
+    """Heads that lie group by group are dealt out instead: the first of every group, then the second of each."""
+
+    groups: int
+    members: int
+    head_size: int
+    axis: int = 0
+    start: int = 0
+    """Where along the axis the heads begin. They run to its end."""
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return self._deal(tensor, self.groups, self.members)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return self._deal(tensor, self.members, self.groups)
+
+    def _deal(self, tensor: Tensor, outer: int, inner: int) -> Tensor:
+        if not self.start:
+            return _swap(tensor, self.axis, outer, inner, self.head_size)
+        before, heads = _cut(tensor, self.axis, (self.start, tensor.shape[self.axis] - self.start))
+        return views.concatenate([before, _swap(heads, self.axis, outer, inner, self.head_size)], self.axis)
+
+
+@dataclass(frozen=True)
+class Collect(Step):
+    """A matrix whose rows repeat a run of parts of these sizes gets all of each part together: abab becomes aabb."""
+
+    sizes: tuple[int, ...]
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        *lead, height, width = tensor.shape
+        runs = views.reshape(tensor, (*lead, height // sum(self.sizes), sum(self.sizes), width))
+        parts = _cut(runs, -2, self.sizes)
+        return views.concatenate([views.reshape(p, (*lead, p.shape[-3] * p.shape[-2], width)) for p in parts], -2)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        *lead, height, width = tensor.shape
+        count = height // sum(self.sizes)
+        parts = _cut(tensor, -2, [count * size for size in self.sizes])
+        runs = [views.reshape(part, (*lead, count, part.shape[-2] // count, width)) for part in parts]
+        return views.reshape(views.concatenate(runs, -2), tensor.shape)
 
 
 @dataclass(frozen=True)
@@ -55,3 +111,60 @@ class Transpose(Step):
 
     def backward(self, tensor: Tensor) -> Tensor:
         return self.forward(tensor)
+
+
+@dataclass(frozen=True)
+class Skip(Step):
+    """Leaves out the first rows, which come back as zeros."""
+
+    rows: int
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.narrow(tensor, 0, self.rows, tensor.shape[0])
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.concatenate([constant(np.zeros((1, tensor.columns)))] * self.rows + [tensor])
+
+
+@dataclass(frozen=True)
+class Add(Step):
+    amount: float
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "add", self.amount)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "add", -self.amount)
+
+
+@dataclass(frozen=True)
+class Scale(Step):
+    factor: float
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "multiply", self.factor)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "divide", self.factor)
+
+
+@dataclass(frozen=True)
+class Exp(Step):
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "exp")
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "log")
+
+
+def _cut(tensor: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
+    return [views.narrow(tensor, axis, start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]
+
+
+def _swap(tensor: Tensor, axis: int, outer: int, inner: int, size: int) -> Tensor:
+    """Reads each stretch of an axis of a vector or matrix as `outer` by `inner` items of `size`, and transposes it."""
+    if 1 in (outer, inner):
+        return tensor
+    item = (size, tensor.columns) if axis < len(tensor.shape) - 1 else (size,)
+    stretches = tensor.size // (outer * inner * math.prod(item))
+    return views.reshape(views.swapaxes(views.reshape(tensor, (stretches, outer, inner, *item)), 1, 2), tensor.shape)

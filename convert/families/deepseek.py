@@ -1,0 +1,218 @@
+"""DeepSeek V2 and V3: latent attention, and experts that are chosen by groups."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...formats.metadata import Metadata
+from ...quant.errors import UnsupportedError, warn
+from ..family import Family, classes
+from ..mapping import decoder, experts, rope
+from ..mapping.header import Header, Settings
+from ..mapping.rules import Either, Group, Rule, Split
+from ..mapping.steps import Reshape, Transpose
+
+# llama.cpp takes a model of these depths for V2-Lite, and does not read the rank of its queries.
+LITE_DEPTHS = 26, 27
+LATENT_NORM_EPS = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeepSeekConfig(experts.GroupedConfig):
+    FIXED = experts.GroupedConfig.FIXED | {
+        "attention_bias": False,
+        "mlp_bias": False,
+        "moe_layer_freq": 1,
+        "rope_interleave": True,
+    }
+    ROPE_TYPES = ("default", "yarn", "dynamic")
+
+    q_lora_rank: int | None = 1536
+    kv_lora_rank: int = 512
+    qk_nope_head_dim: int = 128
+    qk_rope_head_dim: int = 64
+    v_head_dim: int = 128
+    mlp_bias: bool = False
+    moe_layer_freq: int = 1
+    rope_interleave: bool = True
+    scoring_func: str
+    topk_method: str
+
+    @property
+    def head_size(self) -> int:
+        """The part of a head that RoPE turns."""
+        return self.qk_rope_head_dim
+
+
+@dataclass(frozen=True, kw_only=True)
+class V2Config(DeepSeekConfig):
+    FIXED = DeepSeekConfig.FIXED | {
+        "scoring_func": "softmax",
+        "topk_method": ("greedy", "group_limited_greedy"),
+        "norm_topk_prob": False,
+    }
+
+    vocab_size: int = 102400
+    n_routed_experts: int = 64
+    n_shared_experts: int = 2
+    moe_intermediate_size: int = 1407
+    first_k_dense_replace: int = 0
+    norm_topk_prob: bool = False
+    n_group: int | None = None
+    topk_group: int | None = None
+    scoring_func: str = "softmax"
+    topk_method: str = "greedy"
+
+
+@dataclass(frozen=True, kw_only=True)
+class V3Config(DeepSeekConfig):
+    FIXED = DeepSeekConfig.FIXED | {"scoring_func": "sigmoid", "topk_method": "noaux_tc"}
+
+    vocab_size: int = 129280
+    hidden_size: int = 7168
+    intermediate_size: int = 18432
+    num_hidden_layers: int = 61
+    num_attention_heads: int = 128
+    num_key_value_heads: int | None = 128
+    max_position_embeddings: int = 4096
+    n_routed_experts: int = 256
+    num_experts_per_tok: int = 8
+    moe_intermediate_size: int = 2048
+    first_k_dense_replace: int = 3
+    routed_scaling_factor: float = 2.5
+    n_group: int | None = 8
+    topk_group: int | None = 4
+    scoring_func: str = "sigmoid"
+    topk_method: str = "noaux_tc"
+
+
+KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in ("key_heads", "head_size")} | {
+    "attention.kv_lora_rank": "kv_lora_rank",
+    "attention.value_length_mla": "v_head_dim",
+    "rope.dimension_count": "qk_rope_head_dim",
+}
+
+
+def metadata(c: DeepSeekConfig) -> Metadata:
+    if c.rms_norm_eps != LATENT_NORM_EPS:
+        warn(f"llama.cpp uses rms_norm_eps in the latent norms too, where transformers has {LATENT_NORM_EPS}")
+    groups = {} if c.topk_method == "greedy" else experts.group_metadata(c)
+    if groups and c.topk_method == "group_limited_greedy":
+        warn(
+            "llama.cpp ranks groups of experts by their best two, and this model by their best one: some choices differ"
+        )
+    return {
+        **rope_metadata(c),
+        **groups,
+        "expert_gating_func": experts.SIGMOID if c.scoring_func == "sigmoid" else experts.SOFTMAX,
+        "attention.q_lora_rank": c.q_lora_rank or 0,
+        "attention.key_length_mla": c.qk_nope_head_dim + c.qk_rope_head_dim,
+        # To the cache, latent attention is one wide head.
+        "attention.head_count_kv": 1,
+        "attention.key_length": c.kv_lora_rank + c.qk_rope_head_dim,
+        "attention.value_length": c.kv_lora_rank,
+    }
+
+
+def rope_metadata(c: DeepSeekConfig) -> Metadata:
+    """YaRN's magnitude goes into the scale of the whole head here, and not into the part that turns."""
+    if c.rope.magnitude != 1:
+        raise UnsupportedError(
+            "config.json: for this architecture llama.cpp's YaRN needs mscale and mscale_all_dim to be equal"
+        )
+    keys = decoder.rope_metadata(c)
+    if c.rope.rope_type == "yarn" and c.rope.mscale_all_dim:
+        keys.pop("rope.scaling.attn_factor", None)
+        keys["rope.scaling.yarn_log_multiplier"] = 0.1 * c.rope.mscale_all_dim
+    return keys
+
+
+def attention(c: DeepSeekConfig) -> Iterator[Rule]:
+    hidden, heads, rank = c.hidden_size, c.num_attention_heads, c.kv_lora_rank
+    queries = heads * (c.qk_nope_head_dim + c.qk_rope_head_dim)
+    if c.q_lora_rank:
+        yield decoder.linear("q_a_proj", "attn_q_a", (c.q_lora_rank, hidden))
+        yield decoder.norm("q_a_layernorm", "attn_q_a_norm", c.q_lora_rank)
+        yield decoder.linear("q_b_proj", "attn_q_b", (queries, c.q_lora_rank))
+    else:
+        yield decoder.linear("q_proj", "attn_q", (queries, hidden))
+    yield decoder.linear("kv_a_proj_with_mqa", "attn_kv_a_mqa", (rank + c.qk_rope_head_dim, hidden))
+    yield decoder.norm("kv_a_layernorm", "attn_kv_a_norm", rank)
+    # llama.cpp takes each query into the latent space, so it needs each head's key matrix transposed.
+    parts = {"attn_k_b.weight": c.qk_nope_head_dim, "attn_v_b.weight": c.v_head_dim}
+    height = sum(parts.values())
+    by_head, shape = [Reshape((heads, height, rank))], (heads * height, rank)
+    yield Either(
+        Split("kv_b_proj.weight", parts, shape, steps=by_head, then={"attn_k_b.weight": [Transpose()]}),
+        decoder.linear("kv_b_proj", "attn_kv_b", shape),  # as the first GGUF files had it
+    )
+    yield decoder.linear("o_proj", "attn_output", (hidden, heads * c.v_head_dim))
+
+
+def rules(c: DeepSeekConfig) -> Iterator[Rule]:
+    c.require_positive("qk_nope_head_dim")
+    last = c.num_hidden_layers
+    if last in LITE_DEPTHS:
+        c.require(q_lora_rank=None)
+    yield from decoder.ends(c)
+    for number in range(last):
+        feed_forward = experts.grouped(c, number, biased=c.topk_method == "noaux_tc")
+        yield decoder.layer(number, *decoder.pre_norms(c), Group("self_attn.", "", attention(c)), *feed_forward)
+    yield decoder.further_tokens(rf"^model\.layers\.{last}\.", sign=f"model.layers.{last}.eh_proj.weight")
+
+
+def is_v3(file: Header) -> bool:
+    return any(name.endswith("exp_probs_b.bias") for name in file.tensors)
+
+
+def restore(file: Header) -> Settings:
+    experts.require_gating(file, experts.SIGMOID if is_v3(file) else experts.SOFTMAX)
+    turned = file.count("rope.dimension_count")
+    # The first files have the sizes of whole heads under the plain keys.
+    key, value = (
+        file.count(f"attention.{n}_length_mla", file.count(f"attention.{n}_length")) for n in ("key", "value")
+    )
+    file.unread.discard("attention.head_count_kv")
+    settings = {
+        **rope.restore(file, turned),
+        **experts.restore_groups(file),
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        "num_key_value_heads": file.count("attention.head_count"),
+        "q_lora_rank": file.count("attention.q_lora_rank", 0) or None,
+        "qk_nope_head_dim": key - turned,
+        "v_head_dim": value,
+        "num_nextn_predict_layers": 0,
+    }
+    if not is_v3(file) and settings["n_group"] > 1:
+        settings["topk_method"] = "group_limited_greedy"
+    scaling = settings["rope_scaling"]
+    if weight := round(10 * file.real("rope.scaling.yarn_log_multiplier", 0.0), 6):
+        scaling |= {"mscale": weight, "mscale_all_dim": weight}
+    if "attention_factor" in scaling:
+        scaling["attention_factor"] = round(scaling["attention_factor"], 6)
+    return settings
+
+
+FAMILIES = [
+    Family(
+        name="DeepSeek V2",
+        architectures=classes("deepseek_v2", "DeepseekV2"),
+        target="deepseek2",
+        config=V2Config,
+        keys=KEYS,
+        metadata=metadata,
+        rules=rules,
+        restore=restore,
+        recognises=lambda file: not is_v3(file),
+    ),
+    Family(
+        name="DeepSeek V3",
+        architectures=classes("deepseek_v3", "DeepseekV3"),
+        target="deepseek2",
+        config=V3Config,
+        keys=KEYS,
+        metadata=metadata,
+        rules=rules,
+        restore=restore,
+        recognises=is_v3,
+    ),
+]

@@ -1,0 +1,65 @@
+"""GLM-4: norms on both sides of each block, and RoPE on half of each head."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...quant.errors import UnsupportedError
+from ..family import Family, classes
+from ..mapping import decoder
+from ..mapping.header import Header, Settings
+from ..mapping.rules import Rule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Glm4Config(decoder.DecoderConfig):
+    FIXED = {"hidden_act": "silu"}
+
+    vocab_size: int = 151552
+    intermediate_size: int = 13696
+    num_hidden_layers: int = 40
+    num_key_value_heads: int | None = 2
+    head_dim: int | None = 128
+    max_position_embeddings: int = 131072
+    rms_norm_eps: float = 1.5625e-7
+    attention_bias: bool = True
+    partial_rotary_factor: float = 0.5
+
+
+POST_NORMS = {"post_self_attn_layernorm": "post_attention_norm", "post_mlp_layernorm": "post_ffw_norm"}
+
+
+def rules(c: Glm4Config) -> Iterator[Rule]:
+    yield from decoder.ends(c)
+    yield from decoder.layers(
+        c,
+        *decoder.pre_norms(c),
+        *decoder.norms(POST_NORMS, c.hidden_size),
+        *decoder.attention(c, output_bias=False),
+        *decoder.gate_and_up_in_one(c),
+    )
+
+
+def restore(file: Header) -> Settings:
+    if any(file.get("rope.dimension_sections", list, [])):
+        raise UnsupportedError(
+            "this is the text model of a GLM-4V, whose heads are in another order; it cannot be exported"
+        )
+    return {
+        "partial_rotary_factor": 1.0,
+        **decoder.restore(file),
+        "attention_bias": "blk.0.attn_q.bias" in file.tensors,
+    }
+
+
+FAMILIES = [
+    Family(
+        name="GLM-4",
+        architectures=classes("glm4", "Glm4"),
+        target="glm4",
+        config=Glm4Config,
+        keys=decoder.KEYS,
+        metadata=decoder.rope_metadata,
+        rules=rules,
+        restore=restore,
+    )
+]

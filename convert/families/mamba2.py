@@ -1,0 +1,109 @@
+"""Mamba-2, as transformers saves it: state-space layers and nothing else."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ...formats.metadata import Metadata
+from ..family import Family, classes
+from ..mapping import decoder
+from ..mapping.config import Config
+from ..mapping.header import Header, Settings
+from ..mapping.rules import Group, Rename, Rule, Weight
+from ..mapping.steps import Exp, Reshape, Scale
+
+# A recurrent model has no limit, but llama.cpp needs the key.
+CONTEXT = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mamba2Config(Config):
+    FIXED = {"hidden_act": "silu", "expand": 2, "use_bias": False, "use_conv_bias": True}
+
+    vocab_size: int = 32768
+    hidden_size: int = 4096
+    num_hidden_layers: int = 64
+    num_heads: int = 128
+    head_dim: int = 64
+    state_size: int = 128
+    n_groups: int = 8
+    conv_kernel: int = 4
+    expand: int = 2
+    hidden_act: str = "silu"
+    layer_norm_epsilon: float = 1e-5
+    use_bias: bool = False
+    use_conv_bias: bool = True
+    time_step_limit: list[Any] | None = None
+    tie_word_embeddings: bool = False
+
+    @property
+    def inner_size(self) -> int:
+        return self.expand * self.hidden_size
+
+
+KEYS = {
+    "vocab_size": "vocab_size",
+    "block_count": "num_hidden_layers",
+    "embedding_length": "hidden_size",
+    "attention.layer_norm_rms_epsilon": "layer_norm_epsilon",
+    "ssm.conv_kernel": "conv_kernel",
+    "ssm.inner_size": "inner_size",
+    "ssm.state_size": "state_size",
+    "ssm.time_step_rank": "num_heads",
+    "ssm.group_count": "n_groups",
+}
+UNUSED_KEYS: Metadata = {"context_length": CONTEXT, "feed_forward_length": 0, "attention.head_count": 0}
+
+
+def mixer(c: Mamba2Config) -> Iterator[Rule]:
+    inner, heads = c.inner_size, c.num_heads
+    channels = inner + 2 * c.n_groups * c.state_size
+    yield decoder.linear("in_proj", "ssm_in", (inner + channels + heads, c.hidden_size))
+    yield Weight(
+        "conv1d.weight", "ssm_conv1d.weight", (channels, 1, c.conv_kernel), [Reshape((channels, c.conv_kernel))]
+    )
+    yield Weight("conv1d.bias", "ssm_conv1d.bias", (channels,))
+    yield Weight("dt_bias", "ssm_dt.bias", (heads,))
+    yield Weight("A_log", "ssm_a", (heads,), [Reshape((heads, 1)), Exp(), Scale(-1)])
+    yield Weight("D", "ssm_d", (heads,), [Reshape((heads, 1))])
+    yield decoder.norm("norm", "ssm_norm", inner, [Reshape((c.n_groups, inner // c.n_groups))])
+    yield decoder.linear("out_proj", "ssm_out", (c.hidden_size, inner))
+
+
+def rules(c: Mamba2Config) -> Iterator[Rule]:
+    c.require(
+        time_step_limit=(None, [0, math.inf], [0, {"__float__": "Infinity"}]), inner_size=c.num_heads * c.head_dim
+    )
+    c.require_multiple("num_heads", c.n_groups)
+    c.require_multiple("inner_size", c.state_size)
+    shape = (c.vocab_size, c.hidden_size)
+    yield Rename(r"^model\.", "")
+    yield Rename(r"^(?=(embeddings|layers|norm_f)\.)", "backbone.")
+    yield Rename(r"\.embedding\.", ".embeddings.")
+    yield Weight("backbone.embeddings.weight", "token_embd.weight", shape)
+    yield decoder.norm("backbone.norm_f", "output_norm", c.hidden_size)
+    yield Weight("lm_head.weight", "output.weight", shape, optional=c.tie_word_embeddings)
+    layer = decoder.norm("norm", "attn_norm", c.hidden_size), Group("mixer.", "", mixer(c))
+    for number in range(c.num_hidden_layers):
+        yield Group(f"backbone.layers.{number}.", f"blk.{number}.", layer)
+
+
+def restore(file: Header) -> Settings:
+    file.unread -= UNUSED_KEYS.keys()
+    head_size = file.count("ssm.inner_size") // file.count("ssm.time_step_rank")
+    return {"head_dim": head_size, "tie_word_embeddings": "output.weight" not in file.tensors}
+
+
+FAMILIES = [
+    Family(
+        name="Mamba-2",
+        architectures=classes("mamba2", "Mamba2"),
+        target="mamba2",
+        config=Mamba2Config,
+        keys=KEYS,
+        metadata=lambda _: UNUSED_KEYS,
+        rules=rules,
+        restore=restore,
+    )
+]

@@ -1,0 +1,104 @@
+"""Reads a GGUF's settings for export: typed, and with llama.cpp's defaults for the keys that a producer left out."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from ...formats.metadata import plain
+from ...formats.model import Model
+from ...quant.errors import FormatError
+from .config import MOST_LAYERS
+
+Settings: TypeAlias = dict[str, Any]
+"""Entries of a config.json."""
+
+T = TypeVar("T")
+
+_DEFAULTS: dict[str, Callable[["Header"], object]] = {
+    "vocab_size": lambda file: file.height("token_embd.weight"),
+    "attention.head_count_kv": lambda file: file.count("attention.head_count"),
+    "attention.key_length": lambda file: file.count("embedding_length") // file.count("attention.head_count"),
+    "attention.value_length": lambda file: file.count("attention.key_length"),
+    "expert_feed_forward_length": lambda file: file.height("ffn_up_exps.weight"),
+    "expert_shared_feed_forward_length": lambda file: file.height("ffn_up_shexp.weight"),
+    "expert_weights_scale": lambda _: 1.0,
+    "expert_weights_norm": lambda _: False,
+    "leading_dense_block_count": lambda _: 0,
+    "embedding_scale": lambda _: 1.0,
+    "residual_scale": lambda _: 1.0,
+    "attention.scale": lambda file: file.count("attention.key_length") ** -0.5,
+    "attention.shared_kv_layers": lambda _: 0,
+    "full_attention_interval": lambda _: 4,
+}
+
+
+class Header:
+    """Keys are named without the architecture's prefix."""
+
+    def __init__(self, model: Model) -> None:
+        self.metadata = model.metadata
+        self.tensors = dict(model.tensors)
+        """Less those that were read as tables."""
+        self._prefix = f"{model.architecture}."
+        self.unread = {key.removeprefix(self._prefix) for key in model.metadata if key.startswith(self._prefix)}
+
+    def value(self, key: str, default: object = None) -> Any:
+        self.unread.discard(key)
+        if self._prefix + key in self.metadata:
+            value = plain(self.metadata[self._prefix + key])
+            return _shortest(value) if isinstance(value, float) else value
+        if default is not None:
+            return default
+        if key not in _DEFAULTS:
+            raise self.error(key, "missing")
+        return _DEFAULTS[key](self)
+
+    def get(self, key: str, kind: type[T], default: T | None = None) -> T:
+        if type(value := self.value(key, default)) is not kind:
+            raise self.error(key, f"{value!r:.40}, where one {kind.__name__} belongs")
+        return value
+
+    def count(self, key: str, default: int | None = None) -> int:
+        """A positive number; or zero, if that is the default."""
+        if not (0 if default == 0 else 1) <= (value := self.get(key, int, default)) < 1 << 31:
+            raise self.error(key, f"{value}, which is out of range")
+        return value
+
+    def real(self, key: str, default: float | None = None) -> float:
+        return self.get(key, float, default)
+
+    @property
+    def layers(self) -> int:
+        """Without those that predict further tokens."""
+        if not 0 < (count := self.count("block_count") - self.count("nextn_predict_layers", 0)) <= MOST_LAYERS:
+            raise self.error("block_count", "out of range")
+        return count
+
+    def by_layer(self, key: str) -> list[int]:
+        value = self.value(key)
+        values = value if isinstance(value, list) else [value] * self.layers
+        if len(values) != self.layers or not all(isinstance(item, int) for item in values):
+            raise self.error(key, "not a whole number for each layer")
+        return values
+
+    def height(self, ending: str) -> int:
+        """The number of rows in the first matrix whose name ends so, or zero if there is none."""
+        shapes = (tensor.shape for name, tensor in self.tensors.items() if f".{name}".endswith(f".{ending}"))
+        return next((shape[-2] for shape in shapes if len(shape) > 1), 0)
+
+    def table(self, name: str, length: int) -> list[float]:
+        """Takes a vector that holds settings and not weights."""
+        tensor = self.tensors.pop(name, None)
+        if tensor is None or tensor.shape != (length,) or not 0 < length <= 1 << 16:
+            raise FormatError(f"the tensor {name!r} is missing, or does not hold {length} numbers")
+        return [_shortest(value) for value in tensor.numpy().tolist()]
+
+    def error(self, key: str, cause: str) -> FormatError:
+        return FormatError(f"the key {self._prefix}{key} is {cause}; correct it with `ggufsmith edit`")
+
+
+def _shortest(value: float) -> float:
+    """The 1e-05 that was meant by float32's 9.999999747378752e-06."""
+    with np.errstate(over="ignore"):
+        return float(str(np.float32(value)))

@@ -1,0 +1,49 @@
+"""Models whose layers are of two kinds. llama.cpp mostly knows only the pattern in which every nth is full."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...formats.metadata import Metadata, Value
+from ...quant.errors import FormatError, UnsupportedError
+from .header import Header, Settings
+
+FULL = "full_attention"
+SLIDING = "sliding_attention"
+LINEAR = "linear_attention"
+
+
+def every(period: int, layers: int, other: str) -> list[str]:
+    return [other if (number + 1) % period else FULL for number in range(layers)]
+
+
+def checked_types(stated: Sequence[str], layers: int, other: str) -> list[str]:
+    if len(stated) != layers or not set(stated) <= {FULL, other}:
+        raise FormatError(f"config.json: layer_types must say {FULL!r} or {other!r} for each of {layers} layers")
+    return list(stated)
+
+
+def period_of(stated: Sequence[str] | None, usual: int, layers: int, other: str) -> int:
+    if stated is None:
+        return usual
+    types = checked_types(stated, layers, other)
+    for period in (usual, [*types, FULL].index(FULL) + 1):
+        if types == every(period, layers, other):
+            return period
+    raise UnsupportedError("config.json: layer_types is irregular; llama.cpp needs every nth layer to be full")
+
+
+def by_layer(numbers: Sequence[int]) -> Value:
+    return numbers[0] if len(set(numbers)) == 1 else np.array(numbers, np.uint32)
+
+
+def window_metadata(window: int | None, period: int) -> Metadata:
+    if not window or period == 1:
+        raise UnsupportedError("config.json: no layer has a sliding_window; llama.cpp needs one in this architecture")
+    return {"attention.sliding_window": window, "attention.sliding_window_pattern": period}
+
+
+def restore_window(file: Header, usual: int, window: int | None = None) -> Settings:
+    period = file.count("attention.sliding_window_pattern", usual)
+    window = file.count("attention.sliding_window", window)
+    return {"sliding_window": window or None, "layer_types": every(period if window else 1, file.layers, SLIDING)}

@@ -1,0 +1,59 @@
+"""How sentence-transformers makes one embedding of a text's many, as its files and as a GGUF key."""
+
+from pathlib import Path
+from typing import Any
+
+from ...formats.metadata import Metadata
+from ...formats.text import parse_json, read_json, read_text
+from ...quant.errors import FormatError, warn
+from .header import Header
+
+# By llama.cpp's number: the name of the mode, and of the flag that older files have instead.
+_MODES = {1: ("mean", "mean_tokens"), 2: ("cls", "cls_token"), 3: ("lasttoken", "lasttoken")}
+_FLAG = "pooling_mode_"
+
+
+def read_pooling(folder: Path) -> Metadata:
+    if not (path := folder / "modules.json").is_file():
+        return {}
+    modules = parse_json(f'{{"modules": {read_text(path)}}}', path)["modules"]
+    keys: Metadata = {}
+    for module in modules if isinstance(modules, list) else [None]:
+        match module:
+            case {"type": str(kind), "path": str(name)} if name.isprintable() and name == Path(name).name != "..":
+                pass
+            case _:
+                raise FormatError(f"{path}: not a list of modules, each with a type and a folder beside this file")
+        if kind.endswith("Pooling"):
+            keys = _pooling(folder / name / "config.json")
+        elif not kind.endswith(("Transformer", "Normalize")):
+            warn(f"{path}: llama.cpp does not run the module {kind!r:.80}, so its embeddings will differ")
+    return keys
+
+
+def _pooling(path: Path) -> Metadata:
+    if not path.is_file():
+        raise FormatError(f"{path}: missing, though modules.json names it; download the whole model")
+    settings = read_json(path)
+    flags = [name.removeprefix(_FLAG) for name, chosen in settings.items() if name.startswith(_FLAG) and chosen]
+    stated = settings.get("pooling_mode") or flags
+    for number, names in _MODES.items():
+        if any(stated in (name, [name]) for name in names):
+            return {"pooling_type": number}
+    warn(f"{path}: llama.cpp cannot pool by {stated!r:.80}, so the file gives an embedding for each token")
+    return {}
+
+
+def pooling_files(file: Header) -> dict[str, Any]:
+    """The JSON files that say the same as a GGUF's key."""
+    if (number := file.count("pooling_type", 0)) not in _MODES:
+        return {}
+    modules = [
+        {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for index, (kind, path) in enumerate({"Transformer": "", "Pooling": "1_Pooling"}.items())
+    ]
+    flags = {_FLAG + flag: mode == number for mode, (_, flag) in _MODES.items()}
+    return {
+        "modules.json": modules,
+        "1_Pooling/config.json": {"word_embedding_dimension": file.count("embedding_length"), **flags},
+    }
