@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ..formats import views
 from ..formats.checkpoint import Checkpoint
-from ..formats.metadata import Metadata
+from ..formats.metadata import Metadata, whole_number
 from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..quant.errors import warn
@@ -89,7 +89,7 @@ class Family(Generic[C]):
         tensors = apply_rules(rules, checkpoint.tensors)
         # Configs miscount the layers that predict further tokens, so the weights decide.
         if further := sum(name.endswith(".nextn.eh_proj.weight") for name in tensors):
-            own |= {"block_count": own["block_count"] + further, "nextn_predict_layers": further}
+            own |= {"block_count": whole_number(own, "block_count") + further, "nextn_predict_layers": further}
         if not (getattr(config, "has_own_head", True) or getattr(config, "tie_word_embeddings", True)):
             warn("this is a base model, with no output head: it gives embeddings, and any text from it is nonsense")
         size = tensors["token_embd.weight"].shape[0]

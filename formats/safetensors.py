@@ -1,11 +1,14 @@
 """The safetensors container: a 64-bit length, a JSON header of that length, then the data without gaps."""
 
+import json
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
 from ..quant.types import TensorType
 from .cursor import Cursor
+from .model import Entry, Layout
 from .sources import ByteSource, head
 from .tensors import Foreign, Shape, Stored
 from .text import parse_json, refuse_placeholder
@@ -38,6 +41,21 @@ def read(source: ByteSource) -> dict[str, Stored]:
         fault = "cut short" if end > source.size else "damaged"
         raise cursor.error(f"{fault}: it has {source.size:,} bytes and its header describes {end:,}; download it again")
     return tensors
+
+
+def layout(entries: Sequence[Entry]) -> Layout:
+    """Wider elements go first, so that every tensor is aligned. Tensors of bytes are written as unsigned."""
+    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
+    offsets, end = {}, 0
+    for name, type, shape, nbytes in sorted(entries, key=lambda entry: -entry.type.block_bytes):
+        dtype = "U8" if type is TensorType.I8 else type.name
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": (end, end + nbytes)}
+        offsets[name] = end
+        end += nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    start = 8 + len(text)
+    return Layout(start + end, {0: struct.pack("<Q", len(text)) + text}, {n: start + at for n, at in offsets.items()})
 
 
 def _tensor(cursor: Cursor, name: str, entry: Any) -> Stored:

@@ -53,7 +53,12 @@ KEYS = {
     "ssm.time_step_rank": "num_heads",
     "ssm.group_count": "n_groups",
 }
-UNUSED_KEYS: Metadata = {"context_length": CONTEXT, "feed_forward_length": 0, "attention.head_count": 0}
+UNUSED_KEYS = {"context_length": CONTEXT, "feed_forward_length": 0, "attention.head_count_kv": 0}
+
+
+def metadata(c: Mamba2Config) -> Metadata:
+    """Some releases of llama.cpp size the layers by the count of attention heads, and others ignore it."""
+    return {**UNUSED_KEYS, "attention.head_count": c.num_heads}
 
 
 def mixer(c: Mamba2Config) -> Iterator[Rule]:
@@ -90,7 +95,7 @@ def rules(c: Mamba2Config) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
-    file.unread -= UNUSED_KEYS.keys()
+    file.unread -= {*UNUSED_KEYS, "attention.head_count"}
     head_size = file.count("ssm.inner_size") // file.count("ssm.time_step_rank")
     return {"head_dim": head_size, "tie_word_embeddings": "output.weight" not in file.tensors}
 
@@ -102,7 +107,7 @@ FAMILIES = [
         target="mamba2",
         config=Mamba2Config,
         keys=KEYS,
-        metadata=lambda _: UNUSED_KEYS,
+        metadata=metadata,
         rules=rules,
         restore=restore,
     )

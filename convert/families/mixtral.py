@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..family import Family, classes
 from ..mapping import decoder, experts
-from ..mapping.rules import Rename, Rule
+from ..mapping.rules import Either, Group, Rule
 from .mistral import MistralConfig
 
 
@@ -20,17 +20,19 @@ class MixtralConfig(MistralConfig):
     num_experts_per_tok: int = 2
 
 
+def feed_forward(c: MixtralConfig, module: str) -> Rule:
+    count, hidden = c.num_local_experts, c.hidden_size
+    weights = experts.weights("experts", count, hidden, c.intermediate_size, experts.NUMBERED)
+    return Group(f"{module}.", "", (experts.router("gate", count, hidden), weights))
+
+
 def rules(c: MixtralConfig) -> Iterator[Rule]:
     yield from decoder.ends(c)
-    yield Rename(r"\.mlp\.", ".block_sparse_moe.")
     yield from decoder.layers(
         c,
         *decoder.pre_norms(c),
         *decoder.attention(c, interleave=True),
-        experts.router("block_sparse_moe.gate", c.num_local_experts, c.hidden_size),
-        experts.weights(
-            "block_sparse_moe.experts", c.num_local_experts, c.hidden_size, c.intermediate_size, experts.NUMBERED
-        ),
+        Either(feed_forward(c, "block_sparse_moe"), feed_forward(c, "mlp")),
     )
 
 

@@ -77,7 +77,8 @@ def moe_rules(c: Qwen35MoeConfig) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
-    settings = delta_net.restore(file) | {"mtp_num_hidden_layers": file.count("nextn_predict_layers", 0)}
+    settings = delta_net.restore(file)
+    settings["mtp_num_hidden_layers"] = file.count("nextn_predict_layers", 0)
     sections = file.get("rope.dimension_sections", list)
     settings["rope_scaling"] |= {"mrope_section": sections[:3], "mrope_interleaved": True}
     return settings

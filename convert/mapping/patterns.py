@@ -46,4 +46,5 @@ def window_metadata(window: int | None, period: int) -> Metadata:
 def restore_window(file: Header, usual: int, window: int | None = None) -> Settings:
     period = file.count("attention.sliding_window_pattern", usual)
     window = file.count("attention.sliding_window", window)
-    return {"sliding_window": window or None, "layer_types": every(period if window else 1, file.layers, SLIDING)}
+    types = every(period if window else 1, file.layers, SLIDING)
+    return {"sliding_window": window or file.count("context_length"), "layer_types": types}

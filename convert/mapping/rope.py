@@ -13,9 +13,9 @@ from .config import Config
 from .header import Header, Settings
 from .rules import Computed, Rule
 
-ANYWHERE = ("default", "linear", "yarn", "dynamic")
+ANYWHERE: tuple[str, ...] = ("default", "linear", "yarn", "dynamic")
 # These need a table of divisors, which llama.cpp reads for a few architectures only.
-WITH_TABLES = (*ANYWHERE, "llama3", "longrope")
+WITH_TABLES: tuple[str, ...] = (*ANYWHERE, "llama3", "longrope")
 
 _USUAL_BETAS = 32.0, 1.0
 _LLAMA3_CONTEXT = 8192

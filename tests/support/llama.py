@@ -28,5 +28,10 @@ def logits(model, prompt, *arguments):
         return np.fromfile(tokens, np.int32).tolist(), np.fromfile(values, np.float32)
 
 
+def embeddings(model, prompt, *arguments):
+    """The prompt's token ids, and its embedding as the file pools it; unpooled, those of all tokens, end to end."""
+    return logits(model, prompt, "--embedding", "--embd-normalize", -1, *arguments)
+
+
 def relative_error(values, expected):
     return float(np.linalg.norm(values - expected) / np.linalg.norm(expected))

@@ -1,7 +1,9 @@
 """Tiny seeded models, built by transformers."""
 
+import copy
+
 from . import needs
-from .tokenizers import save_bpe
+from .tokenizers import save_bpe, save_unigram, save_wordpiece
 
 SIZES = {
     "vocab_size": 320,
@@ -17,29 +19,76 @@ SIZES = {
 }
 
 
+ENCODERS = {"bert": save_wordpiece, "xlm-roberta": save_unigram, "roberta": save_unigram}
+
+
+def auto_class(config):
+    transformers = needs.module("transformers")
+    if config.model_type in ENCODERS:
+        return transformers.AutoModel
+    return (
+        transformers.AutoModelForImageTextToText
+        if hasattr(config, "text_config")
+        else transformers.AutoModelForCausalLM
+    )
+
+
 def build(model_type, **settings):
-    """Every weight is random and large, norms and biases too, so that any mix-up changes the logits."""
+    """Every weight is random and large, norms and biases too, so that any mix-up changes the logits.
+
+    For a multimodal model, the settings of its language model are in `text_config`.
+    """
     torch, transformers = needs.module("torch"), needs.module("transformers")
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **SIZES | settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
+    settings = (
+        settings | {"text_config": SIZES | settings["text_config"]} if "text_config" in settings else SIZES | settings
+    )
+    config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(settings))
+    model = auto_class(config).from_config(config, dtype=torch.float32, attn_implementation="eager")
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
-            if parameter.ndim > 1:
-                parameter.normal_(0, 0.07)
-            else:
-                parameter.normal_(1 if name.endswith("weight") else 0, 0.3)
+        for name, tensor in model.state_dict().items():
+            if tensor.ndim > 1:
+                tensor.normal_(0, 0.07)
+            elif name.endswith("q_norm.weight"):
+                tensor.normal_(0.3, 0.1)  # Gemma 4 has no other scale on its attention, which would be all or nothing
+            elif tensor.is_floating_point():
+                tensor.normal_(1 if name.endswith(("weight", "scale", "scalar")) else 0, 0.3)
     return model.eval()
 
 
 def save(model, folder, **options):
     model.save_pretrained(folder, **options)
-    save_bpe(folder)
+    ENCODERS.get(model.config.model_type, save_bpe)(folder)
     return folder
 
 
+def weights(folder):
+    """Every tensor of a checkpoint, as torch reads it."""
+    load_file = needs.module("safetensors.torch").load_file
+    return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()}
+
+
+def rewrite(folder, change):
+    """Replaces a checkpoint's tensors with what `change` makes of them."""
+    tensors = {name: tensor.clone() for name, tensor in change(weights(folder)).items()}
+    needs.module("safetensors.torch").save_file(tensors, folder / "model.safetensors")
+    return folder
+
+
+def load(folder):
+    """In float32, from a folder that must hold every weight of the model that it describes."""
+    config = needs.module("transformers").AutoConfig.from_pretrained(folder)
+    options = {"add_pooling_layer": False} if config.model_type in ENCODERS else {}
+    model, report = auto_class(config).from_pretrained(
+        folder, dtype="float32", attn_implementation="eager", output_loading_info=True, **options
+    )
+    assert not report["missing_keys"]
+    return model
+
+
 def logits(model, tokens):
-    """After the last token."""
+    """After the last token. For an encoder, the embeddings of all tokens, end to end."""
     torch = needs.module("torch")
     with torch.no_grad():
-        return model(torch.tensor([tokens])).logits[0, -1].numpy()
+        output = model(input_ids=torch.tensor([tokens]))
+    return (output.logits[0, -1] if "logits" in output else output.last_hidden_state.flatten()).numpy()

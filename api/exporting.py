@@ -1,0 +1,73 @@
+"""From a GGUF back to a Hugging Face folder."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from .convert.pipeline import Progress, Run, write_files
+from .formats.containers import read_model
+from .formats.locations import StrPath, open_file
+from .quant.errors import FormatError, GGUFSmithError, OptionError, UnsupportedError, warn
+from .quant.types import TensorType
+from .results import Result, output_of
+
+
+def export_model(
+    source: StrPath,
+    output: StrPath,
+    type: str | None = None,
+    *,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Result:
+    """Writes a GGUF as a folder that transformers loads: safetensors, a config and a tokenizer.
+
+    Without `type` (F32, F16 or BF16) nothing is rounded: floats keep their type, and block types become F32.
+    `output` must be new or empty. It appears whole or not at all.
+    """
+    # These bring in every family and the tokenizer libraries, which no other command should wait for.
+    from .convert import export
+    from .convert.vocabulary import write_tokenizer
+
+    run = Run("fast", threads, progress)
+    if type is not None and type.upper() not in map(str, export.DTYPES):
+        raise OptionError(f"cannot export as {type!r}; choose from {', '.join(map(str, export.DTYPES))}")
+    model = read_model(open_file(source))
+    try:
+        checkpoint = export.reverse(model, None if type is None else TensorType.parse(type))
+    except (FormatError, UnsupportedError) as error:
+        # The config is checked as any other would be, but here it was made from the file's keys.
+        cause = str(error).replace("config.json: ", "in the config that its keys give, ")
+        raise error.__class__(f"{model.sources[0].name}: {cause}") from None
+
+    with _new_folder(Path(output)) as folder:
+        files = checkpoint.plan(folder)
+        for name, document in {**checkpoint.documents, **export.shard_index(files)}.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+        try:
+            write_tokenizer(model.metadata, folder)
+        except (FormatError, UnsupportedError) as error:
+            warn(f"the export has no tokenizer: {error}")
+        write_files(files, model.sources, run)
+    written = replace(output_of(checkpoint.type.name, files), paths=(Path(output),))
+    return Result((written,), sum(source.size for source in model.sources), written=True)
+
+
+@contextmanager
+def _new_folder(destination: Path) -> Iterator[Path]:
+    """A folder to fill, which takes the destination's name only if all goes well."""
+    place = destination.resolve()
+    if place.exists() and (not place.is_dir() or any(place.iterdir()) or place == Path.cwd() or place.is_mount()):
+        raise GGUFSmithError(f"{destination}: exists and is in use; name a new folder")
+    place.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f"{place.name}.", suffix=".partial", dir=place.parent) as beside:
+        # The temporary folder itself is private to its owner, which the output should not be.
+        (folder := Path(beside, "model")).mkdir()
+        yield folder
+        if place.exists():
+            place.rmdir()
+        folder.rename(place)

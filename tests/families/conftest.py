@@ -1,0 +1,33 @@
+import shutil
+import warnings
+from types import SimpleNamespace
+
+import pytest
+
+import ggufsmith
+from support import tiny_models
+from support.families import CASES
+
+
+@pytest.fixture(scope="session", params=CASES)
+def tiny(request, tmp_path_factory):
+    """A row of `CASES`: built by transformers, saved, converted to F32 and run in llama.cpp."""
+    case, place = CASES[request.param], tmp_path_factory.mktemp("tiny")
+    model = case.build()
+    folder = tiny_models.save(model, place / "source")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        path = ggufsmith.convert_model(folder, place, "F32").path
+    tokens, logits = case.run(path)
+    yield SimpleNamespace(
+        name=request.param,
+        case=case,
+        model=model,
+        folder=folder,
+        path=path,
+        warnings=[str(warning.message) for warning in caught],
+        tokens=tokens,
+        logits=logits,
+        expected=tiny_models.logits(model, tokens),
+    )
+    shutil.rmtree(place)
