@@ -68,7 +68,11 @@ class DecoderConfig(Config):
 
     @property
     def stated_rope(self) -> Mapping[str, Any]:
-        return self.rope_scaling or self.rope_parameters or self.USUAL_ROPE
+        newer = self.rope_parameters or {}
+        if not self.rope_scaling:
+            return newer or self.USUAL_ROPE
+        # Guides to longer contexts still have people add `rope_scaling`, beside a base that is stated in the new way.
+        return {name: newer.get(name) for name in ("rope_theta", "partial_rotary_factor")} | self.rope_scaling
 
     @property
     def key_heads(self) -> int:
