@@ -10,7 +10,7 @@ from ..mapping.config import Config
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Group, Rename, Rule
 from ..mapping.steps import Skip
-from ..vocabulary.keys import SEGMENT_COUNT, TOKEN_IDS
+from ..vocabulary.keys import TOKEN_IDS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,13 +94,13 @@ def rules(c: BertConfig) -> Iterator[Rule]:
 
 def is_roberta(file: Header) -> bool:
     """Only its lack of a second segment tells it from BERT. Taken for BERT, it computes the same."""
-    return whole_number(file.metadata, SEGMENT_COUNT) == 1 and whole_number(file.metadata, TOKEN_IDS["pad"]) == 1
+    return file.height("token_types.weight") == 1 and whole_number(file.metadata, TOKEN_IDS["pad"]) == 1
 
 
 def restore(file: Header) -> Settings:
     return {
         "max_position_embeddings": file.count("context_length") + (2 if is_roberta(file) else 0),
-        "type_vocab_size": whole_number(file.metadata, SEGMENT_COUNT),
+        "type_vocab_size": file.height("token_types.weight"),
         "is_decoder": file.get("attention.causal", bool, False),
     }
 

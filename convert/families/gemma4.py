@@ -77,7 +77,7 @@ class Gemma4Config(gemma2.GemmaConfig):
     def shares_keys(self, number: int) -> bool:
         return number >= self.num_hidden_layers - self.num_kv_shared_layers
 
-    def width(self, number: int) -> int:
+    def width_of(self, number: int) -> int:
         return self.intermediate_size * (2 if self.use_double_wide_mlp and self.shares_keys(number) else 1)
 
 
@@ -100,7 +100,7 @@ def metadata(c: Gemma4Config) -> Metadata:
         **gemma2.final_cap(c),
         "attention.sliding_window_pattern": np.array([kind == SLIDING for kind in c.kinds]),
         "attention.head_count_kv": patterns.by_layer([(c.full if kind == FULL else c).key_heads for kind in c.kinds]),
-        "feed_forward_length": patterns.by_layer([c.width(number) for number in range(c.num_hidden_layers)]),
+        "feed_forward_length": patterns.by_layer([c.width_of(number) for number in range(c.num_hidden_layers)]),
         "rope.freq_base": c.rope.rope_theta,
         "rope.freq_base_swa": c.sliding_base(10000.0),
     }
@@ -164,7 +164,7 @@ def rules(c: Gemma4Config) -> Iterator[Rule]:
     if c.enable_moe_block:
         common += routed(c)
     for number in range(c.num_hidden_layers):
-        yield decoder.layer(number, *common, *attention(c, number), *decoder.mlp("mlp", hidden, c.width(number)))
+        yield decoder.layer(number, *common, *attention(c, number), *decoder.mlp("mlp", hidden, c.width_of(number)))
 
 
 def restore(file: Header) -> Settings:

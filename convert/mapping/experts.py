@@ -7,7 +7,6 @@ from ...formats.metadata import Metadata
 from . import decoder
 from .header import Header, Settings
 from .rules import Either, Group, Rule, Split, Stack, Weight
-from .steps import Reshape
 
 SOFTMAX, SIGMOID = 1, 2
 NUMBERED = ("w1", "w3", "w2")
@@ -67,7 +66,7 @@ def routed(count: int, hidden: int, width: int) -> Iterator[Rule]:
 
 def gated_shared(hidden: int, width: int) -> Iterator[Rule]:
     """Qwen's shared expert, which has a gate of its own."""
-    yield Weight("mlp.shared_expert_gate.weight", "ffn_gate_inp_shexp.weight", (1, hidden), [Reshape((hidden,))])
+    yield decoder.linear("mlp.shared_expert_gate", "ffn_gate_inp_shexp", (1, hidden))
     yield from decoder.mlp("mlp.shared_expert", hidden, width, suffix="_shexp")
 
 

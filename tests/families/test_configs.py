@@ -1,0 +1,172 @@
+"""Configs as people publish and damage them. Only the first test needs transformers."""
+
+import random
+from dataclasses import MISSING, fields
+from itertools import product
+
+import pytest
+
+import ggufsmith
+from ggufsmith.convert.families import all_families
+from ggufsmith.convert.family import Family
+from ggufsmith.convert.mapping.decoder import DecoderConfig
+from support import needs
+from support.cli import refusal
+from support.families import CASES, GEMMA3, GEMMA3_ROPE, LINEAR, rope
+from support.tokenizers import write_json
+
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+
+FAMILIES = {family.architectures[0]: family for family in all_families() if isinstance(family, Family)}
+TEXT_CASES = [name for name, case in CASES.items() if "text_config" not in case.settings]
+ODD_VALUES = (
+    0,
+    1,
+    3,
+    -1,
+    513,
+    10**9,
+    10**40,
+    0.5,
+    1e-30,
+    1e30,
+    float("nan"),
+    True,
+    None,
+    "",
+    [],
+    [0],
+    [[]],
+    {},
+    {"0": 0},
+)
+
+
+def keys_of(config):
+    """All that a conversion does before it looks at the weights."""
+    (family,) = [family for family in FAMILIES.values() if config["model_type"] in family.architectures]
+    read = family.read_config(config)
+    list(family.rules(read))
+    keys = {key: getattr(read, attribute) for key, attribute in family.keys.items()} | family.metadata(read)
+    return {key: str(value) for key, value in keys.items()}
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_absent_keys_take_the_defaults_of_transformers(model_type):
+    ours = FAMILIES[model_type].config
+    stated = needs.module("transformers").AutoConfig.for_model(model_type).to_dict()
+    required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
+    bare, full = ours.read(required), ours.read(stated | required)
+    # transformers spells out what these leave to be derived, so it is the derived values that are compared.
+    derived = {"rope", "key_heads", "head_size", "period", "kinds", "width"}
+    spelled_out = {"num_key_value_heads", "head_dim", "rope_parameters", "layer_types", "per_layer_config"}
+    spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
+    names = {field.name for field in fields(ours)} - spelled_out | derived
+    if not getattr(bare, "use_sliding_window", True):
+        names.remove("sliding_window")
+    for name in sorted(names):
+        assert (getattr(bare, name, None) or None) == (getattr(full, name, None) or None), name
+
+
+@pytest.mark.parametrize(
+    ("case", "older", "newer"),
+    [
+        ("glm 4", {"partial_rotary_factor": 0.25}, {"rope_parameters": {"partial_rotary_factor": 0.25}}),
+        (
+            "gemma 3",
+            {"rope_parameters": None, "rope_theta": 5e4, "rope_scaling": LINEAR, "rope_local_base_freq": 300},
+            {"rope_parameters": GEMMA3_ROPE},
+        ),
+        ("gemma 3", {"layer_types": None, "sliding_window_pattern": 3}, GEMMA3),
+        (
+            "gemma 4, experts",
+            {},
+            {"global_head_dim": None, "num_global_key_value_heads": None}
+            | {"per_layer_config": {"02": {"head_dim": 64, "num_key_value_heads": 1}}},
+        ),
+        ("lfm2", {"layer_types": None, "full_attn_idxs": [1], "block_ff_dim": 600, "intermediate_size": 1}, {}),
+        ("phi 3, long", {"rope_scaling": CASES["phi 3, long"].config["rope_parameters"] | {"rope_type": "su"}}, {}),
+        ("qwen3 moe", {}, {"num_experts": None, "num_local_experts": 4}),
+        (
+            "qwen3 next",
+            {},
+            {
+                "full_attention_interval": None,
+                "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+            },
+        ),
+    ],
+)
+def test_c4_older_and_newer_spellings_give_the_same_keys(case, older, newer):
+    assert keys_of(CASES[case].config | older) == keys_of(CASES[case].config | newer)
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "named"),
+    [
+        ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ("deepseek v2", rope("yarn", mscale=1.0, mscale_all_dim=0.7), "mscale_all_dim"),
+        ("deepseek v3", {"num_hidden_layers": 27}, "q_lora_rank"),
+        ("deepseek v3", {"rope_interleave": False}, "rope_interleave"),
+        ("gemma 2", {"attn_logit_softcapping": None}, "logit_softcapping"),
+        ("gemma 2", {"tie_word_embeddings": False}, "tie_word_embeddings"),
+        ("gemma 3", {"layer_types": ["full_attention", "sliding_attention", "full_attention"]}, "irregular"),
+        ("gemma 3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma 4, shared keys", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
+        ("gpt-oss", {"swiglu_limit": 10}, "swiglu_limit"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("granite", {"attention_multiplier": 0}, "attention_multiplier"),
+        ("lfm2 moe", {"routed_scaling_factor": 2}, "routed_scaling_factor"),
+        ("llama", {"num_hidden_layers": 10**9}, "at most 512"),
+        ("llama", {"hidden_size": -256}, "negative"),
+        ("llama", {"num_key_value_heads": 3}, "multiple of 3"),
+        ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "rotary_fraction"),
+        ("mamba 2", {"time_step_limit": [0, 1]}, "time_step_limit"),
+        ("mixtral", {"num_experts_per_tok": 5}, "at most 4"),
+        ("olmoe", {"clip_qkv": 8}, "clip_qkv"),
+        ("qwen2", rope("llama3"), "rope_type"),
+        ("qwen3", {"attention_bias": True}, "attention_bias"),
+        ("qwen3 moe", {"norm_topk_prob": False}, "norm_topk_prob"),
+        ("qwen3 next", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("qwen3.5", {"rope_parameters": {"mrope_section": [16, 24, 24]}}, "mrope_section"),
+        ("smollm3", {"no_rope_layers": [1] * 5}, "no_rope_layers"),
+    ],
+)
+def test_what_llama_cpp_cannot_follow_is_refused_before_any_weight_is_read(case, changes, named, tmp_path):
+    write_json(tmp_path / "config.json", CASES[case].config | changes)
+    assert named in refusal("convert", tmp_path, "-o", tmp_path / "out.gguf")
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "said"),
+    [
+        ("deepseek v2", {"topk_method": "group_limited_greedy", "n_group": 2, "topk_group": 1}, "best two"),
+        ("deepseek v3", {"rms_norm_eps": 1e-5}, "latent norms"),
+        ("gpt-oss", rope("yarn", truncate=False), "truncate"),
+        ("llama", rope("dynamic"), "past 256 tokens"),
+        ("llama", rope("yarn", beta_fast=8), "--yarn-beta-fast 8"),
+        ("phi 3, long", {"sliding_window": 7}, "past 7 tokens"),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 7}, "past 7 tokens"),
+    ],
+)
+def test_what_llama_cpp_follows_only_in_part_is_warned_of(case, changes, said):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match=said):
+        keys_of(CASES[case].config | changes)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("case", TEXT_CASES)
+def test_no_value_of_any_setting_gives_a_traceback(case):
+    config = CASES[case].config
+    (kind,) = [family.config for family in FAMILIES.values() if config["model_type"] in family.architectures]
+    changes = [{field.name: value} for field, value in product(fields(kind), ODD_VALUES)]
+    if issubclass(kind, DecoderConfig):
+        nested = product(fields(kind.read(config).rope), ODD_VALUES)
+        changes += ({"rope_parameters": config.get("rope_parameters", {}) | {f.name: value}} for f, value in nested)
+    refused = 0
+    for change in random.Random(case).sample(changes, 120):
+        try:
+            keys_of(config | change)
+        except ggufsmith.GGUFSmithError:
+            refused += 1
+    assert 0 < refused < 120
