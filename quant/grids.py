@@ -11,47 +11,46 @@ from . import isa
 from .types import TensorType
 
 
-class Effort(NamedTuple):
-    typical_level: float
-    peak_level: float = 100.0
-    emphasis: float = 0.0
-    inflation: float = 1.0
-    depth: int = 16
-    probes: int = 1
-    probe_depth: int = 16
-    scales: int = 3
-    ds: int = 1
-    k0: float = 1.0
-    k1: float = 4.0
-    k2: float = 0.06
-    k4: float = 8.0
-    k3: float = 0.02
+class _Effort(NamedTuple):
+    """How many of each thing a search tries."""
+
+    depth: int  # words from each list of candidates
+    probes: int  # steps for a group, before d is known
+    scales: int  # storable steps for a group, once it is
+    ds: int  # values of d
 
 
-class CodeBook(NamedTuple):
-    """A point is any combination of levels, numbered with its first digit lowest. Some points are words."""
+class _Tuning(NamedTuple):
+    unit: float  # what 1 in ggml's table is worth, as a multiple of d * (2 * scale + 1)
+    typical_level: float  # the first guess at a step puts the group's root mean square here,
+    peak_level: float  # unless that would put its peak above this
+    fast: _Effort
+    best: _Effort
 
-    levels: NDArray[np.float32]  # ascending, in units of d * (2 * scale + 1)
+
+class _CodeBook(NamedTuple):
+    """A point is any combination of digits, numbered with the first lowest. Some points are words."""
+
+    levels: NDArray[np.float32]  # for each digit, ascending
     digits: NDArray[np.intp]  # (words, values in a word)
     words: NDArray[np.int32]  # the same, a nibble for each digit
     indices: NDArray[np.int32]  # for each point that is a word, which
+    typical_level: float
+    peak_level: float
 
 
-_FAST = {
-    TensorType.IQ1_S: Effort(0.85),
-    TensorType.IQ1_M: Effort(0.85),
-    TensorType.IQ2_XXS: Effort(2.9),
-    TensorType.IQ2_XS: Effort(3.0),
-    TensorType.IQ2_S: Effort(3.1),
-    TensorType.IQ3_XXS: Effort(6.5, 17, depth=8, probe_depth=8, scales=4),
-    TensorType.IQ3_S: Effort(6.5, 17, depth=8, probe_depth=8, scales=4),
+_TUNINGS = {
+    TensorType.IQ1_S: _Tuning(1, 0.8, 2.2, fast=_Effort(8, 1, 2, 1), best=_Effort(16, 4, 3, 2)),
+    TensorType.IQ1_M: _Tuning(1, 0.8, 2.2, fast=_Effort(8, 1, 2, 1), best=_Effort(16, 5, 4, 3)),
+    TensorType.IQ2_XXS: _Tuning(1 / 8, 3.0, 6.5, fast=_Effort(8, 2, 2, 1), best=_Effort(16, 7, 4, 3)),
+    TensorType.IQ2_XS: _Tuning(1 / 8, 3.1, 6.5, fast=_Effort(8, 2, 2, 1), best=_Effort(16, 7, 5, 3)),
+    TensorType.IQ2_S: _Tuning(1 / 8, 3.2, 6.5, fast=_Effort(8, 2, 2, 1), best=_Effort(16, 7, 4, 2)),
+    TensorType.IQ3_XXS: _Tuning(1 / 4, 7.7, 16.5, fast=_Effort(8, 1, 4, 1), best=_Effort(16, 7, 7, 3)),
+    TensorType.IQ3_S: _Tuning(1, 7.2, 16.5, fast=_Effort(8, 1, 4, 1), best=_Effort(16, 7, 5, 3)),
 }
-_BEST = {type: effort._replace(depth=32, probes=3, scales=5, ds=2) for type, effort in _FAST.items()}
-TYPES = frozenset(_FAST)
+TYPES = frozenset(_TUNINGS)
 
-# ggml's tables hold multiples of these.
-_UNITS = {TensorType.IQ2_XXS: 1 / 8, TensorType.IQ2_XS: 1 / 8, TensorType.IQ2_S: 1 / 8, TensorType.IQ3_XXS: 1 / 4}
-_WIDEST_VECTOR = 16
+_LIST_LENGTH = 16  # as in kernels/grid_formats.pxi
 _building = Lock()
 
 
@@ -65,9 +64,9 @@ def encode(
     best: bool,
 ) -> int:
     """Returns the first row that cannot be stored, or -1."""
-    effort = (_BEST if best else _FAST)[target]
+    effort = _TUNINGS[target].best if best else _TUNINGS[target].fast
     with _building:
-        book, candidates = _code_book(target), _candidates(target, effort.depth)
+        book, candidates = _code_book(target), _candidates(target)
     return isa.kernels().encode_grid(data, source.id, columns, importance, out, target.id, book, candidates, effort)
 
 
@@ -78,35 +77,35 @@ def decode(blocks: NDArray[np.uint8], type: TensorType, out: NDArray[np.float32]
 
 
 @cache
-def _code_book(type: TensorType) -> CodeBook:
+def _code_book(type: TensorType) -> _CodeBook:
     from gguf import quants
 
-    format = getattr(quants, type.name)
+    format, tuning = getattr(quants, type.name), _TUNINGS[type]
     format.init_grid()
-    grid = format.grid.reshape(format.grid_shape)
     levels = np.array(format.grid_map, np.float32)
-    digits, places = np.searchsorted(levels, grid), np.arange(grid.shape[1])
+    digits = np.searchsorted(levels, format.grid.reshape(format.grid_shape))
+    places = np.arange(digits.shape[1])
+    words = (digits @ 16**places).astype(np.int32)
     indices = np.zeros(len(levels) ** len(places), np.int32)
-    indices[digits @ len(levels) ** places] = np.arange(len(grid))
-    return CodeBook(levels * np.float32(_UNITS.get(type, 1)), digits, (digits @ 16**places).astype(np.int32), indices)
+    indices[digits @ len(levels) ** places] = np.arange(len(digits))
+    return _CodeBook(levels * np.float32(tuning.unit), digits, words, indices, tuning.typical_level, tuning.peak_level)
 
 
 @cache
-def _candidates(type: TensorType, depth: int) -> NDArray[np.int32]:
-    """For each point in turn, the `depth` nearest words; then room for a vector to read past the last."""
+def _candidates(type: TensorType) -> NDArray[np.int32]:
+    """For each point, the words nearest to it, nearest first."""
     book = _code_book(type)
-    count, width = book.digits.shape
+    count = len(book.words)
     # A rank is a distance, then an index. No two are equal, so every sorting routine gives the same lists.
-    fronts = _distances(book.digits[:, : width // 2], len(book.levels)) * count + np.arange(count, dtype=np.int32)
-    backs = _distances(book.digits[:, width // 2 :], len(book.levels)) * count
-    ranks = np.concatenate([np.partition(fronts + back, depth)[:, :depth].copy() for back in backs])
-    return np.pad(book.words[np.sort(ranks).ravel() % count], (0, _WIDEST_VECTOR))
+    fronts, backs = (count * _distances(half, len(book.levels)) for half in np.hsplit(book.digits, 2))
+    fronts += np.arange(count, dtype=np.int32)
+    ranks = [np.sort(np.partition(fronts + back, _LIST_LENGTH)[:, :_LIST_LENGTH]) for back in backs]
+    return book.words[np.concatenate(ranks) % count]
 
 
 def _distances(digits: NDArray[np.intp], radix: int) -> NDArray[np.int32]:
-    """(points, words): the squared distance from every combination of digits to each row of `digits`."""
+    """The squared distance from every combination of digits to each row of `digits`."""
     width = digits.shape[1]
-    points = np.indices((radix,) * width).reshape(width, -1)[::-1]
-    return sum(np.square(point[:, None] - digit) for point, digit in zip(points, digits.T, strict=True)).astype(
-        np.int32
-    )
+    points = np.indices((radix,) * width, np.int32).reshape(width, -1, 1)[::-1]
+    distances: NDArray[np.int32] = np.square(points - digits.T[:, None].astype(np.int32)).sum(axis=0, dtype=np.int32)
+    return distances

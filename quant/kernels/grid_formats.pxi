@@ -12,6 +12,8 @@ cdef enum:
     GRID_SIZE = 256
     MAX_WORDS = 64
     MAX_SPANS = 32
+    MAX_GROUP_WORDS = 8
+    LIST_LENGTH = 16  # a cache line, and a multiple of LANES
 
 cdef enum Signs:
     FREE  # a sign for each value
@@ -43,8 +45,7 @@ cdef struct Book:
     int radix  # the number of levels
     const int32_t* words  # by index
     const int32_t* indices  # by point, for the points that are words
-    const int32_t* candidates  # by point, the `depth` words nearest to it, nearest first
-    int depth
+    const int32_t* candidates  # by point, the LIST_LENGTH words nearest to it, nearest first
 
 
 cdef void bit_run(Wire wire, int at, vi* values, int count, int width, int low, int stride) noexcept nogil:
@@ -62,13 +63,13 @@ cdef void bit_run(Wire wire, int at, vi* values, int count, int width, int low, 
             values[i] |= (((pair[0] | (pair[1] << 8)) >> shift) & mask) << low
 
 
-cdef inline void packed(Wire wire, int at, vi* values, int count, int width, int low) noexcept nogil:
+cdef inline void bit_fields(Wire wire, int at, vi* values, int count, int width, int low) noexcept nogil:
     bit_run(wire, at, values, count, width, low, stride=width)
 
 
 cdef inline void leading_d(Wire wire, GridFields* f) noexcept nogil:
-    packed(wire, 0, &f.d, count=1, width=8, low=0)
-    packed(wire, 8, &f.d, count=1, width=8, low=8)
+    bit_fields(wire, 0, &f.d, count=1, width=8, low=0)
+    bit_fields(wire, 8, &f.d, count=1, width=8, low=8)
 
 
 # In the diagrams a block is a string of bits, the lowest first, and name:n is a field of n bits.
@@ -77,8 +78,8 @@ cdef inline void leading_d(Wire wire, GridFields* f) noexcept nogil:
 cdef void layout_iq2_xxs(Wire wire, GridFields* f) noexcept nogil:
     leading_d(wire, f)
     for group in range(8):
-        packed(wire, 16 + 64 * group, &f.indices[4 * group], count=4, width=8, low=0)
-        packed(wire, 48 + 64 * group, &f.signs[4 * group], count=4, width=7, low=0)
+        bit_fields(wire, 16 + 64 * group, &f.indices[4 * group], count=4, width=8, low=0)
+        bit_fields(wire, 48 + 64 * group, &f.signs[4 * group], count=4, width=7, low=0)
     bit_run(wire, 76, &f.scales[0], count=8, width=4, low=0, stride=64)
 
 
@@ -87,54 +88,54 @@ cdef void layout_iq2_xs(Wire wire, GridFields* f) noexcept nogil:
     leading_d(wire, f)
     bit_run(wire, 16, &f.indices[0], count=32, width=9, low=0, stride=16)
     bit_run(wire, 25, &f.signs[0], count=32, width=7, low=0, stride=16)
-    packed(wire, 8 * 66, &f.scales[0], count=16, width=4, low=0)
+    bit_fields(wire, 8 * 66, &f.scales[0], count=16, width=4, low=0)
 
 
 #   d:16  32 x index:8  32 x signs:8  32 x high index:2  16 x scale:4
 cdef void layout_iq2_s(Wire wire, GridFields* f) noexcept nogil:
     leading_d(wire, f)
-    packed(wire, 8 * 2, &f.indices[0], count=32, width=8, low=0)
-    packed(wire, 8 * 34, &f.signs[0], count=32, width=8, low=0)
-    packed(wire, 8 * 66, &f.indices[0], count=32, width=2, low=8)
-    packed(wire, 8 * 74, &f.scales[0], count=16, width=4, low=0)
+    bit_fields(wire, 8 * 2, &f.indices[0], count=32, width=8, low=0)
+    bit_fields(wire, 8 * 34, &f.signs[0], count=32, width=8, low=0)
+    bit_fields(wire, 8 * 66, &f.indices[0], count=32, width=2, low=8)
+    bit_fields(wire, 8 * 74, &f.scales[0], count=16, width=4, low=0)
 
 
 #   d:16  64 x index:8  8 x ( 4 x signs:7  scale:4 )
 cdef void layout_iq3_xxs(Wire wire, GridFields* f) noexcept nogil:
     leading_d(wire, f)
-    packed(wire, 8 * 2, &f.indices[0], count=64, width=8, low=0)
+    bit_fields(wire, 8 * 2, &f.indices[0], count=64, width=8, low=0)
     for group in range(8):
-        packed(wire, 8 * 66 + 32 * group, &f.signs[4 * group], count=4, width=7, low=0)
+        bit_fields(wire, 8 * 66 + 32 * group, &f.signs[4 * group], count=4, width=7, low=0)
     bit_run(wire, 8 * 66 + 28, &f.scales[0], count=8, width=4, low=0, stride=32)
 
 
 #   d:16  64 x index:8  64 x high index:1  32 x signs:8  8 x scale:4
 cdef void layout_iq3_s(Wire wire, GridFields* f) noexcept nogil:
     leading_d(wire, f)
-    packed(wire, 8 * 2, &f.indices[0], count=64, width=8, low=0)
-    packed(wire, 8 * 66, &f.indices[0], count=64, width=1, low=8)
-    packed(wire, 8 * 74, &f.signs[0], count=32, width=8, low=0)
-    packed(wire, 8 * 106, &f.scales[0], count=8, width=4, low=0)
+    bit_fields(wire, 8 * 2, &f.indices[0], count=64, width=8, low=0)
+    bit_fields(wire, 8 * 66, &f.indices[0], count=64, width=1, low=8)
+    bit_fields(wire, 8 * 74, &f.signs[0], count=32, width=8, low=0)
+    bit_fields(wire, 8 * 106, &f.scales[0], count=8, width=4, low=0)
 
 
 #   d:16  32 x index:8  8 x ( 4 x high index:3  scale:3  sign:1 )
 cdef void layout_iq1_s(Wire wire, GridFields* f) noexcept nogil:
     leading_d(wire, f)
-    packed(wire, 8 * 2, &f.indices[0], count=32, width=8, low=0)
+    bit_fields(wire, 8 * 2, &f.indices[0], count=32, width=8, low=0)
     for group in range(8):
-        packed(wire, 8 * 34 + 16 * group, &f.indices[4 * group], count=4, width=3, low=8)
+        bit_fields(wire, 8 * 34 + 16 * group, &f.indices[4 * group], count=4, width=3, low=8)
     bit_run(wire, 8 * 34 + 12, &f.scales[0], count=8, width=3, low=0, stride=16)
     bit_run(wire, 8 * 34 + 15, &f.signs[0], count=8, width=1, low=0, stride=16)
 
 
 #   32 x index:8  32 x ( high index:3  sign:1 )  4 x ( 4 x scale:3  a quarter of d:4 )
 cdef void layout_iq1_m(Wire wire, GridFields* f) noexcept nogil:
-    packed(wire, 0, &f.indices[0], count=32, width=8, low=0)
+    bit_fields(wire, 0, &f.indices[0], count=32, width=8, low=0)
     bit_run(wire, 8 * 32, &f.indices[0], count=32, width=3, low=8, stride=4)
     bit_run(wire, 8 * 32 + 3, &f.signs[0], count=32, width=1, low=0, stride=4)
     for quarter in range(4):
-        packed(wire, 8 * 48 + 16 * quarter, &f.scales[4 * quarter], count=4, width=3, low=0)
-        packed(wire, 8 * 48 + 16 * quarter + 12, &f.d, count=1, width=4, low=4 * quarter)
+        bit_fields(wire, 8 * 48 + 16 * quarter, &f.scales[4 * quarter], count=4, width=3, low=0)
+        bit_fields(wire, 8 * 48 + 16 * quarter + 12, &f.d, count=1, width=4, low=4 * quarter)
 
 
 cdef GridFormat GRID_FORMATS[32]  # by ggml's id

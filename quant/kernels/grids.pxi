@@ -22,16 +22,18 @@ def encode_grid(source, int kind, Py_ssize_t columns, importance, target, int ty
     cdef Buffer words = Buffer(code_book.words), indices = Buffer(code_book.indices), lists = Buffer(candidates)
     cdef Book book = open_book(type_id, Buffer(code_book.levels), words)
     cdef int points = 3 ** 8 if book.radix == 3 else 8 ** 4
-    book.depth = effort.depth
     book.indices = <const int32_t*>indices.exactly(4 * points)
-    book.candidates = <const int32_t*>lists.exactly(4 * (points * book.depth + 16))
-    cdef GridEncoding encoding = GridEncoding(&book, effort._asdict())
+    book.candidates = <const int32_t*>lists.exactly(4 * points * LIST_LENGTH)
+    cdef GridSearch search
+    search.book = &book
+    search.typical_level, search.peak_level = code_book.typical_level, code_book.peak_level
+    search.depth, search.probes, search.scales, search.ds = effort
     cdef Buffer given = Buffer(source), result = Buffer(target, writable=True)
     cdef Buffer weights = None if importance is None else Buffer(importance)
     cdef Job job = make_job(given, kind, columns, weights, result, GRID_SIZE, book.format.nbytes)
     cdef Py_ssize_t refused
     with nogil:
-        refused = encode_tiles(&job, encode_grid_tile, &encoding)
+        refused = encode_tiles(&job, encode_grid_tile, &search)
     return refused
 
 
