@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from ..quant.errors import FormatError
 from . import pytorch, safetensors
@@ -17,9 +17,12 @@ from .text import read_json
 
 Reader = Callable[[ByteSource], Mapping[str, Tensor]]
 
-_READERS: dict[str, Reader] = {".safetensors": safetensors.read} | dict.fromkeys((".bin", ".pth", ".pt"), pytorch.read)
-# In order of preference. Each may instead be the stem of an index.
-_USUAL_NAMES = ("model.safetensors", "pytorch_model.bin", "adapter_model.safetensors", "adapter_model.bin")
+_READERS: dict[str, Reader] = {
+    ".safetensors": safetensors.read,
+    ".bin": pytorch.read,
+    ".pth": pytorch.read,
+    ".pt": pytorch.read,
+}
 # What trainers and other runtimes leave beside the weights, under the same suffixes.
 _NOT_WEIGHTS = re.compile(
     r"(training_args|optimizer|scheduler|scaler|rng_state|random_states|openvino_|ggml-).*|.*_optim_states\.pt"
@@ -30,12 +33,15 @@ _NOT_WEIGHTS = re.compile(
 class Checkpoint:
     """Nothing is read until it is asked for, so a model that cannot be converted is refused before its download."""
 
+    USUAL_NAMES: ClassVar[tuple[str, ...]] = ("model.safetensors", "pytorch_model.bin")
+    """In order of preference. Each may instead be the stem of an index."""
+
     repository: Repository
     weights_file: str | None = None
     """The one file to read, where the user named a file and not its folder."""
 
     @classmethod
-    def open(cls, source: StrPath, *, stream: bool = False) -> "Checkpoint":
+    def open(cls, source: StrPath, *, stream: bool = False) -> Self:
         if (path := Path(source)).is_file():
             return cls(Folder(path.parent), None if path.suffix == ".json" else path.name)
         return cls(open_repository(source, stream=stream))
@@ -58,12 +64,22 @@ class Checkpoint:
             raise FormatError(f"{self.repository.name}: no config.json; give the folder of a Hugging Face checkpoint")
         return read_json(self.folder / "config.json")
 
+    @property
+    def filenames(self) -> list[str]:
+        """Of the weights."""
+        return list(self._contents)
+
     @cached_property
     def sources(self) -> tuple[ByteSource, ...]:
-        return tuple(self.repository.open(list(self._contents)))
+        return tuple(self.repository.open(self.filenames))
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
+        """The weights. A subclass may derive others from those that are stored."""
+        return self.stored
+
+    @cached_property
+    def stored(self) -> dict[str, Tensor]:
         tensors: dict[str, Tensor] = {}
         for source, (filename, indexed) in zip(self.sources, self._contents.items(), strict=True):
             if (suffix := Path(filename).suffix) not in _READERS:
@@ -79,7 +95,7 @@ class Checkpoint:
     def _contents(self) -> dict[str, list[str]]:
         """The weight files, each with the tensors that an index takes from it."""
         present = set(self.repository.filenames())
-        for usual in _USUAL_NAMES:
+        for usual in self.USUAL_NAMES:
             if f"{usual}.index.json" in present:
                 shards = self._read_index(self.folder / f"{usual}.index.json")
                 if self.weights_file in (None, *shards):

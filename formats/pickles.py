@@ -10,6 +10,9 @@ from typing import Any
 from ..quant.errors import GGUFSmithError, UnsupportedError
 from .cursor import Cursor
 
+# A state dict takes about 30 for each tensor.
+MAX_INSTRUCTIONS = 2_000_000
+_MAX_ARGUMENTS = 8
 _WHAT = "the pickle"
 _LONGEST_NAME = 256
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False}
@@ -24,7 +27,9 @@ def load(cursor: Cursor, names: Mapping[str, Any], persistent: Callable[[Any], A
     """The pickle at the cursor. `names` has what each `module.name` may stand for; any other is refused."""
     machine = _Machine(cursor, names, persistent)
     try:
-        for opcode, argument, _ in pickletools.genops(machine):  # type: ignore[arg-type]
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(machine)):  # type: ignore[arg-type]
+            if count == MAX_INSTRUCTIONS:
+                raise cursor.error(f"its pickle is past the limit of {MAX_INSTRUCTIONS:,} instructions")
             machine.step(opcode.name, argument)
         return machine.stack.pop()
     except GGUFSmithError:
@@ -63,7 +68,7 @@ class _Machine:
                 self.stack[-1].extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self._pop(2) if opcode == "SETITEM" else self._pop_marked()
-                self.stack[-1].update(as_dict(zip(items[::2], items[1::2], strict=True)))
+                self.stack[-1].update(_entries(items))
             case "BUILD":
                 self.stack.pop()  # attributes, such as a state dict's version numbers
             case "PROTO" | "FRAME" | "STOP":
@@ -94,7 +99,8 @@ class _Machine:
                 return self.persistent(self.stack.pop())
             case "REDUCE":
                 function, arguments = self._pop(2)
-                return function(*arguments)
+                if len(arguments) <= _MAX_ARGUMENTS:
+                    return function(*arguments)
         raise self.cursor.error(f"damaged, or not plain data: the pickle uses the instruction {opcode}")
 
     def _named(self, name: str) -> Any:
@@ -113,6 +119,7 @@ class _Machine:
         return items
 
 
-def as_dict(pairs: Any = ()) -> dict[Any, Any]:
+def _entries(items: list[Any]) -> dict[Any, Any]:
     """Only the entries under a string or a small integer, since hashing a nested key can take for ever."""
+    pairs = zip(items[::2], items[1::2], strict=True)
     return {key: value for key, value in pairs if type(key) is str or (type(key) is int and abs(key) < 1 << 60)}

@@ -20,9 +20,8 @@ from .sources import ByteSource, head
 from .tensors import Shape, Stored
 from .text import refuse_placeholder
 
-# A state dict takes about 150 bytes for each tensor.
 MAX_PICKLE_BYTES = 16 << 20
-_MAX_DIRECTORY_BYTES = 16 << 20
+_MAX_DIRECTORY_BYTES = 8 << 20
 # A view may repeat its storage's elements, as an expanded mask does, up to this many.
 _MAX_EXPANDED = 1 << 24
 _STRIDED_BATCH = 4 << 20
@@ -34,19 +33,19 @@ _NESTS = ("state_dict", "model_state_dict", "model", "module")
 
 # safetensors' name for each dtype: its width, and PyTorch's names for it and for its storage.
 _DTYPES = {
-    "F64": (8, "float64", "DoubleStorage"),
-    "F32": (4, "float32", "FloatStorage"),
-    "F16": (2, "float16", "HalfStorage"),
-    "BF16": (2, "bfloat16", "BFloat16Storage"),
-    "I64": (8, "int64", "LongStorage"),
-    "I32": (4, "int32", "IntStorage"),
-    "I16": (2, "int16", "ShortStorage"),
-    "I8": (1, "int8", "CharStorage"),
+    "F64": (8, "float64 DoubleStorage"),
+    "F32": (4, "float32 FloatStorage"),
+    "F16": (2, "float16 HalfStorage"),
+    "BF16": (2, "bfloat16 BFloat16Storage"),
+    "I64": (8, "int64 LongStorage"),
+    "I32": (4, "int32 IntStorage"),
+    "I16": (2, "int16 ShortStorage"),
+    "I8": (1, "int8 CharStorage"),
     "U64": (8, "uint64"),
     "U32": (4, "uint32"),
     "U16": (2, "uint16"),
-    "U8": (1, "uint8", "ByteStorage", "storage.UntypedStorage"),
-    "BOOL": (1, "bool", "BoolStorage"),
+    "U8": (1, "uint8 ByteStorage storage.UntypedStorage"),
+    "BOOL": (1, "bool BoolStorage"),
     "F8_E4M3": (1, "float8_e4m3fn"),
     "F8_E4M3FNUZ": (1, "float8_e4m3fnuz"),
     "F8_E5M2": (1, "float8_e5m2"),
@@ -101,7 +100,7 @@ def _view_v2(storage: Any, offset: Any, shape: Any, strides: Any, _: Any = 0, __
 
 
 def _with_attributes(rebuild: Any, _: Any, arguments: Any, __: Any) -> Any:
-    return {_view_v2: _view_v2, _view_v3: _view_v3}[rebuild if callable(rebuild) else None](*arguments)
+    return (_view_v3 if rebuild is _view_v3 else _view_v2)(*arguments)
 
 
 def _first(*arguments: Any) -> Any:
@@ -109,8 +108,8 @@ def _first(*arguments: Any) -> Any:
 
 
 _NAMES: dict[str, Any] = {
-    **{f"torch.{name}": _Dtype(dtype, width) for dtype, (width, *names) in _DTYPES.items() for name in names},  # type: ignore[arg-type]
-    "collections.OrderedDict": pickles.as_dict,
+    **{f"torch.{name}": _Dtype(dtype, width) for dtype, (width, names) in _DTYPES.items() for name in names.split()},
+    "collections.OrderedDict": lambda: {},
     "torch._utils._rebuild_tensor": _view_v2,
     "torch._utils._rebuild_tensor_v2": _view_v2,
     "torch._utils._rebuild_tensor_v3": _view_v3,
@@ -186,7 +185,7 @@ def _unpickle(cursor: Cursor) -> tuple[Any, dict[str, _Storage]]:
 
     def storage(reference: Any) -> _Storage:
         match reference:
-            case ("storage", _Dtype() as dtype, str(key), _, int(count), *rest) if count >= 0 and not any(rest):
+            case ("storage", _Dtype() as dtype, str(key), _, int(count), *rest) if count >= 0 and rest in ([], [None]):
                 return storages.setdefault(key, _Storage(key, dtype, count * dtype.width))
         raise cursor.error("refers to something other than a tensor's storage; save only the model's state_dict")
 

@@ -1,0 +1,1 @@
+"""Weights that were published quantized, and are decoded as they are read."""

@@ -1,0 +1,126 @@
+"""GPTQ, and AWQ's GEMM layout. Both store a matrix transposed, with an input in each row.
+
+|      | qweight                  | qzeros                    | scales            | g_idx    |
+| ---- | ------------------------ | ------------------------- | ----------------- | -------- |
+| GPTQ | (inputs packed, outputs) | (groups, outputs packed)  | (groups, outputs) | (inputs) |
+| AWQ  | (inputs, outputs packed) | (groups, outputs packed)  | (groups, outputs) |          |
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from ...formats import views
+from ...formats.tensors import Tensor
+from ..mapping.config import checked
+from .codes import interleaved, packed, word_count
+from .parts import SCALE_DTYPES, Parts, Settings, require, stems
+from .scaled import Block, Scaling
+
+_BITS = (2, 3, 4, 8)
+_WORDS = ("I32",)
+
+
+def _transposed(tensor: Tensor) -> Tensor:
+    return views.swapaxes(tensor, 0, 1)
+
+
+def _batch(codes: Tensor) -> int:
+    """Any one row needs a pass over all the packed words. This keeps to 32 passes for matrices up to a 70B model's."""
+    return min(max(codes.size // 32, 4 << 20), 8 << 20)
+
+
+def _block(parts: Parts, stated: int, columns: int, groups: int) -> Block:
+    """A config may give some layers a group size of their own, which then follows from the shapes."""
+    if 0 < stated <= columns and -(-columns // stated) == groups:
+        return Block(1, stated)
+    if columns % groups:
+        raise parts.error("scales", f"has {groups} groups, which do not fit {columns} inputs")
+    return Block(1, columns // groups)
+
+
+def _take_scales(parts: Parts) -> Tensor:
+    scales = parts.take("scales", SCALE_DTYPES)
+    if len(scales.shape) != 2:
+        raise parts.error("scales", f"has the shape {scales.shape}")
+    return scales
+
+
+@dataclass(frozen=True)
+class Gptq:
+    bits: int
+    group_size: int
+    act_order: bool
+    symmetric: bool
+    lowered_zeros: bool
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        for key in ("checkpoint_format", "format"):
+            require(settings, key, ("gptq", "gptq_v2"), "gptq")
+        require(settings, "bits", _BITS)
+        require(settings, "pack_dtype", ("int32",), "int32")
+        require(settings, "is_marlin_format", (False,), False)
+        require(settings, "rotation", (None,))
+        return cls(
+            int(settings["bits"]),
+            checked("group_size", settings.get("group_size", -1), int),
+            act_order=bool(settings.get("desc_act")),
+            symmetric=bool(settings.get("sym", True)),
+            lowered_zeros=str(settings.get("checkpoint_format") or settings.get("format")).lower() != "gptq_v2",
+        )
+
+    def decode(self, tensors: dict[str, Tensor]) -> None:
+        layers = stems(tensors, "qweight")
+        for parts in layers:
+            tensors[parts.stem + "weight"] = self._weight(parts)
+        # AutoGPTQ gave every layer a bias, of zeros where the architecture has none.
+        if all("bias" in parts for parts in layers):
+            for name in (parts.stem + "bias" for parts in layers):
+                if not tensors[name].numpy().any():
+                    del tensors[name]
+
+    def _weight(self, parts: Parts) -> Tensor:
+        scales = _take_scales(parts)
+        count, outputs = scales.shape
+        zero_words, words = parts.take("qzeros", _WORDS), parts.take("qweight", _WORDS, rank=2)
+        fitting = [bits for bits in (self.bits, *_BITS) if zero_words.shape == (count, word_count(outputs, bits))]
+        if not fitting or words.shape[1:] != (outputs,):
+            raise parts.error("qweight", f"of shape {words.shape} does not fit its scales and zero points")
+        bits = fitting[0]
+        codes = packed(_transposed(words), bits, words.shape[0] * 32 // bits)
+        zeros = packed(zero_words, bits, outputs, lowered=self.lowered_zeros)
+        block = _block(parts, self.group_size, codes.columns, count)
+        is_ordered = "g_idx" in parts or self.act_order
+        groups = parts.take_groups("g_idx", codes.columns, count, block.width) if is_ordered else None
+        is_centred = self.symmetric and not zeros.rows(0, count).any()
+        return Scaling(
+            codes, _transposed(scales), block, None if is_centred else _transposed(zeros), groups, _batch(codes)
+        ).tensor(nibbles=bits == 4)
+
+
+@dataclass(frozen=True)
+class Awq:
+    group_size: int
+
+    @classmethod
+    def read(cls, settings: Settings) -> Self:
+        for key in ("version", "format", "checkpoint_format"):
+            require(settings, key, ("gemm",), "gemm")
+        require(settings, "bits", (4,), 4)
+        require(settings, "zero_point", (True,), True)
+        if str(settings.get("backend")).lower() == "llm-awq":
+            require(settings, "backend", ())
+        return cls(checked("group_size", settings.get("group_size", 128), int))
+
+    def decode(self, tensors: dict[str, Tensor]) -> None:
+        for parts in stems(tensors, "qweight"):
+            scales = _take_scales(parts)
+            count, outputs = scales.shape
+            words = parts.take("qweight", _WORDS, rank=2)
+            if words.shape[1:] != (outputs / 8,):
+                raise parts.error("qweight", f"of shape {words.shape} does not fit its scales")
+            codes = interleaved(_transposed(words))
+            zeros = interleaved(_transposed(parts.take("qzeros", _WORDS, (count, outputs // 8))))
+            block = _block(parts, self.group_size, codes.columns, count)
+            scaling = Scaling(codes, _transposed(scales), block, zeros, batch=_batch(codes))
+            tensors[parts.stem + "weight"] = scaling.tensor()

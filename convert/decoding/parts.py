@@ -1,0 +1,91 @@
+"""Takes the parts of a quantized weight from a checkpoint, and checks them against each other."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ...formats import views
+from ...formats.tensors import Shape, Tensor
+from ...quant.errors import FormatError, UnsupportedError
+from .codes import dtype_of
+from .scaled import Block
+
+Settings: TypeAlias = Mapping[str, Any]
+
+SCALE_DTYPES = ("F32", "F16", "BF16")
+REMEDY = "convert the unquantized checkpoint instead"
+
+
+def require(settings: Settings, key: str, allowed: Collection[object], default: object = None) -> None:
+    value = default if settings.get(key) is None else settings[key]
+    if (value.lower() if isinstance(value, str) else value) not in tuple(allowed):
+        raise UnsupportedError(f"quantization_config: weights with {key} {value!r:.60} cannot be decoded; {REMEDY}")
+
+
+def sizes(value: Any, key: str, count: int) -> tuple[int, ...]:
+    if not (isinstance(value, list) and len(value) == count and all(type(n) is int and 0 < n < 1 << 31 for n in value)):
+        raise FormatError(f"quantization_config: {key} is {value!r:.60}; expected {count} positive whole numbers")
+    return tuple(value)
+
+
+def grid(shape: Shape, block: Block) -> Shape:
+    """The shape of the scales for weights of this shape."""
+    return (*shape[:-2], -(-shape[-2] // block.height), -(-shape[-1] // block.width))
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The tensors whose names begin with `stem`. Each is removed from `tensors` as it is taken."""
+
+    tensors: dict[str, Tensor]
+    stem: str
+
+    def __contains__(self, suffix: str) -> bool:
+        return self.stem + suffix in self.tensors
+
+    def error(self, suffix: str, cause: str) -> FormatError:
+        return FormatError(f"{self.stem + suffix!r} {cause}; the weights are damaged, or not what their config says")
+
+    def take(self, suffix: str, dtypes: Collection[str], shape: Shape | None = None, *, rank: int = 0) -> Tensor:
+        """`rank` is the least number of axes."""
+        if (tensor := self.tensors.pop(self.stem + suffix, None)) is None:
+            raise self.error(suffix, "is missing")
+        if dtype_of(tensor) not in dtypes:
+            raise self.error(suffix, f"is stored as {dtype_of(tensor)}, not {' or '.join(dtypes)}")
+        if shape not in (None, tensor.shape) or len(tensor.shape) < rank or not tensor.size:
+            raise self.error(suffix, f"has the shape {tensor.shape}" + (f", not {shape}" if shape else ""))
+        return tensor
+
+    def take_scales(self, suffix: str, shape: Shape, blocks: Iterable[Block]) -> tuple[Tensor, Block]:
+        """Scales for one of the stated `blocks`, or else for each matrix, row or column, as their shape tells."""
+        scales = self.take(suffix, (*SCALE_DTYPES, "F8_E8M0", "U8"))
+        height, width = shape[-2:]
+        fitting = {
+            Block(min(block.height, height), min(block.width, width))
+            for block in blocks
+            if grid(shape, block) == scales.shape
+        }
+        if len(fitting) > 1:
+            raise UnsupportedError(f"{self.stem + suffix!r} fits several of the config's block sizes; {REMEDY}")
+        for block in fitting or (Block(height, width), Block(1, width), Block(height, 1)):
+            full = grid(shape, block)
+            if scales.shape in (full, full[:-1], full[:-2]) and scales.size == np.prod(full):
+                return views.reshape(scales, full), block
+        raise self.error(suffix, f"has the shape {scales.shape}, which fits no blocks of weights shaped {shape}")
+
+    def take_groups(self, suffix: str, columns: int, count: int, width: int) -> Tensor | None:
+        """The group of each column, unless they simply follow in order."""
+        groups = self.take(suffix, ("I32", "I64"), (columns,))
+        numbers = groups.numpy()
+        # compressed-tensors fills an order that it has not used with -1.
+        if (numbers == -1).all() or (numbers == np.arange(columns) // width).all():
+            return None
+        if numbers.min() < 0 or numbers.max() >= count:
+            raise self.error(suffix, f"names a group outside the {count} that have scales")
+        return groups
+
+
+def stems(tensors: dict[str, Tensor], suffix: str) -> list[Parts]:
+    return [Parts(tensors, name.removesuffix(suffix)) for name in tensors if name.endswith(suffix)]

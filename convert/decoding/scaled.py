@@ -1,0 +1,111 @@
+"""The formula that all these formats share: weight = scale * (code - zero), with a scale and zero for each block."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...formats.sources import Bytes
+from ...formats.tensors import Floats, Foreign, Tensor
+from ...quant import codec
+from ...quant.types import TensorType
+from .codes import float8_table
+
+_PIECE_VALUES = 1 << 17
+_Q4_0 = TensorType.Q4_0
+
+
+class Block(NamedTuple):
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """`scales` and `zeros` have an element for each block of `codes`. Blocks at the edges may be partial."""
+
+    codes: Tensor
+    scales: Tensor
+    block: Block
+    zeros: Tensor | None = None
+    groups: Tensor | None = None
+    """The block of each column, where columns were quantized out of order."""
+    batch: int = 0
+
+    def tensor(self, *, nibbles: bool = False) -> Tensor:
+        """`nibbles` says that the codes lie in -8..7. Such weights are Q4_0 already, if their scales fit its own."""
+        is_q4_0 = (
+            nibbles
+            and self.zeros is None
+            and self.groups is None
+            and self.scales.type in (TensorType.F16, TensorType.BF16)
+            and _Q4_0.holds(self.block.width)
+            and _Q4_0.holds(self.codes.columns)
+        )
+        return _Repacked(_Q4_0, self.codes.shape, self) if is_q4_0 else _Decoded(TensorType.F32, self.codes.shape, self)
+
+    def for_rows(self, factors: Tensor, start: int, stop: int) -> Floats:
+        """The scales or zeros, with a row for each row of codes."""
+        matrices, rows = np.divmod(np.arange(start, stop), math.prod(self.codes.shape[-2:-1]))
+        wanted = matrices * math.prod(factors.shape[-2:-1]) + rows // self.block.height
+        first, last = int(wanted[0]), int(wanted[-1])
+        return _numbers(factors, factors.rows(first, last + 1))[wanted - first]
+
+
+def _numbers(tensor: Tensor, rows: Bytes) -> Floats:
+    if isinstance(tensor, Foreign):
+        return float8_table(tensor.dtype).take(rows)
+    return rows.view(np.int8).astype(np.float32) if tensor.type is TensorType.I8 else codec.decode(rows, tensor.type)
+
+
+@dataclass(frozen=True)
+class _Decoded(Tensor):
+    scaling: Scaling
+
+    @property
+    def batch(self) -> int:
+        return self.scaling.batch
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        s = self.scaling
+        codes = s.codes.rows(start, stop)
+        scales = s.for_rows(s.scales, start, stop)
+        zeros = s.for_rows(s.zeros, start, stop) if s.zeros else None
+        groups = s.groups.numpy().astype(np.intp) if s.groups else None
+        values = np.empty(codes.shape, np.float32)
+        step = max(1, _PIECE_VALUES // self.columns)
+        # An overflow is left for the encoder to report, which knows the tensor and row.
+        with np.errstate(all="ignore"):
+            for piece in (slice(top, top + step) for top in range(0, len(codes), step)):
+                numbers = _numbers(s.codes, codes[piece])
+                if zeros is not None:
+                    numbers -= self._spread(zeros[piece], groups)
+                np.multiply(numbers, self._spread(scales[piece], groups), out=values[piece])
+        return values.view(np.uint8)
+
+    def _spread(self, factors: Floats, groups: NDArray[Any] | None) -> Floats:
+        if groups is not None:
+            return factors.take(groups, axis=1)
+        return factors if factors.shape[1] == 1 else factors.repeat(self.scaling.block.width, axis=1)[:, : self.columns]
+
+
+@dataclass(frozen=True)
+class _Repacked(_Decoded):
+    def rows(self, start: int, stop: int) -> Bytes:
+        s = self.scaling
+        scales = s.for_rows(s.scales, start, stop).repeat(s.block.width // _Q4_0.block_size, axis=1)
+        codes = s.codes.rows(start, stop).view(np.int8).reshape(-1, _Q4_0.block_size)
+        return pack_q4_0(scales[:, : self.columns // _Q4_0.block_size].ravel(), codes).reshape(stop - start, -1)
+
+
+def pack_q4_0(scales: Floats, codes: NDArray[np.int8]) -> Bytes:
+    """A block for each scale and each row of 32 codes."""
+    blocks = np.empty((len(codes), _Q4_0.block_bytes), np.uint8)
+    with np.errstate(over="ignore"):
+        blocks[:, :2] = scales.astype("<f2")[:, None].view(np.uint8)
+    # Eight nibbles at a time: no shift carries from one byte into the next.
+    nibbles = (codes + 8).view(np.uint64)
+    blocks[:, 2:] = (nibbles[:, :2] | nibbles[:, 2:] << 4).view(np.uint8)
+    return blocks

@@ -1,0 +1,128 @@
+"""Reads a PEFT adapter's tensors, and finds the weights of the base model that they belong to."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from ...formats import views
+from ...formats.checkpoint import Checkpoint
+from ...formats.tensors import FLOATS, Tensor
+from ...quant.errors import FormatError, UnsupportedError
+from .settings import FILENAME, Settings
+
+_NAME = re.compile(
+    r"""(base_model\.model\.)? (?P<module>[\w.]{1,200}?) (?P<wrappers>(\.base_layer)*) \.
+        ( lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector) (\.default)? (\.weight)?
+        | (modules_to_save\.(default\.)?)? (?P<parameter>\w+) )""",
+    re.VERBOSE,
+)
+_SPARE_COPY = ".original_module."
+# transformers names modules otherwise in memory than in some checkpoints: by these wrappers, and this renaming.
+_WRAPPERS = frozenset({"model", "transformer", "language_model", "bert", "roberta"})
+_RENAMED = {"block_sparse_moe": "mlp"}
+
+
+class Pair(NamedTuple):
+    """The update of one module is `b @ a`, for a matrix with an output in each row."""
+
+    module: str
+    a: Tensor
+    b: Tensor
+    is_embedding: bool
+    lengths: Tensor | None
+
+
+class Whole(NamedTuple):
+    """A weight that the adapter holds in full."""
+
+    name: str
+    tensor: Tensor
+    is_frozen: bool
+    """PEFT saves the matrix under an embedding's update too, whether or not it changed."""
+
+
+def is_adapter(checkpoint: Checkpoint) -> bool:
+    """A folder that holds a whole model too, as after a merge in place, counts as that model."""
+    if not (checkpoint.folder / FILENAME).exists():
+        return False
+    has_config = (checkpoint.folder / "config.json").exists()
+    return not has_config or all(name.startswith("adapter_") for name in checkpoint.filenames)
+
+
+@dataclass(frozen=True)
+class Adapter(Checkpoint):
+    USUAL_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
+
+    settings: Settings = field(init=False)
+
+    def __post_init__(self) -> None:
+        if not (path := self.folder / FILENAME).exists():
+            raise FormatError(f"{self.repository.name}: no {FILENAME}; give the folder of a PEFT adapter")
+        object.__setattr__(self, "settings", Settings.read(path))
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        # Each further parameter of one module is wrapped once more.
+        modules: dict[tuple[str, str], dict[str, Tensor]] = defaultdict(dict)
+        for found, tensor in self._parsed():
+            if found["part"]:
+                modules[found["module"], found["wrappers"]][found["part"]] = tensor
+        if not modules:
+            raise FormatError(f"{self.sources[0].name}: holds no LoRA weights; save the adapter again")
+        return [self._pair(module, parts) for (module, _), parts in modules.items()]
+
+    @cached_property
+    def wholes(self) -> list[Whole]:
+        return [
+            Whole(f"{found['module']}.{found['parameter']}", tensor, bool(found["wrappers"]))
+            for found, tensor in self._parsed()
+            if found["parameter"]
+        ]
+
+    def misfit(self, name: str, cause: str) -> FormatError:
+        made_for = self.settings.base
+        advice = f"its config names the base model {made_for!r:.200}" if made_for else "check the base model"
+        return FormatError(f"{self.repository.name}: {name!r} {cause}; {advice}")
+
+    def _parsed(self) -> Iterator[tuple[re.Match[str], Tensor]]:
+        for name, tensor in self.tensors.items():
+            if not ((found := _NAME.fullmatch(name)) and tensor.type in FLOATS):
+                raise UnsupportedError(f"{self.repository.name}: {name!r:.200} is not a floating-point LoRA weight")
+            if _SPARE_COPY not in name:
+                yield found, tensor
+
+    def _pair(self, module: str, parts: dict[str, Tensor]) -> Pair:
+        kind = "embedding_" if "embedding_A" in parts else ""
+        wanted = {f"{kind}A", f"{kind}B", *(["magnitude_vector"] if self.settings.dora else [])}
+        if parts.keys() != wanted:
+            odd = min(parts.keys() ^ wanted)
+            fault = "lacks" if odd in wanted else "has an unexpected"
+            raise FormatError(f"{self.repository.name}: {module!r} {fault} lora_{odd}; save the adapter again")
+        a, b, lengths = parts[f"{kind}A"], parts[f"{kind}B"], parts.get("magnitude_vector")
+        are_factors = len(a.shape) == len(b.shape) == 2 and a.shape[0] == b.shape[1] and a.size and b.size
+        if not are_factors or (lengths and lengths.size != b.shape[0]):
+            raise FormatError(
+                f"{self.repository.name}: {module!r} has factors shaped {b.shape} and {a.shape}, which make no matrix"
+            )
+        return Pair(module, a, b, bool(kind), lengths and views.reshape(lengths, (lengths.size,)))
+
+
+class BaseNames:
+    """Finds a base model's tensors by the names that an adapter has for them."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors = tensors
+        self._by_core: dict[str, list[str]] = defaultdict(list)
+        for name in tensors:
+            self._by_core[_core(name)].append(name)
+
+    def find(self, name: str) -> str | None:
+        found = [name] if name in self._tensors else self._by_core.get(_core(name), [])
+        return found[0] if len(found) == 1 else None
+
+
+def _core(name: str) -> str:
+    return ".".join(_RENAMED.get(word, word) for word in name.split(".") if word not in _WRAPPERS)

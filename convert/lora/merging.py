@@ -1,0 +1,139 @@
+"""A base model with an adapter applied: the weights with which the model ran in training."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+from ...formats import views
+from ...formats.checkpoint import Checkpoint
+from ...formats.model import Model
+from ...formats.sources import ByteSource
+from ...formats.tensors import FLOATS, Stored, Tensor
+from ...formats.text import read_json
+from ...quant.errors import UnsupportedError, warn
+from ..decoding.checkpoint import is_transposed
+from .adapter import Adapter, BaseNames, Pair
+from .experts import expert_updates, matrix
+from .factors import ingredients
+from .settings import REMEDY
+from .updates import Update, updated
+
+_HEAD = "lm_head.weight"
+_EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embeddings)\.weight$")
+
+
+@dataclass(frozen=True)
+class Merged(Checkpoint):
+    base: Checkpoint = field(kw_only=True)
+    adapter: Adapter = field(kw_only=True)
+
+    @classmethod
+    def of(cls, base: Checkpoint, adapter: Adapter) -> Self:
+        return cls(base.repository, base.weights_file, base=base, adapter=adapter)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The base model's, with the size of a vocabulary that was extended."""
+        changes = {}
+        for name, tensor, _ in self.adapter.wholes:
+            if _EMBEDDING.search(name):
+                changes["vocab_size"] = tensor.row_count
+        # An adapter's tokenizer comes without the base model's list of end tokens.
+        if (path := self.folder / "generation_config.json").exists() and (ends := read_json(path).get("eos_token_id")):
+            changes["eos_token_id"] = ends
+        nested = self.base.config.get("text_config")
+        return self.base.config | changes | ({"text_config": nested | changes} if isinstance(nested, dict) else {})
+
+    @cached_property
+    def sources(self) -> tuple[ByteSource, ...]:
+        return *self.base.sources, *self.adapter.sources
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        pairs = self.adapter.pairs  # a damaged adapter is refused before its base is downloaded
+        merge = _Merge(self.base, self.adapter)
+        for name, tensor, _ in self.adapter.wholes:
+            merge.substitute(name, tensor)
+        merge.untie_head()
+        for pair in pairs:
+            merge.apply(pair)
+        return merge.tensors
+
+    def check_carried(self, model: Model) -> None:
+        """A family may leave weights out, such as a vision tower, or a head that the runtime takes to be tied."""
+        carried = _places(tuple(model.tensors.values()))
+        changed = {name: tensor for name, tensor in self.tensors.items() if tensor is not self.base.tensors.get(name)}
+        lost = [name for name, tensor in changed.items() if not _places(tensor) <= carried]
+        if any(name.endswith(_HEAD) for name in changed) and "output.weight" not in model.tensors:
+            raise UnsupportedError(
+                f"{self.adapter.repository.name}: it makes the head differ from the embeddings, "
+                f"which llama.cpp ties together in {model.architecture} models"
+            )
+        if lost:
+            warn(f"{len(lost)} of the adapted weights, such as {lost[0]!r}, are in parts that are left out")
+
+
+def _places(made: object) -> set[tuple[ByteSource, int]]:
+    return {(part.source, part.offset) for part in ingredients(made) if isinstance(part, Stored)}
+
+
+class _Merge:
+    def __init__(self, base: Checkpoint, adapter: Adapter) -> None:
+        self.base = base
+        self.adapter = adapter
+        self.tensors = dict(base.tensors)
+        self.names = BaseNames(base.tensors)
+
+    def substitute(self, name: str, tensor: Tensor) -> None:
+        if (found := self._find(name)) is None:
+            raise self.adapter.misfit(name, "is not in the base model")
+        # Only a vocabulary may change in size. The family checks the embeddings and the head against each other.
+        axis = int(name.endswith(_HEAD) or bool(_EMBEDDING.search(name)))
+        if (shape := self.tensors.get(found, tensor).shape)[axis:] != tensor.shape[axis:]:
+            raise self.adapter.misfit(name, f"has the shape {tensor.shape}, but the base model's is {shape}")
+        self.tensors[found] = tensor
+
+    def untie_head(self) -> None:
+        """PEFT adapts the embeddings and a head that is tied to them each by itself."""
+        embedding = next(filter(_EMBEDDING.search, self.tensors), None)
+        if embedding is None or self._find(_HEAD) in self.tensors:
+            return
+        adapted = {self._find(f"{pair.module}.weight") for pair in self.adapter.pairs}
+        if any(embedding.endswith(f"{module}.weight") for module in self.adapter.settings.copied_modules):
+            self.tensors[_HEAD] = self.base.tensors[embedding]
+        elif adapted & {embedding, _HEAD}:
+            self.tensors[_HEAD] = self.tensors[embedding]
+
+    def apply(self, pair: Pair) -> None:
+        if (name := self._find(f"{pair.module}.weight") or "") in self.tensors:
+            self.tensors[name] = self._module(name, pair)
+            return
+        for name, updates in expert_updates(self.adapter, pair, self.tensors, self.names).items():
+            if len((base := self.tensors[name]).shape) == 2:
+                self.tensors[name] = self._add(name, base, *updates)
+            else:
+                self.tensors[name] = views.stack(
+                    [self._add(name, matrix(base, 0, n), u) for n, u in enumerate(updates)]
+                )
+
+    def _module(self, name: str, pair: Pair) -> Tensor:
+        base = self.tensors[name]
+        update = Update(pair.b, pair.a, self.adapter.settings.scale(pair.module, pair.a.shape[0]), pair.lengths)
+        if not (pair.is_embedding or is_transposed(self.base.config, name)):
+            return self._add(name, base, update)
+        if pair.lengths is None:
+            return self._add(name, base, update.transposed())
+        if pair.is_embedding:
+            raise UnsupportedError(f"{self.adapter.repository.name}: DoRA on the embeddings is not supported; {REMEDY}")
+        return views.swapaxes(self._add(name, views.swapaxes(base, 0, -1), update), 0, 1)
+
+    def _add(self, name: str, base: Tensor, update: Update) -> Tensor:
+        if not (base.type in FLOATS or base.type.is_quantized):
+            raise UnsupportedError(f"{name!r} is stored in a way that cannot be decoded, so nothing can be added to it")
+        if base.shape != update.shape:
+            raise self.adapter.misfit(name, f"is updated as {update.shape}, but the base model's is {base.shape}")
+        return updated(base, update)
+
+    def _find(self, name: str) -> str | None:
+        return self.names.find(name) or (_HEAD if name.endswith(_HEAD) else None)

@@ -1,0 +1,84 @@
+"""An adapter as a GGUF of its own, which llama.cpp applies with `--lora`."""
+
+import re
+
+import numpy as np
+
+from ...formats import views
+from ...formats.metadata import Metadata
+from ...formats.model import Model
+from ...formats.tensors import Tensor
+from ...quant.errors import OptionError, UnsupportedError
+from ...quant.roles import file_order
+from ..selection import Choice, Recipe
+from ..targets import TARGETS, Target
+from .adapter import Adapter, BaseNames
+from .factors import NotLowRankError, matrices
+from .merging import Merged
+
+_EMBEDDING = "token_embd.weight"
+# llama.cpp loads an update for these, and then runs without it.
+_ALWAYS_IGNORED = r"position_embd|token_types|per_layer_token_embd"
+_IGNORED = {"deepseek2": r"attn_(q|k|v|kv)[._]|^output\."}
+_COMPARED_VALUES = 1 << 20
+
+
+def refuse_unless_low_rank(merged: Merged) -> None:
+    """An adapter file has room for nothing but factors."""
+    adapter = merged.adapter
+    if adapter.settings.dora:
+        raise _merge_instead(adapter, "llama.cpp has no DoRA")
+    names = BaseNames(merged.base.tensors)
+    for name, tensor, is_frozen in adapter.wholes:
+        # A head that is tied is not found in the base model. Its update is refused later.
+        if not is_frozen or ((found := names.find(name)) and not _are_equal(tensor, merged.base.tensors[found])):
+            raise _merge_instead(adapter, f"it holds all of {name!r}, which an adapter file cannot")
+
+
+def adapter_model(adapter: Adapter, model: Model, base: Model) -> Model:
+    """The difference between the converted `model`, which has the adapter merged, and its `base`."""
+    alpha = adapter.settings.alpha
+    if model.format != "gguf":
+        raise _merge_instead(adapter, f"{model.format} has no adapter files")
+    if model.tensors.keys() != base.tensors.keys():
+        raise _merge_instead(adapter, "it adapts embeddings or a head that the base model ties together")
+    ignored = re.compile("|".join(filter(None, (_ALWAYS_IGNORED, _IGNORED.get(model.architecture)))))
+    tensors: dict[str, Tensor] = {}
+    for name, tensor in model.tensors.items():
+        try:
+            if (factors := matrices(tensor, alpha)) is None:
+                continue
+        except NotLowRankError:
+            raise _merge_instead(adapter, f"its update of {name!r} is not a pair of factors in GGUF") from None
+        if ignored.search(name):
+            raise _merge_instead(adapter, f"llama.cpp would ignore its update of {name!r}")
+        b, a = factors
+        if name == _EMBEDDING:
+            b, a = views.swapaxes(a, 0, 1), b
+        tensors |= {f"{name}.lora_a": a, f"{name}.lora_b": b}
+    metadata: Metadata = {
+        "general.architecture": model.architecture,
+        "general.type": "adapter",
+        "adapter.type": "lora",
+        "adapter.lora.alpha": alpha,
+    }
+    return Model("gguf", metadata, tensors, adapter.sources)
+
+
+def _are_equal(one: Tensor, other: Tensor) -> bool:
+    step = max(1, _COMPARED_VALUES // other.columns)
+    ranges = ((start, min(start + step, one.row_count)) for start in range(0, one.row_count, step))
+    return one.shape == other.shape and all(np.array_equal(one.values(*rows), other.values(*rows)) for rows in ranges)
+
+
+def _merge_instead(adapter: Adapter, cause: str) -> UnsupportedError:
+    return UnsupportedError(f"{adapter.repository.name}: {cause}; merge it with `convert BASE --lora ADAPTER`")
+
+
+def _choose_types(model: Model, recipe: Recipe) -> dict[str, Choice]:
+    if recipe.mix.base.is_quantized:
+        raise OptionError(f"an adapter is written as F16, BF16 or F32, not as {recipe.mix.name}")
+    return {name: Choice(recipe.mix.base, "base type") for name in sorted(model.tensors, key=file_order)}
+
+
+TARGET = Target("F16", _choose_types, TARGETS["gguf"].stamp)

@@ -1,0 +1,200 @@
+"""Adapters written by hand, for what needs no torch: the arithmetic, the lookups and the refusals."""
+
+import gguf
+import numpy as np
+import pytest
+
+import ggufsmith
+from ggufsmith.convert.lora import standalone
+from ggufsmith.convert.lora.factors import NotLowRankError, matrices
+from ggufsmith.convert.lora.updates import Update, updated
+from ggufsmith.convert.selection import Recipe
+from ggufsmith.formats import views
+from ggufsmith.formats.model import Model
+from ggufsmith.formats.tensors import constant
+from ggufsmith.quant.errors import OptionError
+from ggufsmith.quant.mixes import parse_mix
+from support.checkpoints import llama_weights, save_llama, seeded
+from support.cli import refusal, succeed
+from support.tokenizers import write_json
+
+from .writers import Quantized, assert_any_rows, save_safetensors, save_state_dict
+
+UP = "model.layers.1.mlp.up_proj"
+
+
+def factors(module=UP, shape=(256, 256), rank=4):
+    shapes = {"A": (rank, shape[1]), "B": (shape[0], rank)}
+    return seeded({f"base_model.model.{module}.lora_{part}.weight": size for part, size in shapes.items()}, np.float32)
+
+
+def save_adapter(folder, tensors=None, **settings):
+    folder.mkdir(exist_ok=True)
+    write_json(folder / "adapter_config.json", {"peft_type": "LORA", "r": 4, "lora_alpha": 8} | settings)
+    save_safetensors(folder / "adapter_model.safetensors", factors() if tensors is None else tensors)
+    return folder
+
+
+@pytest.fixture
+def base(tmp_path):
+    return save_llama(tmp_path / "base")
+
+
+def arrays(path):
+    return {tensor.name: tensor.data for tensor in gguf.GGUFReader(path).tensors}
+
+
+def test_a_merge_changes_only_what_is_adapted(tmp_path, base):
+    succeed("convert", base, "--lora", save_adapter(tmp_path / "adapter"), "-t", "F32", "-o", tmp_path / "m.gguf")
+    merged, expected = arrays(tmp_path / "m.gguf"), arrays(ggufsmith.convert_model(base, tmp_path, "F32").path)
+    a, b = factors().values()
+    np.testing.assert_allclose(
+        merged.pop("blk.1.ffn_up.weight"), expected.pop("blk.1.ffn_up.weight") + 2 * b @ a, atol=1e-7
+    )
+    np.testing.assert_equal(merged, expected)
+
+
+def test_a_pytorch_adapter_merges_into_a_quantized_base(tmp_path):
+    q = Quantized.random((256, 256), symmetric=True, lowest_zero=1)
+    base = save_llama(tmp_path / "base", quantization_config={"quant_method": "gptq", "bits": 4, "group_size": 32})
+    weights = {name: weight for name, weight in llama_weights().items() if UP not in name}
+    save_safetensors(base / "model.safetensors", weights | q.gptq(f"{UP}.", version=1))
+    adapter = save_adapter(tmp_path / "adapter")
+    (adapter / "adapter_model.safetensors").unlink()
+    save_state_dict(adapter / "adapter_model.bin", factors())
+    merged = arrays(ggufsmith.convert_model(base, tmp_path, "F32", lora=adapter).path)
+    a, b = factors().values()
+    np.testing.assert_allclose(merged["blk.1.ffn_up.weight"], q.values + 2 * b @ a, atol=1e-7)
+
+
+def test_the_end_tokens_of_the_base_outlast_the_adapters_tokenizer(tmp_path, base):
+    write_json(base / "generation_config.json", {"eos_token_id": [7]})
+    adapter = save_adapter(tmp_path / "adapter")
+    (adapter / "tokenizer.json").write_bytes((base / "tokenizer.json").read_bytes())
+    fields = gguf.GGUFReader(ggufsmith.convert_model(base, tmp_path, "F16", lora=adapter).path).fields
+    assert fields["tokenizer.ggml.eos_token_id"].contents() == 7
+
+
+def test_an_adapter_file_for_the_base_that_its_config_names(tmp_path, base):
+    adapter = save_adapter(tmp_path / "adapter", base_model_name_or_path=str(base))
+    path = ggufsmith.convert_model(adapter, tmp_path, "F32").path
+    fields = gguf.GGUFReader(path).fields
+    keys = "general.type", "general.architecture", "adapter.type", "adapter.lora.alpha"
+    assert [fields[key].contents() for key in keys] == ["adapter", "llama", "lora", 8]
+    a, b = factors().values()
+    np.testing.assert_equal(arrays(path), {"blk.1.ffn_up.weight.lora_a": a, "blk.1.ffn_up.weight.lora_b": b})
+
+
+def test_an_adapter_file_holds_floats_only():
+    model = Model("gguf", {}, {"output.weight.lora_a": constant(np.ones((4, 256)))})
+    (choice,) = standalone.TARGET.choose_types(model, Recipe(parse_mix(standalone.TARGET.default_type))).values()
+    assert choice.type.name == "F16"
+    with pytest.raises(OptionError, match="not as Q4_K_M"):
+        standalone.TARGET.choose_types(model, Recipe(parse_mix("Q4_K_M")))
+
+
+@pytest.mark.parametrize(
+    ("tensors", "settings", "cause"),
+    [
+        (None, {"peft_type": "IA3"}, "'IA3'"),
+        (None, {"init_lora_weights": "pissa"}, "'pissa' changes the base"),
+        (None, {"use_qalora": True}, "use_qalora"),
+        (None, {"use_something_new": True}, "use_something_new"),
+        (None, {"layer_replication": [[0, 2], [1, 2]]}, "layer_replication"),
+        (None, {"alora_invocation_tokens": [1]}, "alora"),
+        (None, {"lora_alpha": "8"}, "must be a positive number"),
+        (None, {"alpha_pattern": {"(.*)*x": 1}}, "too intricate"),
+        (None, {"alpha_pattern": {"[": 1}}, "not a regular expression"),
+        (None, {"use_dora": True}, "lacks lora_magnitude_vector"),
+        ({}, {}, "no LoRA weights"),
+        (dict(list(factors().items())[:1]), {}, "lacks lora_B"),
+        (factors() | dict(list(factors(rank=5).items())[:1]), {}, "make no matrix"),
+        (factors(shape=(256, 128)), {"base_model_name_or_path": "/models/other"}, "/models/other"),
+        (factors("model.layers.2.mlp.up_proj"), {}, "fits no matrix"),
+        (factors() | seeded({"base_model.model.score.weight": (2, 256)}), {}, "'score.weight' is not in the base"),
+        (factors() | seeded({"base_model.model.model.norm.weight": (128,)}), {}, "has the shape (128,)"),
+    ],
+)
+def test_adapters_that_cannot_be_applied_are_refused(tmp_path, base, tensors, settings, cause):
+    adapter = save_adapter(tmp_path / "adapter", tensors, **settings)
+    assert cause in refusal("convert", base, "--lora", adapter, "-o", tmp_path / "m.gguf")
+    assert not (tmp_path / "m.gguf").exists()
+
+
+def test_c9_a_whole_head_is_merged_and_cannot_stand_alone(tmp_path, base):
+    head = np.full((320, 256), 0.5, np.float32)
+    adapter = save_adapter(tmp_path / "adapter", factors() | {"base_model.model.lm_head.weight": head})
+    merged = arrays(ggufsmith.convert_model(base, tmp_path, "F32", lora=adapter).path)
+    np.testing.assert_array_equal(merged["output.weight"], head)
+    line = refusal("convert", adapter, "--base", base, "-o", tmp_path / "m.gguf")
+    assert "'lm_head.weight'" in line
+    assert "convert BASE --lora ADAPTER" in line
+
+
+def test_misplaced_arguments(tmp_path, base):
+    adapter, out = save_adapter(tmp_path / "adapter"), ("-o", tmp_path / "m.gguf")
+    assert "is itself an adapter" in refusal("convert", adapter, "--lora", adapter, *out, status=2)
+    assert "is not one" in refusal("convert", base, "--base", base, *out, status=2)
+    assert "no adapter_config.json" in refusal("convert", base, "--lora", base, *out)
+    assert "names no base model" in refusal("convert", adapter, *out)
+    save_adapter(adapter, base_model_name_or_path=str(tmp_path / "moved"))
+    assert "give it with --base" in refusal("convert", adapter, *out)
+
+
+def test_no_file_of_the_adapter_or_its_base_is_overwritten(tmp_path, base):
+    adapter = save_adapter(tmp_path / "adapter")
+    for path in (*adapter.iterdir(), base / "model.safetensors"):
+        before = path.read_bytes()
+        refusal("convert", base, "--lora", adapter, "-t", "F16", "-o", path)
+        refusal("convert", adapter, "--base", base, "-t", "F16", "-o", path)
+        assert path.read_bytes() == before
+
+
+def update_of_zeros(shape, rank=3, seed=0):
+    rng = np.random.default_rng(seed)
+    left, right = (constant(rng.standard_normal(size)) for size in ((shape[0], rank), (rank, shape[1])))
+    return updated(constant(np.zeros(shape)), Update(left, right, 0.3))
+
+
+def test_merged_bits_do_not_depend_on_the_rows_asked_for():
+    tensor = update_of_zeros((300, 200), rank=70)
+    assert_any_rows(tensor, np.concatenate([tensor.values(row, row + 1) for row in range(300)]))
+    np.testing.assert_allclose(
+        tensor.numpy(), 0.3 * tensor.update.left.numpy() @ tensor.update.right.numpy(), atol=1e-5
+    )
+
+
+def regrouped(tensor, shape, first, second):
+    return views.reshape(views.swapaxes(views.reshape(tensor, shape), first, second), tensor.shape)
+
+
+ZEROS = constant(np.zeros((12, 8)))
+LOW_RANK_VIEWS = {
+    "rows reordered": lambda w: regrouped(w, (2, 2, 3, 8), 1, 2),
+    "columns reordered": lambda w: regrouped(w, (12, 2, 2, 2), 1, 2),
+    "transposed": lambda w: views.swapaxes(w, 0, 1),
+    "cut": lambda w: views.narrow(views.narrow(w, 0, 3, 9), 1, 2, 7),
+    "cut and joined": lambda w: views.concatenate([views.narrow(w, 0, 6, 12), ZEROS, views.narrow(w, 0, 0, 6)]),
+    "scaled": lambda w: views.apply(views.apply(w, "multiply", 3), "divide", 2),
+    "stacked": lambda w: views.stack([w, ZEROS, update_of_zeros((12, 8), seed=1)]),
+}
+OTHER_VIEWS = {
+    "rows run into columns": lambda w: views.reshape(w, (8, 12)),
+    "flattened": lambda w: views.reshape(w, (96,)),
+    "not linear": lambda w: views.apply(w, "exp"),
+    "joined to another": lambda w: views.concatenate([w, update_of_zeros((12, 8), seed=1)]),
+    "stacked with another rank": lambda w: views.stack([w, update_of_zeros((12, 8), rank=2)]),
+}
+
+
+@pytest.mark.parametrize("name", LOW_RANK_VIEWS)
+def test_factors_follow_a_view(name):
+    tensor = LOW_RANK_VIEWS[name](update_of_zeros((12, 8)))
+    b, a = matrices(tensor, alpha=5)
+    np.testing.assert_allclose(5 / 3 * b.numpy() @ a.numpy(), tensor.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", OTHER_VIEWS)
+def test_factors_do_not_follow_other_views(name):
+    with pytest.raises(NotLowRankError):
+        matrices(OTHER_VIEWS[name](update_of_zeros((12, 8))), alpha=5)
