@@ -23,6 +23,7 @@ _PAIRS = [
 ] + [("ffn_down_exps.weight", _ROUTER), (_ROUTER, "ffn_down_exps.weight")]
 # The blocks of these differ for reasons that their sizes do not show.
 _UNEVEN = ("gemma4", "modern-bert")
+_PREDICTORS_OPTIONAL = ("glm-dsa",)
 
 
 def stacks_of(model: Model) -> dict[str, Stack]:
@@ -74,7 +75,8 @@ def _check_count(stack: Stack, structure: Structure) -> Iterator[Finding]:
     recount = f"{REMAKE}; if blocks were removed on purpose, {edit('set', f'{key}={len(stack)}')}"
     # A draft model may hold the predictors alone.
     if not stack or min(stack) != trunk:
-        yield from _missing_blocks("blk", stack, count, recount if max(stack, default=0) < len(stack) else REMAKE)
+        needed = trunk if structure.architecture in _PREDICTORS_OPTIONAL else count
+        yield from _missing_blocks("blk", stack, needed, recount if 0 <= max(stack, default=-1) < len(stack) else REMAKE)
     if stack and max(stack) >= count:
         yield error(f"blk.{max(stack)}", f"{key} is only {count}", edit("set", f"{key}={max(stack) + 1}"))
 

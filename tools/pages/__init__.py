@@ -1,6 +1,5 @@
 """Self-contained HTML pages. They hold no script, and every string is escaped."""
 
-from collections.abc import Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -52,12 +51,12 @@ def write_inspection(path: Path, inspection: Inspection) -> None:
 
 def write_difference(path: Path, difference: Difference, *files: str) -> None:
     # A link may carry a signature, which does not belong in a page that is passed on.
-    names: Sequence[str] = [PurePath(file.partition("?")[0]).name for file in files]
+    names = [PurePath(file.partition("?")[0]).name for file in files]
     error_maps, scale = maps.of_errors(difference.tensors)
     _write(
         path,
         "diff.html.jinja",
-        title=" against ".join(reversed(names)),
+        title="How B differs from A",
         facts=[("A", names[0]), ("B", names[1]), ("result", wording.outcome(difference))],
         colours=scale,
         maps=error_maps,

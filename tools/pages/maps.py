@@ -62,9 +62,9 @@ def of_types(tensors: Iterable[TensorInfo], colours: Mapping[str, str]) -> list[
 
 
 def of_errors(tensors: Sequence[TensorDifference]) -> tuple[list[Map], dict[str, str]]:
-    """The maps and their legend. Each shade stands for half the error of the next."""
+    """The maps and their legend."""
     worst = max((t.error for t in tensors if t.error and math.isfinite(t.error)), default=1.0)
-    limits = {colour: worst / 2**steps for steps, colour in reversed(list(enumerate(reversed(_HEAT))))}
+    limits = {colour: worst * (step / len(_HEAT)) for step, colour in enumerate(_HEAT, 1)}
     marks = []
     for tensor in tensors:
         hint = f"{tensor.type_a or 'absent'} to {tensor.type_b or 'absent'}"

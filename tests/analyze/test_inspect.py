@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+
+import gguf
+import numpy as np
+import pytest
+
+from ggufsmith.analysis import inspect_model
+from ggufsmith.analyze import scanning
+from ggufsmith.formats import remote
+from support import needs
+from support.checkpoints import save_gguf
+from support.cli import refusal, succeed
+from support.loading import SIZES, save_hollow
+from support.server import serving
+
+
+def inspected(*words):
+    return json.loads(succeed("inspect", *words, "--json").stdout)
+
+
+def test_json_agrees_with_the_gguf_package(model):
+    found, reader = inspected(model), gguf.GGUFReader(model)
+    assert found["format"] == "gguf"
+    assert found["metadata"] == {key: f.contents() for key, f in reader.fields.items() if not key.startswith("GGUF.")}
+    assert [(t["name"], t["type"], t["shape"], t["offset"], t["nbytes"]) for t in found["tensors"]] == [
+        (t.name, t.tensor_type.name, t.shape.tolist()[::-1], t.data_offset, t.n_bytes) for t in reader.tensors
+    ]
+    summary, size = found["summary"], sum(t.n_bytes for t in reader.tensors)
+    assert summary["parameters"] == summary["active_parameters"] == sum(t.n_elements for t in reader.tensors)
+    assert summary["bits_per_weight"] == 8 * size / summary["parameters"]
+    assert sum(share["nbytes"] for share in summary["by_type"]) == size
+    assert {share["name"]: share["tensors"] for share in summary["by_role"]} == {
+        "attention": 8, "feed-forward": 6, "norms": 5, "embeddings": 1, "output": 1,
+    }  # fmt: skip
+
+
+def test_the_first_screen_fits_a_terminal(model):
+    lines = succeed("inspect", model, "--context", 1000).stdout.splitlines()
+    assert len(lines) <= 30 and max(map(len, lines)) <= 100
+    screen = " ".join(" ".join(lines).split())
+    for fact in ("llama, 2 blocks", "Q4_K_M", "4 heads, 2 for keys", "320 tokens", "{% for", "1.05 MB KV cache"):
+        assert fact in screen
+
+
+def test_only_the_experts_in_use_are_active(tmp_path):
+    shapes = {"blk.0.ffn_up_exps.weight": (8, 24, 32), "blk.0.ffn_up_shexp.weight": (192, 32), "output.weight": (5, 32)}
+    path = save_hollow(tmp_path / "moe.gguf", "qwen2moe", SIZES | {"expert_count": 8, "expert_used_count": 2}, shapes)
+    summary = inspect_model(path).summary
+    assert (summary.parameters, summary.active_parameters) == (32 * (192 + 192 + 5), 32 * (48 + 192 + 5))
+    assert "2 of 8 used, each 96 wide, and 1 shared, 192 wide" in succeed("inspect", path).stdout
+
+
+@pytest.mark.parametrize(
+    ("heads", "line"),
+    [
+        (0, None),
+        (None, None),
+        ("four", None),
+        (4.0, None),
+        ([0, 4, 8], "4 to 8 heads, 4 to 8 for keys and values, in 2 blocks"),
+        ([4], "4 heads, 4 for keys and values, in 1 block"),
+    ],
+)
+def test_odd_head_counts(heads, line, tmp_path):
+    keys = {"block_count": 3, "embedding_length": 64, "attention.head_count": heads}
+    screen = succeed("inspect", save_hollow(tmp_path / "odd.gguf", "llama", keys), "--context", 256).stdout
+    assert line in screen if line else "heads" not in screen
+
+
+def test_statistics_over_several_pieces(tmp_path):
+    values = np.random.default_rng(0).normal(1000, 0.01, (3, scanning.PIECE_VALUES // 2 + 1)).astype(np.float32)
+    values[2] += 1
+    values[0, :3], values[2, -2:] = 0, (np.nan, -np.inf)
+    path = save_gguf(tmp_path / "a.gguf", {"w": values, "ids": np.array([3, -1], np.int32)})
+    finite = values[np.isfinite(values)].astype(np.float64)
+    expected = {"min": 0, "max": finite.max(), "mean": finite.mean(), "std": finite.std(), "zeros": 3, "nonfinite": 2}
+    weights, ids = inspected(path, "--stats")["tensors"]
+    assert weights["stats"] == pytest.approx(expected, rel=1e-10)
+    assert (ids["stats"]["min"], ids["stats"]["mean"]) == (-1, 1)
+
+
+def test_one_tensor_and_a_pattern(model):
+    (stored,) = [t for t in gguf.GGUFReader(model).tensors if t.name == "blk.1.ffn_up.weight"]
+    values = gguf.quants.dequantize(stored.data, stored.tensor_type)
+    detail = succeed("inspect", model, "--tensor", stored.name, "--stats").stdout
+    assert f"{values[0, 0]:.6g} {values[0, 1]:.6g}" in detail and f"{values.std():.4g}" in detail
+    assert [t["name"] for t in inspected(model, "--tensor", "*.attn_k.*")["tensors"]] == [
+        f"blk.{number}.attn_k.weight" for number in (0, 1)
+    ]
+    assert "no tensor matches 'blk.9*'" in refusal("inspect", model, "--tensor", "blk.9*")
+    assert "between 1 and" in refusal("inspect", model, "--context", 0, status=2)
+
+
+def test_strings_have_no_power_over_the_terminal(tmp_path):
+    text = "a\x1b]0;title\x07\u202e\r\n[/bold]"
+    keys = {"general.name": text, text: [text], "tokenizer.ggml.tokens": [text], "tokenizer.chat_template": text}
+    path = save_gguf(tmp_path / "a.gguf", {text: np.ones(2, np.float32)}, text, **keys)
+    for words in (["--context", 1], ["--metadata"], ["--stats"]):
+        printed = succeed("inspect", path, *words).stdout
+        assert "\\x1b]0;title" in printed and all(line.isprintable() for line in printed.split("\n"))
+
+
+def test_rwkv_cpp_files():
+    path = needs.shared("data/rwkv/tiny-rwkv-7v0-834K-Q5_1.bin")
+    summary = inspected(path)["summary"]
+    assert (summary["architecture"], summary["blocks"], summary["by_role"][0]["name"]) == ("rwkv7", 12, "recurrent")
+    assert "sound" in succeed("check", path).stdout
+    assert "GGUF only" in refusal("inspect", path, "--context", 8)
+    assert "GGUF only" in refusal("edit", path, "-o", "unwritten.bin")
+
+
+def test_no_heavy_library_is_imported(model):
+    program = "import sys; from ggufsmith.tools.main import cli; cli(standalone_mode=False); print(*sys.modules)"
+    words = subprocess.check_output([sys.executable, "-c", program, "inspect", model], text=True).split()
+    assert "numpy" in words and not {"gguf", "jinja2", "rich", "huggingface_hub", "torch", "tokenizers"} & set(words)
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(remote, "FIRST_WAIT_SECONDS", 0)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    keys = SIZES | {"tokenizer.ggml.tokens": [f"token {number}" for number in range(10_000)]}
+    save_hollow(tmp_path / "large.gguf", "llama", keys, {"token_embd.weight": (10_000, 1024)})
+    with serving(tmp_path) as running:
+        yield running
+
+
+@pytest.mark.parametrize("trouble", [None, "ignores ranges", "drop", "hang up", 503])
+def test_remote_files(server, trouble):
+    server.ignore_ranges = trouble == "ignores ranges"
+    server.faults.extend([] if server.ignore_ranges else [None, trouble, None, trouble, trouble])
+    found, local = inspected(f"{server.url}/large.gguf"), inspected(server.folder / "large.gguf")
+    assert (found["metadata"], found["summary"]) == (local["metadata"], local["summary"])
+    assert not server.faults and (server.ignore_ranges or server.bytes_sent < 1_000_000)
+
+
+def test_a_server_that_always_hangs_up(server):
+    server.lasting_fault = "hang up"
+    assert "keeps dropping" in refusal("inspect", f"{server.url}/large.gguf")
+
+
+def test_remote_shards(server, model):
+    succeed("split", model, server.folder / "part", "--max-size", "300K")
+    (first,) = server.folder.glob("part-00001-*")
+    assert inspected(f"{server.url}/{first.name}")["summary"] == inspected(model)["summary"]
+    assert "on this machine" in refusal("edit", f"{server.url}/{first.name}", "--set", "a=1")
