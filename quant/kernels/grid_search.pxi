@@ -187,7 +187,7 @@ cdef vf guess_step(const GridSearch* search, const vf* x, const vf* w) noexcept 
     return maximum(root(total / weight) / splat(search.typical_level), root(peak) / splat(search.peak_level))
 
 
-cdef inline vf stretch(int i, int count, float spread) noexcept nogil:
+cdef inline vf fanned_out(int i, int count, float spread) noexcept nogil:
     """Factor i of `count`, which are spread evenly over `spread` around 1."""
     return splat(1) + splat(spread) * splat(2 * i + 1 - count) / splat(2 * count)
 
@@ -199,7 +199,7 @@ cdef vf wanted_step(const GridSearch* search, const vf* x, const vf* w, vf guess
     cdef WordSums sums
     cdef int probe
     for probe in range(search.probes):
-        step = guess * stretch(probe, search.probes, spread=0.6)
+        step = guess * fanned_out(probe, search.probes, spread=0.6)
         match_group(search, x, w, step, &match)
         sums = sum_words(search.book, x, w, &match)
         step = fitted_step(sums)
@@ -290,7 +290,7 @@ cdef vm encode_grid_tile(const void* context, Tile* tile, vi* octets) noexcept n
     weigh_block(tile, w)
     d = choose_d(search, tile.x, w, wanted, &fields)
     for i in range(search.ds):
-        sums = match_block(search, tile.x, w, d * stretch(i, search.ds, spread=0.1), wanted, matches)
+        sums = match_block(search, tile.x, w, d * fanned_out(i, search.ds, spread=0.1), wanted, matches)
         fitted = fitted_step(sums)
         better = less(most, fitted * sums.cross)
         most = maximum(fitted * sums.cross, most)
