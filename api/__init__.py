@@ -1,5 +1,8 @@
 """Convert, quantize and inspect GGUF models. The names exported here are the public interface."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .arrays import dequantize_array, quantize_array
 from .conversion import convert_model
 from .models import OpenModel, TensorInfo, open_model
@@ -16,24 +19,61 @@ from .quantization import quantize_model
 from .results import Output, Result, TensorChoice
 from .system import SystemInfo, info
 
+# These modules are imported when one of their names is first asked for, so that start-up does not pay for them.
+_ON_DEMAND = ("analysis", "editing")
+
+if TYPE_CHECKING:
+    from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
+    from .analyze.checks.findings import Finding
+    from .analyze.difference import Difference
+    from .analyze.memory import Memory
+    from .analyze.statistics import Statistics
+    from .analyze.summary import Summary
+    from .editing import Written, edit_model, merge_model, split_model
+else:
+
+    def __getattr__(name: str) -> object:
+        for module in _ON_DEMAND if name in __all__ else ():
+            if name in (names := vars(import_module(f".{module}", __name__))):
+                return names[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
 __all__ = [
+    "Difference",
+    "Finding",
     "FormatError",
     "GGUFSmithError",
     "GGUFSmithWarning",
+    "Inspection",
+    "Memory",
     "OpenModel",
     "OptionError",
     "Output",
     "Result",
+    "Statistics",
+    "Summary",
     "SystemInfo",
     "TensorChoice",
     "TensorInfo",
     "TransferError",
     "UnsupportedError",
+    "Verdict",
     "WeightError",
+    "Written",
+    "check_model",
     "convert_model",
     "dequantize_array",
+    "diff_models",
+    "edit_model",
     "info",
+    "inspect_model",
+    "merge_model",
     "open_model",
     "quantize_array",
     "quantize_model",
+    "split_model",
 ]

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from .analyze import memory, statistics
 from .analyze.checks import check_all
 from .analyze.checks.findings import Finding, error
 from .analyze.difference import Difference, compare
+from .analyze.memory import Memory, estimate
 from .analyze.scanning import Scan
+from .analyze.statistics import Statistics, measure
 from .analyze.summary import Summary, summarize
 from .convert.executors import thread_count
 from .convert.pipeline import Progress
@@ -24,11 +25,11 @@ _MAX_CONTEXT = (1 << 32) - 1
 class Inspection:
     model: OpenModel
     summary: Summary
-    memory: memory.Memory | None
+    memory: Memory | None
     """None if no context was given."""
     tensors: tuple[TensorInfo, ...]
     """Those that were asked for."""
-    statistics: dict[str, statistics.Statistics]
+    statistics: dict[str, Statistics]
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,9 @@ def inspect_model(
     return Inspection(
         opened,
         summarize(model),
-        memory.estimate(model, context) if context else None,
+        estimate(model, context) if context else None,
         tuple(opened.tensors[name] for name in names),
-        statistics.measure({name: model.tensors[name] for name in names}, _scan(progress)) if stats else {},
+        measure({name: model.tensors[name] for name in names}, _scan(progress)) if stats else {},
     )
 
 

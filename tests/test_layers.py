@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import ggufsmith
 from support.needs import ROOT
 
 RANKS = {"quant": 0, "formats": 1, "convert": 2, "analyze": 2, "calibrate": 3, "api": 4, "tools": 5}
@@ -49,3 +50,8 @@ def test_start_up_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"torch", "transformers", "ray", "gguf", "huggingface_hub", "tokenizers", "jinja2", "rich"}
+
+
+def test_every_public_name_exists():
+    assert all(getattr(ggufsmith, name).__name__ == name for name in ggufsmith.__all__)
+    assert not hasattr(ggufsmith, "read_model")

@@ -23,6 +23,7 @@ _BY_KIND: dict[str, tuple[Check, ...]] = {
 
 
 def check_header(model: Model) -> list[Finding]:
+    """What holds wherever the tensors lie, and so also of a model that is yet to be written."""
     # The other formats have one architecture each, and their readers hold a file to it.
     checks = (*_FOR_ALL_GGUF, *_BY_KIND[kind_of(model)]) if model.format == "gguf" else ()
     return [finding for check in checks for finding in check(model)]
@@ -30,4 +31,5 @@ def check_header(model: Model) -> list[Finding]:
 
 def check_all(model: Model, scan: Scan) -> list[Finding]:
     """Errors first."""
-    return sorted([*check_header(model), *values.check(model, scan)], key=lambda finding: finding.severity)
+    packing = container.check_packing(model) if model.format == "gguf" else ()
+    return sorted([*check_header(model), *packing, *values.check(model, scan)], key=lambda finding: finding.severity)

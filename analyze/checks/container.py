@@ -21,10 +21,9 @@ def check(model: Model) -> Iterator[Finding]:
             yield warning(name, cause, "use the runtime that the file was made for")
         if not tensor.size:
             yield error(name, f"its shape is {tensor.shape}, so it holds nothing")
-    yield from _check_packing(model)
 
 
-def _check_packing(model: Model) -> Iterator[Finding]:
+def check_packing(model: Model) -> Iterator[Finding]:
     for number, tensors in enumerate(shards.tensors_by_file(model)):
         if not tensors:
             continue

@@ -76,7 +76,8 @@ def _check_count(stack: Stack, structure: Structure) -> Iterator[Finding]:
     # A draft model may hold the predictors alone.
     if not stack or min(stack) != trunk:
         needed = trunk if structure.architecture in _PREDICTORS_OPTIONAL else count
-        yield from _missing_blocks("blk", stack, needed, recount if 0 <= max(stack, default=-1) < len(stack) else REMAKE)
+        is_gapless = 0 <= max(stack, default=-1) < len(stack)
+        yield from _missing_blocks("blk", stack, needed, recount if is_gapless else REMAKE)
     if stack and max(stack) >= count:
         yield error(f"blk.{max(stack)}", f"{key} is only {count}", edit("set", f"{key}={max(stack) + 1}"))
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from ggufsmith.analysis import inspect_model
+from ggufsmith import inspect_model
 from ggufsmith.analyze.checks import check_header
 from ggufsmith.analyze.checks.architectures import ARCHITECTURES, Scope
 from ggufsmith.formats.containers import read_model

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ggufsmith
-from ggufsmith.analysis import check_model
+from ggufsmith import check_model
 from ggufsmith.convert.pipeline import Run, write_files
 from ggufsmith.convert.plan import copy_of
 from ggufsmith.formats.containers import read_model
@@ -146,7 +146,9 @@ def test_a_remedy_can_be_run(model, loader):
 
 
 @pytest.mark.parametrize("scale", [np.nan, np.inf])
-@pytest.mark.parametrize(("name", "at"), [("blk.1.ffn_up.weight", 0), ("blk.1.ffn_up.weight", 2), ("output.weight", 208)])
+@pytest.mark.parametrize(
+    ("name", "at"), [("blk.1.ffn_up.weight", 0), ("blk.1.ffn_up.weight", 2), ("output.weight", 208)]
+)
 def test_a_scale_that_is_not_finite(name, at, scale, model):
     tensor = ggufsmith.open_model(model).tensors[name]
     overwrite(model, name, 7 * tensor.nbytes // tensor.shape[0] + at, np.float16(scale).tobytes())

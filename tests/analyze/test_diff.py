@@ -5,7 +5,7 @@ import gguf
 import numpy as np
 import pytest
 
-from ggufsmith.analysis import diff_models
+from ggufsmith import diff_models
 from ggufsmith.analyze.scanning import PIECE_VALUES
 from support.checkpoints import save_gguf
 from support.cli import succeed
@@ -49,7 +49,9 @@ def test_awkward_tensors(tmp_path):
         "leading one": (ones, ones[None]),
     }
     a, b = (
-        save_gguf(tmp_path / f"{side}.gguf", {name: pair[side] for name, pair in pairs.items() if pair[side] is not None})
+        save_gguf(
+            tmp_path / f"{side}.gguf", {name: pair[side] for name, pair in pairs.items() if pair[side] is not None}
+        )
         for side in (0, 1)
     )
     difference = diff_models(a, b)

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import ggufsmith
-from ggufsmith.analysis import check_model
-from ggufsmith.editing import edit_model, split_model
+from ggufsmith import check_model, edit_model, split_model
 from ggufsmith.formats.gguf import journal
 from ggufsmith.formats.output import PendingFile
 from ggufsmith.formats.sources import FileSource
@@ -131,6 +130,7 @@ def test_a_header_that_outgrows_its_room(model, tmp_path, loader):
 
 
 @pytest.mark.parametrize("alignment", [8, 64, 4096])
+@pytest.mark.filterwarnings("error")
 def test_other_alignments(alignment, tmp_path):
     tensors = {name: np.arange(3, dtype=np.float32) for name in "ab"}
     path = save_gguf(tmp_path / "a.gguf", tensors, "new", alignment=alignment, note="x" * 5000)

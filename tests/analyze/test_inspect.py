@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from ggufsmith.analysis import inspect_model
+from ggufsmith import inspect_model
 from ggufsmith.analyze import scanning
 from ggufsmith.formats import remote
 from support import needs
@@ -130,7 +130,7 @@ def server(tmp_path, monkeypatch):
 @pytest.mark.parametrize("trouble", [None, "ignores ranges", "drop", "hang up", 503])
 def test_remote_files(server, trouble):
     server.ignore_ranges = trouble == "ignores ranges"
-    server.faults.extend([] if server.ignore_ranges else [None, trouble, None, trouble, trouble])
+    server.faults.extend([trouble, None, trouble, trouble] if trouble and not server.ignore_ranges else [])
     found, local = inspected(f"{server.url}/large.gguf"), inspected(server.folder / "large.gguf")
     assert (found["metadata"], found["summary"]) == (local["metadata"], local["summary"])
     assert not server.faults and (server.ignore_ranges or server.bytes_sent < 1_000_000)

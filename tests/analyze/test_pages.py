@@ -1,5 +1,6 @@
 """The HTML pages, as Chromium builds them with no network."""
 
+import os
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -12,7 +13,9 @@ from support.checkpoints import save_gguf
 from support.cli import refusal, succeed
 
 MARKUP = "\"'></title><img src=x><script>document.write(1)</script>&lt;"
-OUR_TAGS = "html head meta title style body h1 h2 dl dt dd div p i b span table tbody tr th td details summary small pre"
+OUR_TAGS = (
+    "html head meta title style body h1 h2 dl dt dd div p i b span table tbody tr th td details summary small pre"
+)
 
 
 class Page(HTMLParser):
@@ -31,8 +34,11 @@ class Page(HTMLParser):
 
 def in_browser(path):
     browser = shutil.which("chromium") or needs.lacking("chromium on the PATH")
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking", "--disable-component-update"
-    flags = "--headless", "--no-sandbox", "--disable-gpu", f"--user-data-dir={path.parent / 'profile'}", *offline
+    flags = ["--headless", "--no-first-run", f"--user-data-dir={path.parent / 'profile'}"]
+    flags += [f"--disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += ["--no-sandbox"]  # without which it does not start as root
     done = subprocess.run([browser, *flags, "--dump-dom", path.as_uri()], capture_output=True, check=True)
     return Page(done.stdout.decode())
 

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from ggufsmith.analysis import check_model
+from ggufsmith import check_model
 from support import llama
 from support.checkpoints import stored_tensors
 from support.cli import invoke, refusal, succeed
