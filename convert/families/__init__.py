@@ -8,7 +8,7 @@ from typing import Any
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
 from ..family import Converter, text_config
-from ..rwkv import loading as rwkv
+from ..rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
 
 
 @cache
@@ -39,10 +39,10 @@ def _shown_by_weights(checkpoint: Checkpoint) -> list[str]:
     """RWKV is published as lone files, with no config.json or beside one that is some other model's."""
     if checkpoint.weights_file is None:
         present = checkpoint.repository.filenames()
-        if "config.json" in present or not any(name.endswith(rwkv.LONE_SUFFIXES) for name in present):
+        if "config.json" in present or not any(name.endswith(LONE_SUFFIXES) for name in present):
             return []
-    if (format := rwkv.container_of(checkpoint)) not in (None, "rwkv.cpp"):
+    if (format := container_of(checkpoint)) not in (None, "rwkv.cpp"):
         raise UnsupportedError(
             f"{checkpoint.sources[0].name}: this is already a {format} file; change its type with `ggufsmith quantize`"
         )
-    return ["rwkv"] if rwkv.holds_rwkv(checkpoint) else []
+    return ["rwkv"] if holds_rwkv(checkpoint) else []
