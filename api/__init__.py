@@ -20,7 +20,7 @@ from .results import Output, Result, TensorChoice
 from .system import SystemInfo, info
 
 # These modules are imported when one of their names is first asked for, so that start-up does not pay for them.
-_ON_DEMAND = ("analysis", "editing")
+_ON_DEMAND = ("analysis", "editing", "rwkv")
 
 if TYPE_CHECKING:
     from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from .analyze.memory import Memory
     from .analyze.statistics import Statistics
     from .analyze.summary import Summary
+    from .calibrate.rwkv.model import RwkvModel, RwkvState
     from .editing import Written, edit_model, merge_model, split_model
+    from .rwkv import load_rwkv
 else:
 
     def __getattr__(name: str) -> object:
@@ -54,6 +56,8 @@ __all__ = [
     "OptionError",
     "Output",
     "Result",
+    "RwkvModel",
+    "RwkvState",
     "Statistics",
     "Summary",
     "SystemInfo",
@@ -71,6 +75,7 @@ __all__ = [
     "edit_model",
     "info",
     "inspect_model",
+    "load_rwkv",
     "merge_model",
     "open_model",
     "quantize_array",

@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
-from .calibrate.rwkv.model import RwkvModel
+from .calibrate.rwkv.model import RwkvModel, RwkvState
 from .convert.rwkv import loading
 from .formats.checkpoint import Checkpoint
 from .formats.containers import format_of, read_model
 from .formats.locations import StrPath
 from .formats.sources import FileSource, head
+
+__all__ = ["RwkvModel", "RwkvState", "load_rwkv"]
 
 
 def load_rwkv(path: StrPath) -> RwkvModel:
