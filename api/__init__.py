@@ -20,7 +20,7 @@ from .results import Output, Result, TensorChoice
 from .system import SystemInfo, info
 
 # These modules are imported when one of their names is first asked for, so that start-up does not pay for them.
-_ON_DEMAND = ("analysis", "editing", "rwkv")
+_ON_DEMAND = ("analysis", "editing", "measuring", "rwkv")
 
 if TYPE_CHECKING:
     from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     from .analyze.statistics import Statistics
     from .analyze.summary import Summary
     from .calibrate.rwkv.model import RwkvModel, RwkvState
+    from .calibrate.scores import Evaluation
     from .editing import Written, edit_model, merge_model, split_model
+    from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model
     from .rwkv import load_rwkv
 else:
 
@@ -46,10 +48,12 @@ else:
 
 __all__ = [
     "Difference",
+    "Evaluation",
     "Finding",
     "FormatError",
     "GGUFSmithError",
     "GGUFSmithWarning",
+    "ImportanceMatrix",
     "Inspection",
     "Memory",
     "OpenModel",
@@ -69,10 +73,12 @@ __all__ = [
     "WeightError",
     "Written",
     "check_model",
+    "compute_imatrix",
     "convert_model",
     "dequantize_array",
     "diff_models",
     "edit_model",
+    "evaluate_model",
     "info",
     "inspect_model",
     "load_rwkv",

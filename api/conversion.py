@@ -2,21 +2,26 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
+from .calibrate.budget import candidates, estimate_losses
+from .calibrate.request import Request
+from .calibrate.scratch import scratch_folder
+from .calibrate.sizing import goals_of
 from .convert import importance
-from .convert.pipeline import Executor, Progress, Run, write_files
-from .convert.plan import Variant
+from .convert.pipeline import Executor, Progress, Run, check_destinations, write_files
+from .convert.plan import PlannedFile, Variant
 from .convert.selection import Choice, Recipe
 from .convert.targets import TARGETS
 from .formats import imatrix as imatrix_files
 from .formats.containers import CONTAINERS
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
-from .formats.sources import ByteSource
 from .quant.codec import Search
-from .quant.errors import OptionError
+from .quant.errors import OptionError, UnsupportedError
 from .quant.mixes import parse_mix
 from .results import Result, output_of
 
@@ -34,6 +39,12 @@ def convert_model(
     search: Search = "fast",
     threads: int | None = None,
     imatrix: StrPath | None = None,
+    calibrate: StrPath | None = None,
+    chunks: int | None = None,
+    context: int | None = None,
+    device: str | None = None,
+    target_size: int | Sequence[int] | None = None,
+    target_bpw: float | Sequence[float] | None = None,
     stream: bool = False,
     split_max_size: int | None = None,
     resume: bool = False,
@@ -49,6 +60,10 @@ def convert_model(
     `lora` is a PEFT adapter to merge into the source. A source that is itself an adapter becomes an adapter file for
     llama.cpp; `base` then replaces the base model that its config names.
 
+    `calibrate` is a text file, of which `chunks` (32) runs of `context` (512) tokens pass through the model on
+    `device`, so that rounding errors make up for each other. Each `target_size`, in bytes, and each `target_bpw`, in
+    bits per weight, stands in for a type: it is one output, whose tensors get the types that lose least within it.
+
     `stream` reads a Hub model by range requests, without downloading it. `split_max_size`, in bytes, writes shards.
     `resume` goes on from an interrupted call with the same arguments. None of these, nor `threads` or `executor`,
     changes a tensor's bytes.
@@ -62,28 +77,74 @@ def convert_model(
     if format not in (None, *TARGETS):
         raise OptionError(f"unknown format {format!r}; choose from {', '.join(TARGETS)}")
     mixes = list(dict.fromkeys(map(parse_mix, [type] if isinstance(type, str) else type or ())))
-    folder = _output_folder(output, several=len(mixes) > 1)
+    goals = goals_of(target_size, target_bpw)
+    folder = _output_folder(output, several=len(mixes) + len(goals) > 1)
+    request = _calibration(calibrate, chunks, context, device, resume)
     matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
-    model, companions = load_checkpoint(source, format, choice, lora=lora, base=base, stream=stream or dry_run)
-
-    target = TARGETS[model.format]
+    headers_suffice = dry_run and not goals
+    loaded = load_checkpoint(source, format, choice, lora=lora, base=base, stream=stream or headers_suffice)
+    model, target = loaded.model, TARGETS[loaded.model.format]
+    if model.format != "gguf" and (goals or request):
+        raise UnsupportedError(f"--calibrate and size targets are for GGUF, and this would be a {model.format} file")
+    inputs = loaded.inputs + ([matrix.source] if matrix else []) + ([request.text.file] if request else [])
     weights = importance.match(matrix, model) if matrix else {}
-    metadata = model.metadata | (importance.provenance(matrix, len(weights)) if matrix else {})
-    plans = {}
-    for mix in mixes or [parse_mix(target.default_type)]:
-        choices = target.choose_types(model, Recipe(mix, has_imatrix=bool(weights)))
-        choices |= _already_smaller(model, choices)
-        importance.require(model, choices, mix, weights, dry_run=dry_run)
-        name = file_stem(metadata, mix.name) + CONTAINERS[model.format].suffix
-        variant = Variant(replace(model, metadata=metadata | target.stamp(mix)), choices, weights)
-        plans[mix.name] = variant.plan(folder / name if folder else Path(output or ""), max_size=split_max_size)
+    recorded = importance.provenance(matrix, len(weights)) if matrix else {}
 
-    if not dry_run:
-        inputs: list[ByteSource] = [*model.sources, *companions, *([matrix.source] if matrix else [])]
-        write_files([file for files in plans.values() for file in files], inputs, run)
-    outputs = tuple(output_of(label, files) for label, files in plans.items())
+    def path_of(label: str) -> Path:
+        name = file_stem(loaded.model.metadata, label) + CONTAINERS[model.format].suffix
+        return folder / name if folder else Path(output or "")
+
+    def plans_of(variants: dict[str, Variant]) -> dict[str, list[PlannedFile]]:
+        return {label: variant.plan(path_of(label), max_size=split_max_size) for label, variant in variants.items()}
+
+    with ExitStack() as stack:
+        calibrator = None
+        if request:
+            from .calibrate.calibrator import Calibrator
+
+            # Its work is as large as the output, so it goes on the output's disk.
+            scratch = stack.enter_context(scratch_folder(None if dry_run else path_of("").parent))
+            calibrator = Calibrator(loaded, request, scratch, run)
+            recorded |= calibrator.provenance
+        model = replace(model, metadata=model.metadata | recorded)
+
+        variants = {}
+        for mix in mixes or ([] if goals else [parse_mix(target.default_type)]):
+            choices = target.choose_types(model, Recipe(mix, has_imatrix=bool(weights or request)))
+            choices |= _already_smaller(model, choices)
+            if not request:
+                importance.require(model, choices, mix, weights, dry_run=dry_run)
+            variants[mix.name] = Variant(replace(model, metadata=model.metadata | target.stamp(mix)), choices, weights)
+        if goals:
+            # Measuring takes long, so what it cannot change is checked first.
+            everything, allowed = Variant(model, {}, weights), candidates(model, set(weights), bool(request))
+            smallest = {goal.label: goal.smallest(everything, allowed, split_max_size) for goal in goals}
+            if not dry_run:
+                check_destinations(list(chain(*plans_of(variants | smallest).values())), inputs)
+            options = estimate_losses(model, allowed, calibrator.sensitivities() if calibrator else {}, weights, run)
+            variants |= {goal.label: goal.fit(everything, options, split_max_size) for goal in goals}
+
+        plans = plans_of(variants)
+        outputs = tuple(output_of(label, files) for label, files in plans.items())
+        if not dry_run:
+            if calibrator:
+                check_destinations(list(chain(*plans.values())), inputs)
+                plans = plans_of(dict(zip(variants, calibrator.quantize(list(variants.values())), strict=True)))
+            write_files(list(chain(*plans.values())), inputs, run)
     return Result(outputs, sum(source.size for source in model.sources), written=not dry_run)
+
+
+def _calibration(
+    text: StrPath | None, chunks: int | None, context: int | None, device: str | None, resume: bool
+) -> Request | None:
+    if text is None:
+        if (chunks, context, device) != (None, None, None):
+            raise OptionError("--chunks, --context and --device are for --calibrate")
+        return None
+    if resume:
+        raise OptionError("a calibration cannot be resumed; leave out --resume")
+    return Request.of("--calibrate", text, chunks, context, device)
 
 
 def _output_folder(output: StrPath | None, *, several: bool) -> Path | None:

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ..formats.checkpoint import Checkpoint
 from ..formats.locations import StrPath
 from ..formats.model import Model
-from ..formats.sources import FileSource
+from ..formats.sources import ByteSource, FileSource
 from ..quant.errors import FormatError, OptionError, TransferError
 from .card import describe
 from .decoding.checkpoint import DecodedCheckpoint
@@ -20,6 +21,18 @@ _COMPANION_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".md")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
 
 
+class Loaded(NamedTuple):
+    model: Model
+    checkpoint: Checkpoint
+    companions: list[FileSource]
+    """The other files that the weights came with."""
+
+    @property
+    def inputs(self) -> list[ByteSource]:
+        """All that no output may replace."""
+        return [*self.model.sources, *self.companions]
+
+
 def load_checkpoint(
     source: StrPath,
     format: str | None,
@@ -28,8 +41,7 @@ def load_checkpoint(
     lora: StrPath | None = None,
     base: StrPath | None = None,
     stream: bool = False,
-) -> tuple[Model, list[FileSource]]:
-    """The model, and the other files that it came with, which no output may replace."""
+) -> Loaded:
     checkpoint: Checkpoint = DecodedCheckpoint.open(source, stream=stream)
     if is_adapter(checkpoint):
         if lora is not None:
@@ -40,28 +52,26 @@ def load_checkpoint(
     if lora is not None:
         return _load_merged(Merged.of(checkpoint, Adapter.open(lora, stream=stream)), format, tokenizer)
     model = _convert(checkpoint, format, tokenizer)
-    return _described(checkpoint, model), _companions(checkpoint.folder, tokenizer.path)
+    return Loaded(_described(checkpoint, model), checkpoint, _companions(checkpoint.folder, tokenizer.path))
 
 
-def _load_merged(merged: Merged, format: str | None, tokenizer: TokenizerChoice) -> tuple[Model, list[FileSource]]:
+def _load_merged(merged: Merged, format: str | None, tokenizer: TokenizerChoice) -> Loaded:
     adapter = merged.adapter
     if tokenizer.path is None and any((adapter.folder / name).exists() for name in _TOKENIZER_FILES):
         tokenizer = replace(tokenizer, path=adapter.folder)
     model = _convert(merged, format, tokenizer)
     merged.check_carried(model)
-    return _described(merged, model), _companions(merged.folder, adapter.folder, tokenizer.path)
+    return Loaded(_described(merged, model), merged, _companions(merged.folder, adapter.folder, tokenizer.path))
 
 
-def _load_adapter(
-    adapter: Adapter, base: StrPath | None, format: str | None, tokenizer: TokenizerChoice
-) -> tuple[Model, list[FileSource]]:
+def _load_adapter(adapter: Adapter, base: StrPath | None, format: str | None, tokenizer: TokenizerChoice) -> Loaded:
     merged = Merged.of(_open_base(adapter, base), adapter)
     standalone.refuse_unless_low_rank(merged)
     model, plain = (_convert(checkpoint, format, tokenizer) for checkpoint in (merged, merged.base))
     merged.check_carried(model)
     weights = [source for source in plain.sources if isinstance(source, FileSource)]
     others = _companions(adapter.folder, merged.folder, tokenizer.path)
-    return _described(adapter, standalone.adapter_model(adapter, model, plain)), weights + others
+    return Loaded(_described(adapter, standalone.adapter_model(adapter, model, plain)), merged, weights + others)
 
 
 def _open_base(adapter: Adapter, base: StrPath | None) -> Checkpoint:

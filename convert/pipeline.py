@@ -47,10 +47,14 @@ class Run:
         if self.executor not in EXECUTORS:
             raise OptionError(f"unknown executor {self.executor!r}; choose from {', '.join(EXECUTORS)}")
 
+    def report(self, stage: str, done: int, total: int) -> None:
+        if self.progress:
+            self.progress(stage, done, total)
+
 
 def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], run: Run) -> None:
     """Writes all of the files or, on any failure, none: older files of the same names are then untouched."""
-    _check_destinations(files, inputs)
+    check_destinations(files, inputs)
     remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
     chunk_values = _REMOTE_CHUNK_VALUES if remote else CHUNK_VALUES
     sizes = [chunk.size for chunk in chunks_of(files, run.search, chunk_values)]
@@ -63,8 +67,7 @@ def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], run:
             for chunk in finished:
                 work.chunks += 1
                 done += chunk.size
-                if run.progress:
-                    run.progress("Writing", done, total)
+                run.report("Writing", done, total)
         work.publish()
 
 
@@ -84,7 +87,8 @@ def _execute(chunks: Iterable[Chunk], run: Run, remote: bool) -> Generator[Chunk
     return on_threads(work, chunks, threads + _FETCHERS * remote)
 
 
-def _check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource]) -> None:
+def check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource]) -> None:
+    """Refuses files that would replace an input or overfill a disk, and makes their folders."""
     protected = [source.path for source in inputs if isinstance(source, FileSource)]
     needed = Counter[Path]()
     for file in files:

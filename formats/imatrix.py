@@ -9,14 +9,17 @@ The GGUF form holds `NAME.in_sum2` (experts, columns) and `NAME.counts` (experts
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..quant.errors import FormatError
 from ..quant.types import TensorType
 from . import gguf
 from .cursor import Cursor
-from .metadata import whole_number
+from .metadata import Metadata, whole_number
+from .model import Model
 from .sources import Bytes, ByteSource, head
 from .tensors import Floats, Stored, Tensor, constant
 from .text import refuse_placeholder
@@ -62,6 +65,30 @@ class Imatrix:
     entries: Mapping[str, Importance]
     dataset: str
     chunks: int
+
+
+class Sums(NamedTuple):
+    """An entry that is being measured."""
+
+    squares: NDArray[np.float64]
+    """(experts, columns)"""
+    counts: NDArray[np.float64]
+    """(experts, 1)"""
+
+
+def as_gguf(entries: Mapping[str, Sums], dataset: str, chunks: int, context: int) -> Model:
+    metadata: Metadata = {
+        "general.type": "imatrix",
+        "imatrix.datasets": [dataset],
+        "imatrix.chunk_count": chunks,
+        "imatrix.chunk_size": context,
+    }
+    tensors = {
+        name + suffix: constant(values)
+        for name, entry in sorted(entries.items())
+        for suffix, values in zip((SUMS, COUNTS), entry, strict=True)
+    }
+    return Model("gguf", metadata, tensors)
 
 
 def read(source: ByteSource) -> Imatrix:

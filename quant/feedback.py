@@ -19,8 +19,11 @@ Order: TypeAlias = NDArray[np.intp]
 
 _WIDEST_VECTOR = 16
 _PANEL = 256
-TRIALS = 64
-SPREAD = [0.75, 1.2, 0.25, -0.5, 1.0]
+_TRIALS = {"reference": 64, "fast": 64, "best": 256}
+# A signed type's extreme value falls on these multiples of an end of its table; a quarter try the shorter end.
+_REACH = 0.75, 1.2
+# The ends of any other type's range fall this many levels beyond its first and last.
+_OVERHANG = -0.5, 1.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def encode(values: Floats, type: TensorType, feedback: Feedback, search: codec.S
     given = across_lanes(values)[order]
     scales = across_lanes(np.stack([first.d, first.dmin], axis=-1))[groups // per_block]
     codes = np.empty_like(given)
-    trials = _trials(type, TRIALS * (4 if search == "best" else 1))
+    trials = _trials(type, _TRIALS[search])
     isa.kernels().round_with_feedback(given, len(order), type.id, feedback.factor, trials, codes, scales)
 
     rounded = replace(first, codes=codes.astype(np.uint8)[np.argsort(order), :rows].T)
@@ -106,11 +109,11 @@ def _trials(type: TensorType, count: int) -> Floats:
     table = _empty(type).table
     if table[0] < 0:
         # Here "least" is zero, and "greatest" is the value furthest from it, which may take either end of the table.
-        flipped = int(count * SPREAD[2])
-        ends = [end * np.linspace(*SPREAD[:2], n) for end, n in ((table[0], count - flipped), (table[-1], flipped))]
+        flipped = count // 4
+        ends = [end * np.linspace(*_REACH, n) for end, n in ((table[0], count - flipped), (table[-1], flipped))]
         levels = np.concatenate([table[:1], np.concatenate(ends)[1:]])
-        return np.stack([np.zeros(count), levels], axis=1).astype(np.float32)
+        return np.stack([np.zeros(count), levels], axis=1, dtype=np.float32)
     # Multiples of these two irrationals cover a square evenly, however many are taken.
-    overhang = (np.arange(count)[:, None] * [0.7548776662, 0.5698402910] % 1) * (SPREAD[4] - SPREAD[3]) + SPREAD[3]
+    overhang = np.interp(np.arange(count)[:, None] * [0.7548776662, 0.5698402910] % 1, (0, 1), _OVERHANG)
     overhang[0] = 0
-    return (table[[0, -1]] + overhang * [-1, 1]).astype(np.float32)
+    return np.asarray(table[[0, -1]] + overhang * [-1, 1], np.float32)

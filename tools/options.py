@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +20,15 @@ threads = click.option("--threads", type=click.IntRange(0), metavar="N", help="T
 imatrix = click.option("--imatrix", metavar="FILE", help="An importance matrix, as GGUF or in the older .dat form.")
 dry_run = click.option("--dry-run", is_flag=True, help="Print each tensor's type and the exact size; write nothing.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+text = click.option("--text", required=True, metavar="FILE", help="The text to run the model on, in UTF-8.")
+
+
+def running(command: Callable[..., None]) -> Callable[..., None]:
+    """The options of whatever runs a model over text."""
+    chunks = click.option("--chunks", type=int, metavar="N", help="How many chunks of text to use.  [default: 32]")
+    context = click.option("--context", type=int, metavar="N", help="The tokens in each chunk.  [default: 512]")
+    device = click.option("--device", metavar="D", help="A torch device.  [default: cuda if there is one, else cpu]")
+    return chunks(context(device(command)))
 
 
 class Size(click.ParamType[int]):

@@ -1,0 +1,77 @@
+"""Running a model over text: importance matrices, and what a quantized file has lost. Both need torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .calibrate.request import Request
+from .calibrate.scores import Evaluation, summarise
+from .convert.family import TokenizerChoice
+from .convert.loading import load_checkpoint
+from .convert.pipeline import Progress, Run, check_destinations, write_files
+from .convert.plan import copy_of
+from .formats import imatrix
+from .formats.containers import read_model
+from .formats.locations import StrPath, open_file
+
+
+@dataclass(frozen=True)
+class ImportanceMatrix:
+    path: Path
+    entries: int
+    chunks: int
+    context: int
+
+
+def compute_imatrix(
+    source: StrPath,
+    text: StrPath,
+    output: StrPath,
+    *,
+    chunks: int | None = None,
+    context: int | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> ImportanceMatrix:
+    """Measures a checkpoint's importance matrix, and writes it in the GGUF form that llama-quantize reads.
+
+    The first `chunks` (32) runs of `context` (512) tokens of the text are used.
+    """
+    request, run = Request.of("imatrix", text, chunks, context, device), Run(progress=progress)
+    loaded = load_checkpoint(source, "gguf", TokenizerChoice())
+    inputs = [*loaded.inputs, request.text.file]
+    check_destinations(copy_of(imatrix.as_gguf({}, "", 0, 0)).plan(Path(output)), inputs)
+
+    from .calibrate.importance import measure_importance
+    from .calibrate.network import open_network
+
+    network, tokens = open_network(loaded, request)
+    entries = measure_importance(network, tokens, run.report)
+    matrix = imatrix.as_gguf(entries, request.text.file.filename, *tokens.shape)
+    write_files(copy_of(matrix).plan(Path(output)), inputs, Run())
+    return ImportanceMatrix(Path(output), len(entries), *tokens.shape)
+
+
+def evaluate_model(
+    path: StrPath,
+    base: StrPath,
+    text: StrPath,
+    *,
+    chunks: int | None = None,
+    context: int | None = None,
+    device: str | None = None,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Compares a GGUF's predictions with those of `base`, the checkpoint that it was made from.
+
+    As in llama-perplexity, the second half of each of `chunks` (32) runs of `context` (512) tokens is scored.
+    """
+    request = Request.of("eval", text, chunks, context, device)
+    model = read_model(open_file(path))
+    loaded = load_checkpoint(base, "gguf", TokenizerChoice())
+
+    from .calibrate.evaluation import compare, require_same_model
+    from .calibrate.network import open_network
+
+    require_same_model(model, loaded.model)
+    network, tokens = open_network(loaded, request)
+    return summarise(compare(network, network.bind(model.tensors), tokens, Run(progress=progress).report))

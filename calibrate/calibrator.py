@@ -1,0 +1,68 @@
+"""Calibration from end to end: one survey of the model, then every variant that was asked for."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..convert.loading import Loaded
+from ..convert.pipeline import Run
+from ..convert.plan import Variant
+from ..formats.metadata import Metadata
+from ..formats.tensors import constant
+from ..quant.codec import NEEDS_IMPORTANCE
+from ..quant.errors import warn
+from .budget import Sensitivity
+from .network import open_network
+from .request import Request
+from .scratch import Scratch
+from .sequence import Sequencer
+from .survey import Survey
+
+
+class Calibrator:
+    """Keeps its work in `folder`, which must outlive the writing of the variants that it returns."""
+
+    def __init__(self, loaded: Loaded, request: Request, folder: Path, run: Run) -> None:
+        self._survey = Survey(*open_network(loaded, request), folder)
+        self._text, self._run = request.text, run
+        self._surveyed = False
+
+    @property
+    def provenance(self) -> Metadata:
+        chunks, context = self._survey.tokens.shape
+        return {
+            "quantize.calibration.method": "error feedback",
+            "quantize.calibration.search": self._run.search or "fast",
+            "quantize.calibration.text": self._text.file.filename,
+            "quantize.calibration.chunks": chunks,
+            "quantize.calibration.context": context,
+        }
+
+    def sensitivities(self) -> Mapping[str, Sensitivity]:
+        self._survey.run(self._run.report, with_sensitivities=True)
+        self._surveyed = True
+        return self._survey.sensitivities
+
+    def quantize(self, variants: Sequence[Variant]) -> list[Variant]:
+        """The variants, with their matrices already in the types chosen for them."""
+        scratches = [Scratch(variant, self._survey.folder / f"{n}.blocks") for n, variant in enumerate(variants)]
+        if wanted := [scratch for scratch in scratches if scratch.types]:
+            if not self._surveyed:
+                self._survey.run(self._run.report, with_sensitivities=False)
+            Sequencer(self._survey, wanted, self._run).quantize_all()
+        if missed := sorted({name for scratch in scratches for name in scratch.missed}):
+            warn(f"{len(missed)} tensors, such as {missed[0]!r}, are not plain matrix products and are rounded plainly")
+        return list(map(_finished, scratches))
+
+
+def _finished(scratch: Scratch) -> Variant:
+    variant = scratch.variant
+    uniform = {
+        name: constant(np.ones((1, variant.model.tensors[name].columns)))
+        for name in scratch.missed
+        if scratch.types[name] in NEEDS_IMPORTANCE
+    }
+    model = replace(variant.model, tensors=scratch.tensors())
+    return Variant(model, variant.choices, {**uniform, **variant.importance})

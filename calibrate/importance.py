@@ -1,0 +1,48 @@
+"""Measures an importance matrix: the sums of the squares of each matrix's inputs."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ..convert.pipeline import Progress
+from ..formats.imatrix import Sums
+from ..quant.errors import warn
+from .network import Network
+from .products import Products, Site
+
+BATCH_TOKENS = 2048
+
+
+def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tokens.split(max(1, BATCH_TOKENS // tokens.shape[1]))
+
+
+def measure_importance(network: Network, tokens: torch.Tensor, progress: Progress) -> dict[str, Sums]:
+    entries: dict[str, Sums] = {}
+
+    def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+        flat = inputs.flatten(0, -2)
+        squares = flat.square().sum(0).cpu().numpy()
+        for name, expert, _ in site.parts:
+            if name not in entries:
+                shape = (1, *network.tensors[name].shape)
+                entries[name] = Sums(np.zeros((shape[-3], shape[-1])), np.zeros((shape[-3], 1)))
+            entries[name].squares[expert] += squares
+            entries[name].counts[expert] += len(flat)
+        return functional.linear(inputs, site.weight)
+
+    batches = in_batches(tokens)
+    network.prepare(batches)
+    with network.front(network.weights) as embed:
+        states = [embed(batch) for batch in batches]
+    for index in range(len(network.layers)):
+        progress("Measuring", index, len(network.layers))
+        with network.layer(index, network.weights) as run:
+            sites = network.sites(index)
+            for number, hidden in enumerate(states):
+                with Products(sites, multiply):
+                    states[number] = run(hidden)
+    progress("Measuring", len(network.layers), len(network.layers))
+    if idle := sum(int((entry.counts == 0).sum()) for entry in entries.values()):
+        warn(f"{idle} expert matrices saw no token; a longer or more varied text would reach them")
+    return entries

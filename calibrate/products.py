@@ -1,0 +1,114 @@
+"""Lets transformers' own code run a layer, while we perform its products with the weights."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from .binding import Part
+
+_MATMULS = (torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
+_TOPKS = (torch.topk, torch.Tensor.topk)
+_SLAB_TOKENS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A matrix that transformers multiplies by, and the GGUF matrices that it holds."""
+
+    weight: torch.Tensor
+    """(outputs, inputs)"""
+    parts: tuple[Part, ...]
+    is_expert: bool = False
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.parts[0][:2]
+
+
+Multiply = Callable[[Site, torch.Tensor], torch.Tensor]
+
+
+class Products(TorchFunctionMode):
+    """Calls `multiply` with a site and its inputs, in place of torch's product.
+
+    `routing` collects the choices of experts. If it holds some already they are imposed, so that each expert sees
+    the same tokens as in the run that made them.
+    """
+
+    def __init__(
+        self,
+        sites: Iterable[Site],
+        multiply: Multiply,
+        routing: list[torch.Tensor] | None = None,
+    ) -> None:
+        super().__init__()
+        self._sites = {_identity(site.weight): site for site in sites}
+        self._multiply = multiply
+        self._routing = [] if routing is None else routing
+        self._choices = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func in _TOPKS:
+            return self._route(args[0], func(*args, **kwargs))
+        if func is functional.linear and len(args) > 1:
+            inputs, weight, bias = (*args, kwargs.get("bias"))[:3]
+        elif func is torch.addmm and not kwargs:
+            inputs, weight, bias = args[1], args[2].mT, args[0]
+        elif func in _MATMULS and args[1].ndim == 2:
+            inputs, weight, bias = args[0], args[1].mT, None
+        else:
+            return func(*args, **kwargs)
+        if (site := self._sites.get(_identity(weight))) is None:
+            return func(*args, **kwargs)
+        outputs = self._multiply(site, inputs).float()
+        return outputs if bias is None else outputs.add_(bias)
+
+    def _route(self, scores: torch.Tensor, best: Any) -> Any:
+        if self._choices == len(self._routing):
+            self._routing.append(best.indices)
+        chosen = self._routing[self._choices]
+        self._choices += 1
+        return torch.return_types.topk((scores.gather(-1, chosen), chosen))
+
+
+def _identity(weight: torch.Tensor) -> tuple[object, ...]:
+    return weight.data_ptr(), weight.shape, weight.stride()
+
+
+def narrowed(values: torch.Tensor) -> torch.Tensor:
+    """In the type that calibration multiplies in: bfloat16 where the device is several times faster with it."""
+    return values.to(_quick_type(values.device))
+
+
+@cache
+def _quick_type(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
+    abilities = getattr(torch.cpu, "get_capabilities", dict)() if device.type == "cpu" else {}
+    return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else torch.float32
+
+
+def quick_product(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+    return functional.linear(narrowed(inputs), narrowed(site.weight))
+
+
+def outer_sum(left: torch.Tensor, right: torch.Tensor, weights: torch.Tensor | None = None) -> torch.Tensor:
+    """The sum over tokens of `weight * outer(left, right)`. In slabs, so that it accumulates in float32."""
+    total = torch.zeros(left.shape[1], right.shape[1], device=left.device)
+    for start in range(0, len(left), _SLAB_TOKENS):
+        slab = slice(start, start + _SLAB_TOKENS)
+        if weights is None:
+            first, second = narrowed(left[slab]), narrowed(right[slab])
+        else:
+            # Each side takes half the weight, so that a covariance stays symmetric and positive.
+            root = narrowed(weights[slab, None].sqrt())
+            first = narrowed(left[slab]) * root
+            second = first if right is left else narrowed(right[slab]) * root
+        total += first.T @ second
+    return total

@@ -1,0 +1,27 @@
+"""What a user asks of a run over text. Nothing here imports torch, so a wrong request is refused at once."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+from ..formats.locations import StrPath
+from ..formats.sources import FileSource
+from ..quant.errors import UnsupportedError
+from .text import CHUNKS, CONTEXT, Text
+
+
+@dataclass(frozen=True)
+class Request:
+    text: Text
+    device: str | None
+
+    @classmethod
+    def of(cls, purpose: str, text: StrPath, chunks: int | None, context: int | None, device: str | None) -> "Request":
+        if not all(map(find_spec, ("torch", "transformers"))):
+            raise UnsupportedError(
+                f"{purpose} runs the model, which needs torch and transformers: pip install 'ggufsmith[torch]'"
+            )
+        # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+        lengths = CHUNKS if chunks is None else chunks, CONTEXT if context is None else context
+        return cls(Text(FileSource.open(text), *lengths), device)

@@ -1,0 +1,207 @@
+"""Quantizes the matrices in the order in which the model uses them.
+
+Two sets of hidden states pass through each layer: the original model's, then the quantized one's. When the second
+reaches a matrix, all before it is quantized already. The matrix is moved toward giving the original's outputs from
+the inputs that it will really get, is rounded, and the layer goes on with the result.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import torch
+from torch.nn import functional
+
+from ..convert.executors import thread_count
+from ..convert.pipeline import Run
+from ..formats.sources import Bytes
+from ..quant import codec, feedback
+from ..quant.errors import WeightError, warn
+from . import residuals
+from .network import EMBEDDING, Stage, Stop, load
+from .products import Multiply, Products, Site, narrowed, outer_sum
+from .rounding import Columns, Rows, quantize
+from .scratch import Scratch
+from .survey import Findings, Recording, Survey
+
+_SLAB_ROWS = 8192
+
+
+@dataclass
+class _Inputs:
+    """What the two models give to one or more matrices, each as (tokens, width)."""
+
+    original: torch.Tensor
+    actual: torch.Tensor
+    weights: torch.Tensor
+    added: torch.Tensor | None = None
+
+    @cached_property
+    def columns(self) -> Columns:
+        return Columns.of(self.actual, self.weights, self.added)
+
+    @cached_property
+    def shortfall(self) -> list[torch.Tensor]:
+        return self.against(self.original - self.actual)
+
+    def against(self, errors: torch.Tensor) -> list[torch.Tensor]:
+        """The mean of outer(error, input), as the shares of the two halves of the text."""
+        halves = zip(*(values.tensor_split(2) for values in (errors, self.actual, self.weights)), strict=True)
+        return [outer_sum(*half) / self.weights.sum().clamp(min=1e-30) for half in halves]
+
+
+@dataclass
+class _Original:
+    """The original model's pass through a layer."""
+
+    inputs: dict[Site, torch.Tensor]
+    stream: list[torch.Tensor]
+    """The residual stream at each norm."""
+    multipliers: dict[Site, float]
+    """For the sites that write into that stream."""
+
+
+@dataclass
+class Sequencer:
+    """Serves several variants at once, as they share the original model's pass."""
+
+    survey: Survey
+    scratches: Sequence[Scratch]
+    run: Run
+    _idle: set[tuple[str, int]] = field(default_factory=set)
+
+    def quantize_all(self) -> None:
+        network, tokens = self.survey.network, self.survey.tokens
+        head_weights, embedding = self.survey.load("ends")
+        tied = network.head_name == EMBEDDING
+        with network.front(network.weights) as embed:
+            original = embed(tokens)
+        states = [original if tied else self._embed(scratch, embedding) for scratch in self.scratches]
+        for index in range(len(network.layers)):
+            self._report(index)
+            original = self._layer(index, original, states)
+        self._report(len(network.layers))
+
+        predict, site = network.back(network.weights)
+        expected = _head_inputs(predict, site, original)
+        for scratch, hidden in zip(self.scratches, states, strict=True):
+            inputs = _Inputs(expected, _head_inputs(predict, site, hidden), head_weights, embedding if tied else None)
+            for start in range(0, len(site.weight), _SLAB_ROWS) if network.head_name in scratch.types else ():
+                target = self._corrected(scratch, network.head_name, site.weight[start : start + _SLAB_ROWS], inputs)
+                self._round(scratch, network.head_name, start, target, inputs.columns)
+        self._report(len(network.layers) + 1)
+        if self._idle:
+            warn(f"{len(self._idle)} matrices saw no token and are rounded plainly; more varied text would reach them")
+
+    def _report(self, done: int) -> None:
+        self.run.report("Calibrating", done, len(self.survey.network.layers) + 1)
+
+    def _embed(self, scratch: Scratch, covariance: torch.Tensor) -> torch.Tensor:
+        network, tokens = self.survey.network, self.survey.tokens
+        if EMBEDDING in scratch.types:
+            columns = Columns(covariance)
+            for number, slab in enumerate(load(network.tensors[EMBEDDING]).split(_SLAB_ROWS)):
+                self._round(scratch, EMBEDDING, number * _SLAB_ROWS, slab, columns)
+        with network.front(network.bind(scratch.tensors())) as embed:
+            return embed(tokens)
+
+    def _layer(self, index: int, hidden: torch.Tensor, states: list[torch.Tensor]) -> torch.Tensor:
+        """Advances `states`, and returns the original model's."""
+        network, found = self.survey.network, self.survey.load(index)
+        rows = {name: list(map(Rows, blocks)) for name, blocks in found.pop("outputs").items()}
+        recording, samples = Recording(), {}
+
+        def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+            outputs = recording(site, inputs)
+            if stream and not site.is_expert:
+                sample = outputs.flatten(0, -2)[: residuals.SAMPLE_TOKENS].float().clone()
+                samples[site] = sample, len(stream) - 1
+            return outputs
+
+        with network.layer(index, network.weights) as run:
+            sites = network.sites(index)
+            with residuals.watching_norms(network.layers[index]) as stream, Products(sites, multiply, found["routing"]):
+                hidden = run(hidden)
+            stream.append(hidden.flatten(0, 1))
+            original = _Original(
+                {site: inputs for inputs, group in recording.groups for site in group},
+                stream,
+                {
+                    site: residuals.multiplier(sample, stream[at], stream[at + 1])
+                    for site, (sample, at) in samples.items()
+                },
+            )
+            for number, scratch in enumerate(self.scratches):
+                with residuals.watching_norms(network.layers[index]) as own_stream:
+                    quantizing = self._quantizing(scratch, original, own_stream, found, rows)
+                    with Products(sites, quantizing, found["routing"]):
+                        states[number] = run(states[number])
+                for site in set(sites) - set(original.inputs):
+                    self._round_idle(scratch, site)
+        return hidden
+
+    def _quantizing(
+        self,
+        scratch: Scratch,
+        original: _Original,
+        stream: list[torch.Tensor],
+        found: Findings,
+        rows: dict[str, list[Rows]],
+    ) -> Multiply:
+        latest: list[_Inputs] = []
+
+        def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
+            if not latest or latest[0].original is not original.inputs[site]:
+                latest[:] = [
+                    _Inputs(original.inputs[site], narrowed(given).flatten(0, -2), found["token_weights"][site.key])
+                ]
+            inputs, weight, drift = latest[0], site.weight.clone(), None
+            if multiplier := original.multipliers.get(site):
+                drift = inputs.against((original.stream[len(stream) - 1] - stream[-1]) / multiplier)
+            for name, expert, outputs in (part for part in site.parts if part.name in scratch.types):
+                own_drift = drift and [half[outputs] for half in drift]
+                target = self._corrected(scratch, name, weight[outputs], inputs, own_drift)
+                blocks = self._round(scratch, name, expert * len(outputs), target, inputs.columns, rows.get(name, ()))
+                weight[outputs] = torch.from_numpy(codec.decode(blocks, scratch.types[name])).to(weight.device)
+            return functional.linear(inputs.actual, narrowed(weight)).view(*given.shape[:-1], -1)
+
+        return multiply
+
+    @staticmethod
+    def _corrected(
+        scratch: Scratch, name: str, weight: torch.Tensor, inputs: _Inputs, drift: list[torch.Tensor] | None = None
+    ) -> torch.Tensor:
+        halves = [(narrowed(weight) @ narrowed(half)).float() for half in inputs.shortfall]
+        halves = list(map(torch.add, halves, drift)) if drift else halves
+        return weight + inputs.columns.correction(halves, feedback.group_size(scratch.types[name]))
+
+    def _round(
+        self, scratch: Scratch, name: str, first: int, target: torch.Tensor, columns: Columns, rows: Sequence[Rows] = ()
+    ) -> Bytes:
+        search, threads = self.run.search or "fast", thread_count(self.run.threads)
+        try:
+            blocks = quantize(target, scratch.types[name], columns, rows, search, threads)
+        except WeightError as error:
+            raise WeightError(first + error.row, error.cause, f"tensor {name!r}") from None
+        scratch.write(name, first, blocks)
+        return blocks
+
+    def _round_idle(self, scratch: Scratch, site: Site) -> None:
+        for name, expert, outputs in (part for part in site.parts if part.name in scratch.types):
+            self._idle.add((name, expert))
+            uniform = Columns(torch.eye(site.weight.shape[1]))
+            self._round(scratch, name, expert * len(outputs), site.weight[outputs], uniform)
+
+
+def _head_inputs(predict: Stage, site: Site, hidden: torch.Tensor) -> torch.Tensor:
+    inputs = []
+
+    def keep(site: Site, given: torch.Tensor) -> torch.Tensor:
+        inputs.append(narrowed(given).flatten(0, -2))
+        raise Stop
+
+    for chunk in hidden:
+        with suppress(Stop), Products([site], keep):
+            predict(chunk)
+    return torch.cat(inputs)

@@ -1,0 +1,202 @@
+"""Measures how an error in each matrix's outputs moves the model's predictions.
+
+For small errors E in a matrix, the KL divergence is half the mean of (gᵀ E x)² over tokens, where x is the matrix's
+input and g is the gradient, at its output, of the log-likelihood of a token drawn from the model. We factor that as
+
+    ½ tr(G E H Eᵀ),  with  H = mean(|g|² x xᵀ)  and  G = sum(g gᵀ) / sum(|g|²).
+
+One pass forwards and one backwards, a layer at a time, give each token's weight |g|² and each matrix's G.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+from torch.nn import functional
+
+from ..convert.pipeline import Progress
+from ..quant.errors import FormatError
+from ..quant.roles import Role, role_of
+from .budget import Sensitivity
+from .network import EMBEDDING, Network
+from .products import Products, Site, narrowed, outer_sum, quick_product
+from .rounding import Columns, row_blocks, row_gain
+
+Key = tuple[str, int]
+_SLAB_TOKENS = 256
+
+
+class Findings(TypedDict):
+    """For one layer, or for the two ends of the model."""
+
+    routing: list[torch.Tensor]
+    token_weights: dict[Key, torch.Tensor]
+    """By site. Sites with one input have the same."""
+    outputs: dict[str, list[torch.Tensor]]
+    """By tensor: the blocks on the diagonal of G, up to a constant."""
+
+
+class Recording:
+    """Multiplies as usual, and keeps the inputs. Sites that are given the same tensor form a group."""
+
+    def __init__(self) -> None:
+        self.groups: list[tuple[torch.Tensor, list[Site]]] = []
+        self._latest: torch.Tensor | None = None
+        self._narrowed = torch.empty(0)
+
+    def __call__(self, site: Site, inputs: torch.Tensor) -> torch.Tensor:
+        if inputs is not self._latest:
+            self._latest, self._narrowed = inputs, narrowed(inputs)
+            self.groups.append((self._narrowed.detach().flatten(0, -2), []))
+        self.groups[-1][1].append(site)
+        return quick_product(site, self._narrowed)
+
+
+@dataclass
+class Survey:
+    """What it finds is kept in `folder`, so that memory does not grow with the number of layers."""
+
+    network: Network
+    tokens: torch.Tensor
+    folder: Path
+    sensitivities: dict[str, Sensitivity] = field(default_factory=dict)
+
+    def run(self, progress: Progress, *, with_sensitivities: bool) -> None:
+        network, count = self.network, len(self.network.layers)
+        self._measuring = with_sensitivities
+        network.prepare([self.tokens])
+        with network.front(network.weights) as embed:
+            hidden = embed(self.tokens)
+        for index in range(count):
+            progress("Surveying", index, 4 * count)
+            self._save(f"{index}.input", hidden)
+            with network.layer(index, network.weights) as run, Products(network.sites(index), Recording()):
+                hidden = run(hidden)
+        gradient, head_inputs, head_weights = self._head_gradient(hidden)
+        for index in reversed(range(count)):
+            progress("Surveying", 4 * count - 3 * (index + 1), 4 * count)
+            gradient = self._through_layer(index, gradient)
+        self._finish_ends(gradient, head_inputs, head_weights)
+        progress("Surveying", 4 * count, 4 * count)
+
+    def load(self, name: object) -> Any:
+        """A layer's `Findings` by its number; or "ends": the head's token weights and the embedding's H."""
+        return torch.load(self.folder / str(name), self.network.device, weights_only=True)
+
+    def _save(self, name: object, value: object) -> None:
+        # Given a path, torch would report a full disk as an internal error.
+        with (self.folder / str(name)).open("wb") as file:
+            torch.save(value, file)
+
+    def _head_gradient(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The gradient at the last layer's output, and the head's inputs and token weights."""
+        predict, site = self.network.back(self.network.weights)
+        matrix = narrowed(site.weight)
+        inputs, weights, gradients = [], [], []
+
+        def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
+            inputs.append(narrowed(given.detach()).flatten(0, -2))
+            logits = functional.linear(narrowed(given), matrix)
+            logits.register_hook(lambda gradient: weights.append(_squared_norms(gradient)))  # type: ignore[no-untyped-call]
+            return logits
+
+        random = torch.Generator().manual_seed(0)
+        signs = (torch.randint(2, (_SLAB_TOKENS, len(matrix)), generator=random) * 2.0 - 1).to(hidden.device)
+        for slab in hidden.flatten(0, 1).split(min(_SLAB_TOKENS, hidden.shape[1])):
+            slab = slab.detach().requires_grad_()
+            with Products([site], multiply):
+                logits = predict(slab)
+            # This has the covariance of the gradient for a drawn token, diag(p) - p pᵀ, and a far steadier length.
+            chances = logits.detach().softmax(-1)
+            noise = chances.sqrt().mul_(signs[: len(slab)])
+            noise.addcmul_(chances, noise.sum(-1, keepdim=True), value=-1)
+            gradients.append(torch.autograd.grad(logits, slab, noise)[0])
+        gradient = torch.cat(gradients).view_as(hidden)
+        if not gradient.sum().isfinite():
+            raise FormatError(f"{self.network.name}: the logits hold NaN or infinity; the weights are damaged")
+        return gradient, torch.cat(inputs), torch.cat(weights)
+
+    def _through_layer(self, index: int, gradient: torch.Tensor) -> torch.Tensor:
+        hidden = self.load(f"{index}.input").requires_grad_()
+        (self.folder / f"{index}.input").unlink()
+        found = Findings(routing=[], token_weights={}, outputs={})
+        norms: dict[Key, torch.Tensor] = {}
+        recording = Recording()
+
+        def observer(site: Site) -> Callable[[torch.Tensor], None]:
+            def observe(gradient: torch.Tensor) -> None:
+                for name, expert, outputs in site.parts:
+                    own = _columns(gradient.flatten(0, -2), torch.from_numpy(outputs))
+                    norms[name, expert] = _squared_norms(own)
+                    # Experts see too few tokens for a G of their own, but all write to the same stream.
+                    if not site.is_expert or role_of(name) is Role.DOWN:
+                        blocks = [outer_sum(own[:, rows], own[:, rows]) for rows in row_blocks(len(outputs))]
+                        earlier = found["outputs"].get(name)
+                        found["outputs"][name] = list(map(torch.add, blocks, earlier)) if earlier else blocks
+
+            return observe
+
+        def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+            outputs = recording(site, inputs)
+            outputs.register_hook(observer(site))  # type: ignore[no-untyped-call]
+            return outputs
+
+        with self.network.layer(index, self.network.weights) as run:
+            with Products(self.network.sites(index), multiply, found["routing"]):
+                output = run(hidden)
+            (gradient,) = torch.autograd.grad(output, hidden, gradient)
+
+        gains: dict[str, float] = defaultdict(lambda: 1.0)
+        if self._measuring:
+            gains |= {name: row_gain(blocks) for name, blocks in found["outputs"].items()}
+        for inputs, sites in recording.groups:
+            keys = [part[:2] for site in sites for part in site.parts]
+            weights = torch.stack([norms[key] for key in keys]).sum(0)
+            found["token_weights"] |= {site.key: weights for site in sites}
+            if self._measuring:
+                columns = Columns.of(inputs, weights)
+                for name, expert in keys:
+                    self._note(name, columns, gains[name] * float(norms[name, expert].sum()))
+        self._save(index, found)
+        return gradient
+
+    def _finish_ends(self, gradient: torch.Tensor, head_inputs: torch.Tensor, head_weights: torch.Tensor) -> None:
+        """A row of the embedding is itself an output, so the gradients there take the part of inputs."""
+        network, rows = self.network, []
+        table = network.shell.get_input_embeddings()
+
+        def tap(module: torch.nn.Module, args: object, output: torch.Tensor) -> torch.Tensor:
+            rows.append(output.requires_grad_())
+            return output
+
+        with network.front(network.weights) as embed, table.register_forward_hook(tap):
+            (gradient,) = torch.autograd.grad(embed(self.tokens), rows, gradient)
+        flat = gradient.flatten(0, 1) * getattr(table, "embed_scale", 1)
+        self._save("ends", (head_weights, as_embedding := outer_sum(flat, flat)))
+        if self._measuring:
+            tied = network.head_name == EMBEDDING
+            head = Columns.of(head_inputs, head_weights, as_embedding if tied else None)
+            self._note(network.head_name, head, float(head_weights.sum()))
+            if not tied:
+                self._note(EMBEDDING, Columns(as_embedding), 1)
+
+    def _note(self, name: str, columns: Columns, weight: float) -> None:
+        """`columns` holds a mean over tokens whose weights add up to `weight`. The experts of a tensor add up."""
+        feedback, share = columns.feedback(1), weight / (2 * self.tokens.numel())
+        alone, with_feedback = self.sensitivities.get(name, (0, 0))
+        self.sensitivities[name] = Sensitivity(
+            alone + share * feedback.importance, with_feedback + share * feedback.pivots
+        )
+
+
+def _squared_norms(gradient: torch.Tensor) -> torch.Tensor:
+    return torch.cat([slab.float().square().sum(-1) for slab in gradient.flatten(0, -2).split(_SLAB_TOKENS)])
+
+
+def _columns(matrix: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    if (wanted.diff() == 1).all():
+        return matrix[:, int(wanted[0]) : int(wanted[-1]) + 1]
+    return matrix[:, wanted]

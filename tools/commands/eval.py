@@ -1,0 +1,32 @@
+from typing import Any
+
+import click
+
+from ...measuring import evaluate_model
+from .. import options
+from ..progress import showing_progress
+from ..terminal import print_json, table
+
+
+@click.command("eval")
+@click.argument("path", metavar="FILE")
+@click.option("--base", required=True, metavar="SOURCE", help="The checkpoint that FILE was made from.")
+@options.text
+@options.running
+@options.as_json
+def command(as_json: bool, **arguments: Any) -> None:
+    """Measure what a quantized file has lost, against its checkpoint."""
+    with showing_progress() as progress:
+        found = evaluate_model(**arguments, progress=progress)
+    if as_json:
+        print_json(vars(found))
+        return
+    rows = [
+        ("KL divergence, mean", f"{found.kld:.5f}", f"{found.kld_error:.5f}"),
+        ("KL divergence, 99th percentile", f"{found.kld_99:.5f}", f"{found.kld_99_error:.5f}"),
+        ("KL divergence, maximum", f"{found.kld_max:.5f}", ""),
+        ("same top token", f"{found.top1:.2%}", f"{found.top1_error:.2%}"),
+        ("perplexity", f"{found.perplexity:.3f}", f"{found.perplexity_error:.3f}"),
+        ("perplexity of the base", f"{found.base_perplexity:.3f}", f"{found.base_perplexity_error:.3f}"),
+    ]
+    table((f"over {found.tokens} tokens", "value", "standard error"), rows, right={1, 2})
