@@ -36,6 +36,7 @@ def check(model: Model) -> Iterator[Finding]:
         for group in groups:
             parts = _block_shapes(structure.blocks[group[0]], structure)
             expected |= {f"blk.{number}.{part}": shapes for number in group for part, shapes in parts.items()}
+        expected |= _first_value_residual(structure)
     for name, shapes in expected.items():
         if (tensor := model.tensors.get(name)) and _trimmed(tensor.shape) not in map(_trimmed, shapes):
             yield error(name, f"its shape is {tensor.shape}, and the metadata implies {shapes[0]}", _REMEDY)
@@ -69,6 +70,14 @@ def _outer_shapes(model: Model, width: int) -> dict[str, list[Shape]]:
     for name in model.tensors.keys() & {"token_embd.weight", "output.weight"}:
         shapes[name] = [(model.tensors[name].row_count, width)]
     return dict(sorted(shapes.items()))
+
+
+def _first_value_residual(structure: Structure) -> dict[str, list[Shape]]:
+    """RWKV 7 never applies it, and llama.cpp loads it with another rank than the other blocks have."""
+    if not (rank := structure.number("attention.iclr_lora_rank")):
+        return {}
+    width = structure.width
+    return {"blk.0.time_mix_v1.weight": [(rank, width)], "blk.0.time_mix_v2.weight": [(width, rank)]}
 
 
 def _block_shapes(block: Block, structure: Structure) -> dict[str, list[Shape]]:

@@ -1,5 +1,6 @@
 """Weights and scales that are not finite, and stretches of zeros that a download left unfilled."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +10,9 @@ from ...formats.tensors import Tensor
 from ..scanning import PIECE_VALUES, Pieces, Scan, is_readable
 from ..summary import kind_of
 from .findings import Finding, error, warning
+
+# RWKV's low-rank terms start from zero, and stay so where a model has no use for them.
+_MAY_BE_ZERO = re.compile(r"time_mix_(decay_)?[wavg][12]\.")
 
 
 def check(model: Model, scan: Scan) -> Iterator[Finding]:
@@ -43,7 +47,7 @@ def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Findi
         )
     # An embedding has rows of zeros for tokens that only pad the vocabulary.
     is_hollow = empty == tensor.size or (empty and "blk." in name)
-    if minds_zeros and is_hollow and tensor.row_count > 1 and name.endswith("weight"):
+    if minds_zeros and is_hollow and tensor.row_count > 1 and name.endswith("weight") and not _MAY_BE_ZERO.search(name):
         cause = f"{empty / tensor.size:.0%} of it is long runs of zeros, as in an unfinished download"
         return warning(name, cause, "compare the file's checksum with the published one")
     return None

@@ -113,8 +113,8 @@ def _read_world(path: Path) -> list[str]:
 
 
 def _bytes_of(literal: str) -> bytes | None:
-    if "\\" not in literal:
-        return literal.removeprefix("b")[1:-1].encode()
+    if "\\" not in literal and not literal.startswith("b"):
+        return literal[1:-1].encode()
     try:
         with warnings.catch_warnings(action="error"):  # of escapes that Python does not know
             value = ast.literal_eval(literal)

@@ -37,7 +37,8 @@ SOME_HEADS = {KV_HEADS: [0, 2, 0, 0, 2, 0, 0, 1]}
 FLAGS = {PATTERN: [True, False, True, True, True, False, True, False]}
 RWKV = {HEADS: 0, KV_HEADS: None, "wkv.head_size": 64}
 RWKV6 = RWKV | {"time_mix_extra_dim": 32, "time_decay_extra_dim": 64}
-RWKV7 = RWKV | {f"attention.{name}_lora_rank": 32 for name in ("decay", "iclr", "value_residual_mix", "gate")}
+RANKS = {"decay": 32, "iclr": 48, "value_residual_mix": 16, "gate": 64}
+RWKV7 = RWKV | {f"attention.{name}_lora_rank": rank for name, rank in RANKS.items()}
 PREDICTOR = {"nextn_predict_layers": 1}
 PREDICTOR_SHAPES = {"eh_proj": [256, 512], "enorm": [256], "hnorm": [256]}
 

@@ -4,8 +4,6 @@ By default this runs the families that transpose, reorder or repack large tensor
 """
 
 import os
-import subprocess
-import sys
 
 import pytest
 
@@ -14,10 +12,12 @@ from ggufsmith.convert.family import Family
 from ggufsmith.formats import safetensors
 from ggufsmith.formats.model import Entry
 from ggufsmith.quant.types import TensorType
-from support import cli, needs, tiny_models
+from support import needs, tiny_models
+from support.memory import on_linux, peak_bytes
 from support.tokenizers import save_bpe
 
 LIMIT = 400e6
+THREADS = "--threads", 2
 EVERYTHING = os.environ.get("GGUFSMITH_ALL_SIZES")
 # transformers' defaults are the sizes of published models. Only the counts of layers, experts and tokens are cut.
 CUT = {"num_hidden_layers": 1, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
@@ -40,19 +40,6 @@ OTHERS = {
     "xlm-roberta": {"pad_token_id": 1, "vocab_size": 250002},
 }
 ALL = [family.architectures[0] for family in all_families() if isinstance(family, Family)]
-# The kernel carries a parent's peak into its child, so the program is started by a small process of its own.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
-
-
-def peak_bytes(*words):
-    command = [sys.executable, "-c", MEASURE, *cli.PROGRAM, *map(str, words), "--threads", "2"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return int(done.stdout)
 
 
 def packed(entry):
@@ -78,15 +65,15 @@ def save_zeros(folder, model_type, mxfp4):
     return folder
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's count of resident memory")
+@on_linux
 @pytest.mark.parametrize(
     ("model_type", "mxfp4"), [("gpt_oss", True), *((name, False) for name in (ALL if EVERYTHING else REARRANGED))]
 )
 def test_convert_and_export_stay_within_400_mb(model_type, mxfp4, tmp_path):
     path, back = tmp_path / "model.gguf", tmp_path / "back"
     try:
-        converting = peak_bytes("convert", save_zeros(tmp_path / "source", model_type, mxfp4), "-o", path)
-        exporting = peak_bytes("export", path, "-o", back, *(() if mxfp4 else ("-t", "BF16")))
+        converting = peak_bytes("convert", save_zeros(tmp_path / "source", model_type, mxfp4), "-o", path, *THREADS)
+        exporting = peak_bytes("export", path, "-o", back, *THREADS, *(() if mxfp4 else ("-t", "BF16")))
     finally:
         for large in (path, back / "model.safetensors"):
             large.unlink(missing_ok=True)
