@@ -15,6 +15,12 @@ class Ggml:
         self._quantize.restype = ctypes.c_size_t
         self._quantize.argtypes = [ctypes.c_int, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 3, ctypes.c_void_p]
 
+    def describe(self, id):
+        """A type's name, the values in its block, and the bytes of that block."""
+        library = self._library
+        library.ggml_type_name.restype = ctypes.c_char_p
+        return library.ggml_type_name(id).decode().upper(), library.ggml_blck_size(id), library.ggml_type_size(id)
+
     def encode(self, values, type: TensorType, importance=None):
         values = np.ascontiguousarray(values, np.float32)
         rows, columns = values.shape

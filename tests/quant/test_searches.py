@@ -1,0 +1,49 @@
+"""The error of `fast` and `best` against libggml's. The code-book types have test_grids.py."""
+
+import numpy as np
+import pytest
+
+from ggufsmith.quant import codec
+from support.ggml import squared_error
+
+from .samples import SCALAR, each_of, importance_of, sample, with_and_without_importance
+
+K_QUANTS = [type for type in SCALAR if type.name.endswith("_K")]
+
+
+def error_ratios(ggml, values, type, importance):
+    """Of `fast` and of `best`, to libggml's. Its decoder reads all the blocks."""
+    ours = [codec.encode(values, type, importance=importance, search=search) for search in ("fast", "best")]
+    errors = [squared_error(values, ggml.decode(blocks, type), importance) for blocks in ours]
+    return np.divide(
+        errors, squared_error(values, ggml.decode(ggml.encode(values, type, importance), type), importance)
+    )
+
+
+def assert_targets(ggml, values, type, importance):
+    fast, best = error_ratios(ggml, values, type, importance)
+    assert best <= fast <= 1
+    if type in K_QUANTS:
+        assert best <= 0.97
+
+
+@each_of(SCALAR)
+@with_and_without_importance
+def test_real_weights(ggml, real_weights, type, weighted):
+    assert_targets(ggml, real_weights, type, importance_of(1, real_weights.shape[1]) if weighted else None)
+
+
+@each_of(SCALAR)
+@pytest.mark.parametrize("skew", [None, 1, 3])
+@pytest.mark.parametrize("distribution", ["gaussian", "heavy-tailed"])
+def test_random_weights(ggml, type, distribution, skew):
+    assert_targets(ggml, sample(distribution, rows=96), type, importance_of(skew) if skew else None)
+
+
+@each_of(K_QUANTS)
+@pytest.mark.parametrize("search", ["fast", "best"])
+def test_only_the_ratios_of_importance_matter(type, search):
+    values, importance = sample(), importance_of(1)
+    expected = codec.encode(values, type, importance=importance, search=search)
+    for factor in 2.0**-100, 2.0**100:
+        assert np.array_equal(codec.encode(values, type, importance=importance * factor, search=search), expected)
