@@ -51,7 +51,7 @@ def export_model(
         try:
             write_tokenizer(model.metadata, folder)
         except (FormatError, UnsupportedError) as error:
-            warn(f"the export has no tokenizer: {error}")
+            warn(f"{model.sources[0].name}: the export has no tokenizer: {error}")
         write_files(files, model.sources, run)
     written = replace(output_of(checkpoint.type.name, files), paths=(Path(output),))
     return Result((written,), sum(source.size for source in model.sources), written=True)

@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import gguf
-import numpy as np
 import yaml
 
 from ..formats.checkpoint import Checkpoint
 from ..formats.metadata import Metadata, Value, whole_number
 from ..formats.model import Model
-from ..formats.text import read_json, read_text
+from ..formats.text import read_text
 from ..quant.errors import FormatError, warn
+from .generation import sampling_keys
 
 _TEXTS = {
     "name": "name", "author": "author", "version": "version", "organization": "organization", "finetune": "finetune",
     "basename": "basename", "description": "description", "size_label": "size_label", "license": "license",
     "license.name": "license_name", "license.link": "license_link", "url": "url",
 }  # fmt: skip
-_SAMPLING = {"temperature": "temp", "top_p": "top_p", "min_p": "min_p", "repetition_penalty": "penalty_repeat"}
 _FRONT_MATTER = re.compile(r"---\n(.{0,1000000}?)\n---\s*$", re.DOTALL | re.MULTILINE)
 
 
@@ -42,7 +41,7 @@ def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
             keys[f"{key}.count"] = len(references)
         for number, reference in enumerate(references or ()):
             keys |= {f"{key}.{number}.{field}": text for field, text in reference.items() if isinstance(text, str)}
-    return {f"general.{key}": value for key, value in (keys | _sampling(checkpoint)).items()}
+    return {f"general.{key}": value for key, value in keys.items()} | sampling_keys(checkpoint.folder)
 
 
 def file_stem(metadata: Mapping[str, Value], label: str) -> str:
@@ -74,14 +73,3 @@ def _size_label(model: Model, parameters: int) -> str:
     count = whole_number(model.metadata, f"{model.architecture}.expert_count")
     routed = sum(tensor.size for name, tensor in model.tensors.items() if "_exps." in name)
     return gguf.size_label(parameters, parameters - routed, routed // max(count, 1), count)
-
-
-def _sampling(checkpoint: Checkpoint) -> Metadata:
-    path = checkpoint.folder / "generation_config.json"
-    settings = {key: value for key, value in (read_json(path) if path.exists() else {}).items() if _is_modest(value)}
-    keys: Metadata = {f"sampling.{key}": float(settings[name]) for name, key in _SAMPLING.items() if name in settings}
-    return keys | {"sampling.top_k": np.int32(settings["top_k"])} if "top_k" in settings else keys
-
-
-def _is_modest(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1 << 31

@@ -15,6 +15,7 @@ from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
 from ..quant.errors import UnsupportedError, WeightError, warn
 from ..quant.types import TensorType
+from . import generation
 from .chunks import CHUNK_VALUES
 from .families import all_families
 from .family import Family
@@ -91,8 +92,8 @@ def reverse(model: Model, type: TensorType | None = None) -> Export:
     choices = {name: _choose(tensor, main, asked=type is not None) for name, tensor in tensors.items()}
     tokens = _token_ids(model)
     documents["config.json"] = settings | tokens | {"dtype": DTYPES[main]}
-    if isinstance(tokens["eos_token_id"], list):
-        documents["generation_config.json"] = tokens
+    if settings["architectures"][0].endswith(("ForCausalLM", "LMHeadModel")):
+        documents[generation.FILENAME] = generation.restore(model.metadata, tokens)
     return Export(main, documents, tensors, choices)
 
 
@@ -120,7 +121,7 @@ def _settings(file: Header, architecture: str) -> tuple[Family[Any], Settings]:
 def _from_keys(family: Family[Any], file: Header, restored: Settings) -> Settings:
     """The family's table of keys, read from right to left."""
     stated = {field.name for field in fields(family.config)}
-    settings = {}
+    settings: Settings = {}
     for key, attribute in family.keys.items():
         file.unread.discard(key)
         if (name := family.config.STATED_AS.get(attribute, attribute)) in stated - restored.keys() - settings.keys():

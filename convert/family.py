@@ -12,6 +12,7 @@ from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..quant.errors import warn
 from ..quant.roles import is_quantizable
+from .generation import end_tokens
 from .mapping.config import MOST_EXPERTS, MOST_LAYERS, Config
 from .mapping.header import Header, Settings
 from .mapping.pooling import read_pooling
@@ -95,6 +96,8 @@ class Family(Generic[C]):
         size = tensors["token_embd.weight"].shape[0]
         if "token_types.weight" in tensors:
             raw["type_vocab_size"] = tensors["token_types.weight"].shape[0]
+        if tokenizer.path:  # it may come without the model's list of end tokens
+            raw |= end_tokens(checkpoint.folder)
         vocabulary = read_vocabulary(tokenizer.path or checkpoint.folder, size=size, config=raw, pre=tokenizer.pre)
         metadata = {"general.architecture": self.target} | {f"{self.target}.{key}": value for key, value in own.items()}
         return Model("gguf", metadata | vocabulary, in_working_precision(tensors), checkpoint.sources)

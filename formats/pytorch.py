@@ -103,13 +103,18 @@ def _with_attributes(rebuild: Any, _: Any, arguments: Any, __: Any) -> Any:
     return (_view_v3 if rebuild is _view_v3 else _view_v2)(*arguments)
 
 
+def _empty_dict() -> dict[Any, Any]:
+    """Not `dict` itself, which would hash whatever keys the file passed to it."""
+    return {}
+
+
 def _first(*arguments: Any) -> Any:
     return arguments[0] if arguments else None
 
 
 _NAMES: dict[str, Any] = {
     **{f"torch.{name}": _Dtype(dtype, width) for dtype, (width, names) in _DTYPES.items() for name in names.split()},
-    "collections.OrderedDict": lambda: {},
+    "collections.OrderedDict": _empty_dict,
     "torch._utils._rebuild_tensor": _view_v2,
     "torch._utils._rebuild_tensor_v2": _view_v2,
     "torch._utils._rebuild_tensor_v3": _view_v3,

@@ -29,6 +29,12 @@ def _batch(codes: Tensor) -> int:
     return min(max(codes.size // 32, 4 << 20), 8 << 20)
 
 
+def _group_size(settings: Settings, default: int) -> int:
+    """-1 stands for one group in each row."""
+    stated = settings.get("group_size", default)
+    return -1 if stated == -1 else int(checked("group_size", stated, int))
+
+
 def _block(parts: Parts, stated: int, columns: int, groups: int) -> Block:
     """A config may give some layers a group size of their own, which then follows from the shapes."""
     if 0 < stated <= columns and -(-columns // stated) == groups:
@@ -63,7 +69,7 @@ class Gptq:
         require(settings, "rotation", (None,))
         return cls(
             int(settings["bits"]),
-            checked("group_size", settings.get("group_size", -1), int),
+            _group_size(settings, -1),
             act_order=bool(settings.get("desc_act")),
             symmetric=bool(settings.get("sym", True)),
             lowered_zeros=str(settings.get("checkpoint_format") or settings.get("format")).lower() != "gptq_v2",
@@ -110,7 +116,7 @@ class Awq:
         require(settings, "zero_point", (True,), True)
         if str(settings.get("backend")).lower() == "llm-awq":
             require(settings, "backend", ())
-        return cls(checked("group_size", settings.get("group_size", 128), int))
+        return cls(_group_size(settings, 128))
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
         for parts in stems(tensors, "qweight"):

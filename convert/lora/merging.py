@@ -10,7 +10,6 @@ from ...formats.checkpoint import Checkpoint
 from ...formats.model import Model
 from ...formats.sources import ByteSource
 from ...formats.tensors import FLOATS, Stored, Tensor
-from ...formats.text import read_json
 from ...quant.errors import UnsupportedError, warn
 from ..decoding.checkpoint import is_transposed
 from .adapter import Adapter, BaseNames, Pair
@@ -39,9 +38,6 @@ class Merged(Checkpoint):
         for name, tensor, _ in self.adapter.wholes:
             if _EMBEDDING.search(name):
                 changes["vocab_size"] = tensor.row_count
-        # An adapter's tokenizer comes without the base model's list of end tokens.
-        if (path := self.folder / "generation_config.json").exists() and (ends := read_json(path).get("eos_token_id")):
-            changes["eos_token_id"] = ends
         nested = self.base.config.get("text_config")
         return self.base.config | changes | ({"text_config": nested | changes} if isinstance(nested, dict) else {})
 

@@ -47,7 +47,7 @@ class Header:
         self.unread.discard(key)
         if self._prefix + key in self.metadata:
             value = plain(self.metadata[self._prefix + key])
-            return _shortest(value) if isinstance(value, float) else value
+            return shortest(value) if isinstance(value, float) else value
         if default is not None:
             return default
         if key not in _DEFAULTS:
@@ -92,13 +92,13 @@ class Header:
         tensor = self.tensors.pop(name, None)
         if tensor is None or tensor.shape != (length,) or not 0 < length <= 1 << 16:
             raise FormatError(f"the tensor {name!r} is missing, or does not hold {length} numbers")
-        return [_shortest(value) for value in tensor.numpy().tolist()]
+        return [shortest(value) for value in tensor.numpy().tolist()]
 
     def error(self, key: str, cause: str) -> FormatError:
         return FormatError(f"the key {self._prefix}{key} is {cause}; correct it with `ggufsmith edit`")
 
 
-def _shortest(value: float) -> float:
+def shortest(value: float) -> float:
     """The 1e-05 that was meant by float32's 9.999999747378752e-06."""
     with np.errstate(over="ignore"):
         return float(str(np.float32(value)))

@@ -14,10 +14,11 @@ from ggufsmith.convert import export
 from ggufsmith.exporting import export_model
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
-from support import llama, tiny_models
+from support import llama, needs, tiny_models
 from support.checkpoints import llama_weights, save_gguf, save_llama, seeded
 from support.cli import refusal, succeed
 from support.families import CASES, EXACT, LLAMA3, PROMPT, rope
+from support.tokenizers import write_json
 
 # Of these the GGUF does not hold what the source had: a scale is folded into them, or their first rows are unused.
 CHANGED = {
@@ -115,6 +116,27 @@ def test_llama_3_gets_its_published_rope_settings_back(tmp_path):
     path = ggufsmith.convert_model(save_llama(tmp_path / "source", **settings), tmp_path, "F16").path
     config = json.loads((export_model(path, tmp_path / "back").path / "config.json").read_text())
     assert config["rope_scaling"] | {"rope_theta": config["rope_theta"]} == settings["rope_parameters"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"temperature": 0.6, "top_p": 0.9, "top_k": 20, "eos_token_id": [2, 7]}, {"do_sample": True}),
+        ({"temperature": 0.0, "top_p": 0.9, "repetition_penalty": 1.05}, {"temperature": None, "top_p": None}),
+        ({}, {"eos_token_id": 2, "do_sample": None}),
+    ],
+)
+def test_generation_settings_come_back(stated, expected, tmp_path):
+    write_json(save_llama(tmp_path / "source") / "generation_config.json", stated)
+    folder = export_model(ggufsmith.convert_model(tmp_path / "source", tmp_path, "F16").path, tmp_path / "back").path
+    config = needs.module("transformers").GenerationConfig.from_pretrained(folder)
+    config.validate(strict=True)
+    assert {name: getattr(config, name) for name in stated | expected} == stated | expected
+
+
+def test_a_tokenizer_that_cannot_be_written_is_warned_of_with_the_files_name(converted, tmp_path):
+    other = rewritten(converted)
+    assert "other.gguf: the export has no tokenizer" in succeed("export", other, "-o", tmp_path / "back").stderr
 
 
 def fuse_experts(tensors):

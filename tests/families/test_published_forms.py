@@ -188,3 +188,12 @@ def test_gpt_oss_experts_are_repacked_without_loss_both_ways(tmp_path):
     succeed("export", path, "-o", tmp_path / "floats", "-t", "bf16")
     name = "model.layers.1.mlp.experts.gate_up_proj"
     assert tiny_models.weights(tmp_path / "floats")[name].float().equal(model.state_dict()[name])
+
+
+@pytest.mark.parametrize("ends", [[2, 7], 7, 0])
+def test_t6_the_models_end_tokens_hold_with_a_tokenizer_from_elsewhere(ends, tmp_path):
+    source, elsewhere = save_llama(tmp_path / "source"), save_llama(tmp_path / "elsewhere")
+    write_json(source / "generation_config.json", {"eos_token_id": ends})
+    path = ggufsmith.convert_model(source, tmp_path, "F16", tokenizer=elsewhere).path
+    metadata = ggufsmith.open_model(path).metadata
+    assert {metadata[f"tokenizer.ggml.{role}_token_id"] for role in ("eos", "eot")} == {2, *np.atleast_1d(ends)}
