@@ -29,6 +29,8 @@ class Placement(NamedTuple):
 
     transposed: bool
     parts: tuple[Part, ...]
+    inputs: NDArray[np.intp] | None
+    """For each GGUF column, the input of transformers' matrix that it takes; None if they are in the same order."""
 
 
 class Binding:
@@ -53,19 +55,19 @@ class Binding:
         labels = self._rows.get(parameter)
         if labels is None or len(labels.shape) not in (2, 3):
             return []
-        height, width = labels.shape[-2:]
+        height = labels.shape[-2]
         placements = []
         for top in range(0, labels.row_count, height):
             rows, columns = (t.rows(top, top + height).view(np.int32) for t in (labels, self._columns[parameter]))
-            if transposed := bool(columns[-1, 0] > columns[0, 0]):
-                rows, columns, width = rows.T, columns.T, height
-            numbers = rows[:, 0]
-            in_order = (columns == np.arange(width)).all() and (rows == numbers[:, None]).all()
-            if not (in_order and numbers.min() >= 1 and numbers.max() < self._firsts[-1]):
+            if transposed := bool(columns[-1, 0] != columns[0, 0]):
+                rows, columns = rows.T, columns.T
+            numbers, inputs, straight = rows[:, 0], np.argsort(columns[0]), np.arange(rows.shape[1])
+            is_matrix = (columns[:, inputs] == straight).all() and (rows == numbers[:, None]).all()
+            if not (is_matrix and numbers.min() >= 1 and numbers.max() < self._firsts[-1]):
                 return []
-            if not (parts := self._parts(numbers, width)):
+            if not (parts := self._parts(numbers, len(inputs))):
                 return []
-            placements.append(Placement(transposed, parts))
+            placements.append(Placement(transposed, parts, None if (inputs == straight).all() else inputs))
         return placements
 
     def _parts(self, numbers: NDArray[np.int32], width: int) -> tuple[Part, ...]:

@@ -1,5 +1,6 @@
 """transformers' model as an empty shell, whose weights are filled in one layer at a time."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -23,6 +24,7 @@ from .request import Request
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 _LOAD_VALUES = 4 << 20
+_SIDE_CHANNELS = "hidden_size_per_layer_input", "num_kv_shared_layers"
 
 Weights = Mapping[str, Tensor]
 Stage = Callable[[torch.Tensor], torch.Tensor]
@@ -42,7 +44,7 @@ class Network:
         if not isinstance(family, Family) or EMBEDDING not in model.tensors:
             raise self._refusal(f"{family.name} models cannot be run layer by layer")
         raw = text_config(checkpoint.config)
-        self.shell = self._build(checkpoint.config)
+        self.shell = self._build(checkpoint.config, tied=HEAD not in model.tensors)
         stacks = [
             (name, module)
             for name, module in self.shell.named_modules()
@@ -50,6 +52,8 @@ class Network:
         ]
         if not stacks or not getattr(self.shell.config, "is_decoder", True):
             raise self._refusal("it is not a stack of layers that predicts the next token")
+        if any(getattr(self.shell.config, key, 0) for key in _SIDE_CHANNELS):
+            raise self._refusal("its layers take more from the tokens, or from each other, than the hidden states")
         self._prefix, self.layers = stacks[0]
         self._slots = dict(self.shell.state_dict(keep_vars=True))
         self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors)
@@ -129,32 +133,37 @@ class Network:
             if placements := self._placements[name]:
                 parameter = self.shell.get_parameter(name)
                 matrices = parameter.unbind() if parameter.ndim == 3 else [parameter]
-                for matrix, (transposed, parts) in zip(matrices, placements, strict=True):
+                for matrix, (transposed, parts, inputs) in zip(matrices, placements, strict=True):
                     is_expert = len(self.tensors[parts[0].name].shape) > 2
-                    sites.append(Site(matrix.T if transposed else matrix, parts, is_expert))
+                    sites.append(Site(matrix.T if transposed else matrix, parts, is_expert, inputs))
         return sites
 
     def _refusal(self, cause: str) -> UnsupportedError:
         return UnsupportedError(f"{self.name}: cannot run this model, as {cause}; convert it without running it")
 
-    def _build(self, raw: Mapping[str, Any]) -> Any:
+    def _build(self, raw: Mapping[str, Any], *, tied: bool) -> Any:
         def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
             return None if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
         if not isinstance(kind := raw.get("model_type"), str) or kind not in transformers.CONFIG_MAPPING:
             raise self._refusal(f"transformers {transformers.__version__} has no model type {kind!r}")
         settings = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map")}
+        # transformers saves infinity as {"__float__": "Infinity"}.
+        settings = json.loads(
+            json.dumps(settings), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o
+        )
         # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
         with nn.modules.module.register_module_parameter_registration_hook(emptied):
             try:
                 config = transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config()
+                config.tie_word_embeddings = tied
                 # Only the plain attention applies a cap, and only the plain experts show each one's inputs.
                 capped = getattr(config, "attn_logit_softcapping", None)
                 plain = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
                 build: Any = transformers.AutoModelForCausalLM.from_config
                 shell = build(config, dtype=torch.float32, trust_remote_code=False, **plain)
             except Exception as error:
-                raise self._refusal(f"transformers refuses its config ({str(error).strip():.200})") from None
+                raise self._refusal(f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None
         for name, buffer in shell.named_buffers():
             self._put(shell, name, buffer.to(self.device))
         return shell.eval().requires_grad_(False)

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -20,10 +22,19 @@ _SLAB_TOKENS = 1024
 class Site:
     """A matrix that transformers multiplies by, and the GGUF matrices that it holds."""
 
-    weight: torch.Tensor
-    """(outputs, inputs)"""
+    parameter: torch.Tensor
+    """(outputs, inputs), as transformers holds it."""
     parts: tuple[Part, ...]
     is_expert: bool = False
+    order: NDArray[np.intp] | None = None
+    """The order in which the GGUF has the inputs, if that differs."""
+
+    @cached_property
+    def weight(self) -> torch.Tensor:
+        return self.reordered(self.parameter)
+
+    def reordered(self, inputs: torch.Tensor) -> torch.Tensor:
+        return inputs if self.order is None else inputs[..., torch.from_numpy(self.order)]
 
     @property
     def key(self) -> tuple[str, int]:
@@ -47,7 +58,7 @@ class Products(TorchFunctionMode):
         routing: list[torch.Tensor] | None = None,
     ) -> None:
         super().__init__()
-        self._sites = {_identity(site.weight): site for site in sites}
+        self._sites = {_identity(site.parameter): site for site in sites}
         self._multiply = multiply
         self._routing = [] if routing is None else routing
         self._choices = 0
@@ -66,7 +77,7 @@ class Products(TorchFunctionMode):
             return func(*args, **kwargs)
         if (site := self._sites.get(_identity(weight))) is None:
             return func(*args, **kwargs)
-        outputs = self._multiply(site, inputs).float()
+        outputs = self._multiply(site, site.reordered(inputs)).float()
         return outputs if bias is None else outputs.add_(bias)
 
     def _route(self, scores: torch.Tensor, best: Any) -> Any:
