@@ -26,7 +26,7 @@ X86_FLAGS = {
     "avx512": ["-DGGUFSMITH_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
 }
 # Fusing a multiplication with an addition changes the last bit, and with it the bytes of some blocks.
-GCC_FLAGS = ["-O3", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
+GCC_FLAGS = ["-O3", "-funroll-loops", "-g0", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing"]
 # GCC spills the sums of a search to memory once it has merged the search into its caller. Clang ignores these.
 GCC_FLAGS += ["-fno-inline-functions-called-once", "--param=max-inline-insns-auto=10"]
 MSVC_FLAGS = ["/O2", "/fp:precise"]

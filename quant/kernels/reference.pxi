@@ -52,7 +52,7 @@ cdef void reference_affine(const Format* format, const Tile* tile, Fields* field
     cdef Line line
     if tile.weighted:
         weigh_by_importance(w, tile, 0, 32, tile.row_variance)
-        line = make_qkx2_quants(tile.x, w, 32, format.top, WEIGHTED_SWEEP, False, fields.codes)
+        make_qkx2_quants(tile.x, w, 1, 32, format.top, WEIGHTED_SWEEP, False, fields.codes, &line)
     else:
         line.offset = smallest(tile.x, 32, tile.x[0])
         line.step = (largest(tile.x, 32, tile.x[0]) - line.offset) / ceiling
@@ -91,34 +91,31 @@ cdef vf scale_to_largest(const vf* x, int n, int top, vi* codes) noexcept nogil:
 
 cdef void reference_affine_k(const Format* format, const Tile* tile, Fields* fields) noexcept nogil:
     """Q2_K, Q4_K and Q5_K."""
-    cdef vf w[32]
+    cdef vf w[256]
+    cdef Line lines[MAX_GROUPS]
     cdef vf steps[MAX_GROUPS]
     cdef vf depths[MAX_GROUPS]
     cdef vf totals[MAX_GROUPS]
     cdef int n = format.group, groups = format.size // n
     cdef bint two_bit = format.top == 3
     cdef Sweep sweep = Sweep(-1, 0.1, 21) if format.top == 15 else Sweep(-0.5, 0.1, 16)
-    cdef vf variance = splat(0), floor
-    cdef const vf* x
-    cdef Line line
+    cdef vf floor
     if tile.weighted:
         sweep = WEIGHTED_SWEEP
-        variance = sum_of_squares(tile.x, 256) / splat(256 if two_bit else 128)
+        weigh_by_importance(w, tile, 0, 256, sum_of_squares(tile.x, 256) / splat(256 if two_bit else 128))
+    else:
+        for group in range(8):  # only the types with groups of 32 have a floor
+            floor = splat(0) if two_bit else root(sum_of_squares(&tile.x[32 * group], 32) / splat(32))
+            for i in range(32):
+                w[32 * group + i] = floor + magnitude(tile.x[32 * group + i])
 
+    make_qkx2_quants(tile.x, w, groups, n, format.top, sweep, two_bit and not tile.weighted, fields.codes, lines)
     for group in range(groups):
-        x = &tile.x[group * n]
-        if tile.weighted:
-            weigh_by_importance(w, tile, group * n, n, variance)
-            totals[group] = sum_of(w, n)
-        else:
-            floor = splat(0) if two_bit else root(sum_of_squares(x, n) / splat(n))
-            for i in range(n):
-                w[i] = floor + magnitude(x[i])
-        line = make_qkx2_quants(x, w, n, format.top, sweep, two_bit and not tile.weighted, &fields.codes[group * n])
-        steps[group] = line.step
-        depths[group] = -line.offset
+        steps[group], depths[group] = lines[group].step, -lines[group].offset
 
     if tile.weighted:
+        for group in range(groups):
+            totals[group] = sum_of(&w[group * n], n)
         fields.d = to_half(make_qp_quants(steps, totals, groups, format.scale_top, fields.scales))
         fields.dmin = to_half(make_qp_quants(depths, totals, groups, format.scale_top, fields.mins))
     else:

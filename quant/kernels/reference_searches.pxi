@@ -33,54 +33,109 @@ cdef inline vf line_error(const vf* x, const vf* w, const vf* levels, int n, Lin
     return error
 
 
-cdef Line make_qkx2_quants(
-    const vf* x, const vf* w, int n, int top, Sweep sweep, bint absolute, vi* codes
+cdef struct Attempt:  # level = nearest(gain * (x - origin)), and the line through those levels
+    vf gain
+    vf origin
+    Line line
+
+
+cdef struct LineSearch:  # the state of make_qkx2_quants for one group
+    const vf* x
+    const vf* w
+    vf* levels
+    vf high
+    vf sum_w
+    vf sum_x
+    vm flat
+    vm solvable  # whether `latest` has a line
+    Attempt latest
+    Attempt best
+    vf best_error
+
+
+cdef inline void start_search(LineSearch* s, int n, vf top, bint absolute) noexcept nogil:
+    cdef const vf* x = s.x
+    cdef vf low = minimum(splat(0), smallest(x, n, x[0])), sum_x = s.w[0] * x[0]
+    for i in range(1, n):
+        sum_x += s.w[i] * x[i]
+    s.high, s.sum_w, s.sum_x = largest(x, n, x[0]), sum_of(s.w, n), sum_x
+    s.flat = equal(s.high, low)
+    cdef vf gain = top / (s.high - low)
+    s.best = Attempt(gain, low, Line(splat(1) / gain, low))
+    for i in range(n):
+        s.levels[i] = clamp(nearest_int(gain * (x[i] - low)), splat(0), top)
+    s.best_error = line_error(x, s.w, s.levels, n, s.best.line, absolute)
+
+
+cdef inline void aim(LineSearch* s, vf span) noexcept nogil:
+    """Spreads the values over `span` levels, starting from the best offset so far."""
+    cdef vf gain = span / (s.high - s.best.line.offset)
+    s.latest.gain = select(is_finite(gain), gain, splat(0))
+    s.latest.origin = s.best.line.offset
+
+
+cdef inline void fit_line(LineSearch* s, int n, vf top) noexcept nogil:
+    cdef const vf* x = s.x
+    cdef const vf* w = s.w
+    cdef vf* levels = s.levels
+    cdef vf gain = s.latest.gain, origin = s.latest.origin, zero = splat(0), level, weighted
+    cdef vf sum_l = zero, sum_ll = zero, sum_xl = zero
+    for i in range(n):
+        level = clamp(nearest(gain * (x[i] - origin)), zero, top)
+        weighted = w[i] * level
+        sum_l += weighted
+        sum_ll += weighted * level
+        sum_xl += weighted * x[i]
+        levels[i] = level
+    cdef vf determinant = s.sum_w * sum_ll - sum_l * sum_l
+    cdef vf offset = (sum_ll * s.sum_x - sum_l * sum_xl) / determinant
+    cdef vm positive = is_positive(offset)  # then the line goes through zero instead
+    cdef vf step = select(positive, sum_xl, s.sum_w * sum_xl - s.sum_x * sum_l) / select(positive, sum_ll, determinant)
+    s.latest.line = Line(step, minimum(zero, offset))
+    s.solvable = is_positive(determinant) & ~s.flat
+
+
+cdef inline void keep_if_better(LineSearch* s, int n, bint absolute) noexcept nogil:
+    cdef vf error = line_error(s.x, s.w, s.levels, n, s.latest.line, absolute)
+    cdef vm better = s.solvable & less(error, s.best_error)
+    s.best_error = select(better, error, s.best_error)
+    s.best.gain = select(better, s.latest.gain, s.best.gain)
+    s.best.origin = select(better, s.latest.origin, s.best.origin)
+    s.best.line.step = select(better, s.latest.line.step, s.best.line.step)
+    s.best.line.offset = select(better, s.latest.line.offset, s.best.line.offset)
+
+
+cdef void make_qkx2_quants(
+    const vf* x, const vf* w, int groups, int n, int top, Sweep sweep, bint absolute, vi* codes, Line* lines
 ) noexcept nogil:
-    """Minimizes sum w (step * code + offset - x)^2, or sum w |...| if `absolute`, with offset <= 0.
+    """For each group, minimizes sum w (step * code + offset - x)^2, or sum w |...| if `absolute`, with offset <= 0.
 
     Each candidate rounds x on a stretched grid and fits a line to those codes. ggml's make_qkx3_quants is the same.
     """
-    cdef vf levels[32]
-    cdef vf zero = splat(0), ceiling = splat(top)
-    cdef vf high = largest(x, n, x[0]), low = minimum(zero, smallest(x, n, x[0]))
-    cdef vm flat = equal(high, low), better
-    cdef vf sum_w = w[0], sum_x = w[0] * x[0], sum_l, sum_ll, sum_xl, weighted, determinant, error
-    cdef Line line
-    for i in range(1, n):
-        sum_w += w[i]
-        sum_x += w[i] * x[i]
+    cdef vf levels[MAX_SIZE]
+    cdef LineSearch searches[MAX_GROUPS]
+    cdef vf ceiling = splat(top), span
+    cdef Attempt best
+    cdef int group, i
+    for group in range(groups):
+        searches[group].x, searches[group].w, searches[group].levels = x + group * n, w + group * n, &levels[group * n]
+        start_search(&searches[group], n, ceiling, absolute)
 
-    cdef vf gain = ceiling / (high - low), best_gain = gain, best_origin = low
-    cdef Line best = Line(splat(1) / gain, low)
-    for i in range(n):
-        levels[i] = clamp(nearest_int(gain * (x[i] - low)), zero, ceiling)
-    cdef vf best_error = line_error(x, w, levels, n, best, absolute)
-
+    # In one group each stage waits for the last. Taking the groups in turn gives the CPU other work meanwhile.
     for candidate in range(sweep.count):
-        gain = (splat(sweep.first) + splat(sweep.stride) * splat(candidate) + ceiling) / (high - best.offset)
-        gain = select(is_finite(gain), gain, zero)
-        sum_l = sum_ll = sum_xl = zero
-        for i in range(n):
-            levels[i] = clamp(nearest(gain * (x[i] - best.offset)), zero, ceiling)
-            weighted = w[i] * levels[i]
-            sum_l += weighted
-            sum_ll += weighted * levels[i]
-            sum_xl += weighted * x[i]
-        determinant = sum_w * sum_ll - sum_l * sum_l
-        line.offset = (sum_ll * sum_x - sum_l * sum_xl) / determinant
-        line.step = select(is_positive(line.offset), sum_xl / sum_ll, (sum_w * sum_xl - sum_x * sum_l) / determinant)
-        line.offset = minimum(zero, line.offset)
-        error = line_error(x, w, levels, n, line, absolute)
+        span = splat(sweep.first) + splat(sweep.stride) * splat(candidate) + ceiling
+        for group in range(groups):
+            aim(&searches[group], span)
+        for group in range(groups):
+            fit_line(&searches[group], n, ceiling)
+        for group in range(groups):
+            keep_if_better(&searches[group], n, absolute)
 
-        better = is_positive(determinant) & less(error, best_error) & ~flat
-        best_error = select(better, error, best_error)
-        best_gain = select(better, gain, best_gain)
-        best_origin = select(better, best.offset, best_origin)
-        best = Line(select(better, line.step, best.step), select(better, line.offset, best.offset))
-
-    for i in range(n):
-        codes[i] = to_int(clamp(nearest_int(best_gain * (x[i] - best_origin)), zero, ceiling))
-    return best
+    for group in range(groups):
+        best = searches[group].best
+        lines[group] = best.line
+        for i in range(group * n, group * n + n):
+            codes[i] = to_int(clamp(nearest_int(best.gain * (x[i] - best.origin)), splat(0), ceiling))
 
 
 cdef vf make_qx_quants(const vf* x, const vf* w, int n, int zero, vi* codes) noexcept nogil:
