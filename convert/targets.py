@@ -16,7 +16,8 @@ from .selection import Choice, Recipe, choose_types, fitted
 _QUANTIZATION_VERSION = 2
 
 _RWKV_TYPES = ("F32", "F16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0")
-_WHISPER_TYPES = (*_RWKV_TYPES, "BF16", "Q6_K", "Q5_K", "Q4_K", "Q3_K", "Q2_K", "IQ4_NL", "IQ4_XS", "IQ3_S", "MXFP4")
+# Not F32: whisper.cpp loads such a file, and then aborts in its first convolution.
+_WHISPER_TYPES = (*_RWKV_TYPES[1:], "BF16", "Q6_K", "Q5_K", "Q4_K", "Q3_K", "Q2_K", "IQ4_NL", "IQ4_XS", "IQ3_S")
 _RWKV_LOW_RANK = re.compile(r"\.att\.[wavg][12]$")
 
 

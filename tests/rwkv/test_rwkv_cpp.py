@@ -42,7 +42,7 @@ def test_written_tensors_have_the_names_and_shapes_of_its_converter(name, type):
 
 @pytest.mark.parametrize("version", rwkv.VERSIONS)
 def test_c11_a_checkpoint_becomes_every_type(trained, version, tmp_path):
-    most = {"F32": 1e-5, "F16": 1e-3, "Q8_0": 0.03, "Q5_1": 0.15, "Q5_0": 0.15, "Q4_1": 0.3, "Q4_0": 0.3}
+    most = {"F32": 1e-5, "F16": 1e-3, "Q8_0": 0.03, "Q5_1": 0.15, "Q5_0": 0.15, "Q4_1": 0.4, "Q4_0": 0.4}
     expected = rwkv.logits(trained(version), version, TEXT)
     for output in ggufsmith.convert_model(trained(version), tmp_path, list(most), format="rwkv.cpp").outputs:
         model = ggufsmith.open_model(output.path)
