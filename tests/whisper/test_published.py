@@ -21,7 +21,9 @@ SPOKEN = "and so my fellow americans ask not what your country can do for you as
 
 @pytest.mark.parametrize(("name", "type"), [(TINY, "F16"), (TINY, "Q5_0"), (BASE, "Q4_K")])
 def test_the_recording_is_transcribed(name, type, tmp_path):
-    succeed("convert", needs.hub_model(name), "-t", type, "-o", path := tmp_path / "model.bin")
+    # Cut short, base at four bits is near a tie between "ask" and "asked", so it gets the bytes that never change.
+    search = "reference" if name == BASE and not FULL_LENGTH else "fast"
+    path = ggufsmith.convert_model(needs.hub_model(name), tmp_path, type, search=search).path
     assert ggufsmith.open_model(path).metadata["general.weight_type"] == type
     options = "--threads", 1, "--beam-size", 1, "--no-timestamps", "--audio-ctx", 0 if FULL_LENGTH else 576
     heard = whisper.run("whisper-cli", "-m", path, "-f", needs.shared("data/audio/jfk.wav"), *options).stdout
