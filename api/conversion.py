@@ -1,10 +1,9 @@
 """From a checkpoint to finished model files."""
 
-import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 
 from .calibrate.budget import candidates, estimate_losses
@@ -12,17 +11,17 @@ from .calibrate.request import Request
 from .calibrate.scratch import scratch_folder
 from .calibrate.sizing import goals_of
 from .convert import importance
+from .convert.outputs import Outputs
 from .convert.pipeline import Executor, Progress, Run, check_destinations, write_files
-from .convert.plan import PlannedFile, Variant
+from .convert.plan import Variant
 from .convert.selection import Choice, Recipe
 from .convert.targets import TARGETS
 from .formats import imatrix as imatrix_files
-from .formats.containers import CONTAINERS
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
 from .quant.codec import Search
 from .quant.errors import OptionError, UnsupportedError
-from .quant.mixes import parse_mix
+from .quant.mixes import Mix, parse_mix
 from .results import Result, output_of
 
 
@@ -69,7 +68,6 @@ def convert_model(
     changes a tensor's bytes.
     """
     # These bring in the tokenizer and model card libraries, which no other command should wait for.
-    from .convert.card import file_stem
     from .convert.family import TokenizerChoice
     from .convert.loading import load_checkpoint
 
@@ -78,25 +76,18 @@ def convert_model(
         raise OptionError(f"unknown format {format!r}; choose from {', '.join(TARGETS)}")
     mixes = list(dict.fromkeys(map(parse_mix, [type] if isinstance(type, str) else type or ())))
     goals = goals_of(target_size, target_bpw)
-    folder = _output_folder(output, several=len(mixes) + len(goals) > 1)
+    outputs = Outputs.at(output, split_max_size, several=len(mixes) + len(goals) > 1)
     request = _calibration(calibrate, chunks, context, device, resume)
     matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     headers_suffice = dry_run and not goals
     loaded = load_checkpoint(source, format, choice, lora=lora, base=base, stream=stream or headers_suffice)
-    model, target = loaded.model, TARGETS[loaded.model.format]
+    model = loaded.model
     if model.format != "gguf" and (goals or request):
         raise UnsupportedError(f"--calibrate and size targets are for GGUF, and this would be a {model.format} file")
     inputs = loaded.inputs + ([matrix.source] if matrix else []) + ([request.text.file] if request else [])
     weights = importance.match(matrix, model) if matrix else {}
     recorded = importance.provenance(matrix, len(weights)) if matrix else {}
-
-    def path_of(label: str) -> Path:
-        name = file_stem(loaded.model.metadata, label) + CONTAINERS[model.format].suffix
-        return folder / name if folder else Path(output or "")
-
-    def plans_of(variants: dict[str, Variant]) -> dict[str, list[PlannedFile]]:
-        return {label: variant.plan(path_of(label), max_size=split_max_size) for label, variant in variants.items()}
 
     with ExitStack() as stack:
         calibrator = None
@@ -104,35 +95,30 @@ def convert_model(
             from .calibrate.calibrator import Calibrator
 
             # Its work is as large as the output, so it goes on the output's disk.
-            scratch = stack.enter_context(scratch_folder(None if dry_run else path_of("").parent))
+            scratch = stack.enter_context(scratch_folder(None if dry_run else outputs.folder))
             calibrator = Calibrator(loaded, request, scratch, run)
             recorded |= calibrator.provenance
-        model = replace(model, metadata=model.metadata | recorded)
-
-        variants = {}
-        for mix in mixes or ([] if goals else [parse_mix(target.default_type)]):
-            choices = target.choose_types(model, Recipe(mix, has_imatrix=bool(weights or request)))
-            choices |= _already_smaller(model, choices)
-            if not request:
-                importance.require(model, choices, mix, weights, dry_run=dry_run)
-            variants[mix.name] = Variant(replace(model, metadata=model.metadata | target.stamp(mix)), choices, weights)
+        plain = Variant(replace(model, metadata=model.metadata | recorded), {}, weights)
+        if not (mixes or goals):
+            mixes = [parse_mix(TARGETS[model.format].default_type)]
+        variants = {mix.name: _mixed(mix, plain, calibrated=bool(request), dry_run=dry_run) for mix in mixes}
         if goals:
-            # Measuring takes long, so what it cannot change is checked first.
-            everything, allowed = Variant(model, {}, weights), candidates(model, set(weights), bool(request))
-            smallest = {goal.label: goal.smallest(everything, allowed, split_max_size) for goal in goals}
-            if not dry_run:
-                check_destinations(list(chain(*plans_of(variants | smallest).values())), inputs)
+            allowed = candidates(model, weights, calibrated=bool(request))
+            for goal in goals:  # before the long measurement
+                goal.require_within_reach(plain, allowed, split_max_size)
             options = estimate_losses(model, allowed, calibrator.sensitivities() if calibrator else {}, weights, run)
-            variants |= {goal.label: goal.fit(everything, options, split_max_size) for goal in goals}
+            variants |= {goal.label: goal.fit(plain, options, split_max_size) for goal in goals}
 
-        plans = plans_of(variants)
-        outputs = tuple(output_of(label, files) for label, files in plans.items())
+        plans = {label: outputs.plan(label, variant) for label, variant in variants.items()}
+        files = list(chain(*plans.values()))
+        if calibrator and not dry_run:
+            check_destinations(files, inputs)
+            rounded = zip(variants, calibrator.quantize(list(variants.values())), strict=True)
+            files = [file for label, variant in rounded for file in outputs.plan(label, variant)]
         if not dry_run:
-            if calibrator:
-                check_destinations(list(chain(*plans.values())), inputs)
-                plans = plans_of(dict(zip(variants, calibrator.quantize(list(variants.values())), strict=True)))
-            write_files(list(chain(*plans.values())), inputs, run)
-    return Result(outputs, sum(source.size for source in model.sources), written=not dry_run)
+            write_files(files, inputs, run)
+    written = tuple(starmap(output_of, plans.items()))
+    return Result(written, sum(source.size for source in model.sources), written=not dry_run)
 
 
 def _calibration(
@@ -147,15 +133,13 @@ def _calibration(
     return Request.of("--calibrate", text, chunks, context, device)
 
 
-def _output_folder(output: StrPath | None, *, several: bool) -> Path | None:
-    """The folder in which files get conventional names, or None if `output` is itself the file."""
-    if output is None:
-        return Path()
-    if Path(output).is_dir() or os.fspath(output).endswith(("/", os.sep)):
-        return Path(output)
-    if several and (Path(output).exists() or Path(output).suffix in (".gguf", ".bin")):
-        raise OptionError(f"{output}: with several types, the output must be a folder")
-    return Path(output) if several else None
+def _mixed(mix: Mix, base: Variant, *, calibrated: bool, dry_run: bool) -> Variant:
+    model, target = base.model, TARGETS[base.model.format]
+    choices = target.choose_types(model, Recipe(mix, has_imatrix=calibrated or bool(base.importance)))
+    choices |= _already_smaller(model, choices)
+    if not calibrated:
+        importance.require(model, choices, mix, base.importance, dry_run=dry_run)
+    return replace(base, model=replace(model, metadata=model.metadata | target.stamp(mix)), choices=choices)
 
 
 def _already_smaller(model: Model, choices: dict[str, Choice]) -> dict[str, Choice]:

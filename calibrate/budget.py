@@ -45,7 +45,7 @@ class Option(NamedTuple):
     loss: float
 
 
-def candidates(model: Model, with_importance: Collection[str], calibrated: bool) -> dict[str, list[TensorType]]:
+def candidates(model: Model, with_importance: Collection[str], *, calibrated: bool) -> dict[str, list[TensorType]]:
     """The types that each tensor may take, in file order. The first is the one it has."""
 
     def of(name: str, tensor: Tensor) -> list[TensorType]:

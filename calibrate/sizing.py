@@ -37,12 +37,12 @@ class Goal:
         """What stands for a type in the file's name."""
         return f"{self.amount:.12g}BPW" if self.per_weight else f"{self.amount / 1e6:.12g}MB"
 
-    def smallest(self, base: Variant, allowed: Mapping[str, Sequence[TensorType]], shard_size: int | None) -> Variant:
-        """`base` in the smallest types. It reads no weights, so a goal out of reach is refused at once."""
-        least = {
-            name: [Option(min(types, key=lambda type: type.bits_per_weight), 0)] for name, types in allowed.items()
-        }
-        return self.fit(base, least, shard_size)
+    def require_within_reach(
+        self, base: Variant, allowed: Mapping[str, Sequence[TensorType]], shard_size: int | None
+    ) -> None:
+        """Reads no weights."""
+        smallest = {name: min(types, key=lambda type: type.bits_per_weight) for name, types in allowed.items()}
+        self.fit(base, {name: [Option(type, 0)] for name, type in smallest.items()}, shard_size)
 
     def fit(self, base: Variant, options: Mapping[str, Sequence[Option]], shard_size: int | None) -> Variant:
         """`base` with the best of the options that fit."""

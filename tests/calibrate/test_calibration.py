@@ -1,0 +1,137 @@
+"""`convert --calibrate`, on tiny models of each kind of layer."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+
+import ggufsmith
+from support import llama, needs, tiny_models
+from support.checkpoints import save_llama, stored_tensors
+from support.cli import refusal, succeed
+from support.families import PROMPT
+
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+
+SHORT = {"chunks": 16, "context": 32}
+FLAGS = "--chunks", 16, "--context", 32
+KINDS = "llama", "gpt2", "phi 3, long", "granite moe", "gpt-oss", "deepseek v3", "gemma 3", "mamba 2", "qwen3.5"
+
+
+def loss(path, folder, text):
+    return ggufsmith.evaluate_model(path, folder, text, chunks=8, context=32).kld
+
+
+@pytest.mark.parametrize("name", [*KINDS, "mistral 3, multimodal"])
+def test_calibration_loses_less_on_unseen_text(name, saved, text, unseen, tmp_path):
+    folder = saved(name)
+    plain = ggufsmith.convert_model(folder, tmp_path / "plain.gguf", "Q4_0").path
+    calibrated = ggufsmith.convert_model(folder, tmp_path / "calibrated.gguf", "Q4_0", calibrate=text, **SHORT).path
+    assert loss(calibrated, folder, unseen) < 0.6 * loss(plain, folder, unseen)
+
+
+def test_llama_cpp_runs_each_mix_closer_to_the_source_than_with_an_imatrix(saved, text, tmp_path):
+    folder, types = saved("llama"), ["Q2_K", "Q3_K_M", "Q4_K_M", "IQ4_XS", "IQ2_XS"]
+    matrix = ggufsmith.compute_imatrix(folder, text, tmp_path / "imatrix.gguf", **SHORT).path
+    plain = ggufsmith.convert_model(folder, tmp_path / "plain", types, imatrix=matrix)
+    calibrated = ggufsmith.convert_model(folder, tmp_path / "calibrated", types, calibrate=text, **SHORT)
+    model = tiny_models.load(folder)
+
+    def error(output):
+        tokens, logits = llama.logits(output.path, text.read_text()[-40:])
+        return llama.relative_error(logits, tiny_models.logits(model, tokens))
+
+    for theirs, ours in zip(plain.outputs, calibrated.outputs, strict=True):
+        assert [t.type for t in ours.tensors] == [t.type for t in theirs.tensors]
+        assert error(ours) < error(theirs), ours.type
+
+
+def test_several_types_get_the_bytes_of_each_alone_and_leave_nothing_else(saved, text, tmp_path):
+    both = ggufsmith.convert_model(saved("llama"), tmp_path / "both", ["Q2_K", "Q4_0"], calibrate=text, **SHORT)
+    alone = ggufsmith.convert_model(saved("llama"), tmp_path / "alone.gguf", "Q4_0", calibrate=text, **SHORT)
+    assert both.outputs[1].path.read_bytes() == alone.path.read_bytes()
+    assert set((tmp_path / "both").iterdir()) == {output.path for output in both.outputs}
+
+
+def test_the_file_says_how_it_was_made(saved, text, tmp_path):
+    succeed("convert", saved("llama"), "--calibrate", text, *FLAGS, "--target-bpw", 4, "-o", tmp_path / "m.gguf")
+    metadata = json.loads(succeed("inspect", tmp_path / "m.gguf", "--json").stdout)["metadata"]
+    assert {key: value for key, value in metadata.items() if key.startswith("quantize.")} == {
+        "quantize.calibration.method": "error feedback",
+        "quantize.calibration.search": "fast",
+        "quantize.calibration.text": "seen.txt",
+        "quantize.calibration.chunks": 16,
+        "quantize.calibration.context": 32,
+        "quantize.target": "4BPW",
+    }
+
+
+def test_one_repeated_token_gives_singular_covariances_and_idle_experts_but_a_sound_file(saved, tmp_path):
+    folder, dull = saved("glm 4 moe"), tmp_path / "dull.txt"
+    dull.write_text("~" * 20)
+    with pytest.warns(ggufsmith.GGUFSmithWarning) as caught:
+        path = ggufsmith.convert_model(folder, tmp_path, "Q4_K_M", calibrate=dull, context=8).path
+    assert all(part in str([str(w.message) for w in caught]) for part in ("fills only 2 of 32", "saw no token"))
+    tokens, logits = llama.logits(path, PROMPT)
+    assert np.corrcoef(logits, tiny_models.logits(tiny_models.load(folder), tokens))[0, 1] > 0.8
+
+
+def test_text_from_a_windows_editor_gives_the_same_tensors(saved, text, tmp_path):
+    lines = text.read_text().replace(" e", "\ne")
+    (tmp_path / "clean").write_text(lines)
+    (tmp_path / "saved").write_text(lines, encoding="utf-8-sig", newline="\r\n")
+    clean, windows = (
+        ggufsmith.convert_model(saved("llama"), tmp_path / f"{name}.gguf", calibrate=tmp_path / name, **SHORT).path
+        for name in ("clean", "saved")
+    )
+    assert stored_tensors(clean) == stored_tensors(windows)
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "status", "cause"),
+    [
+        (b"", FLAGS, 1, "0 tokens do not fill one chunk"),
+        (b"too short", FLAGS, 1, "give a longer text"),
+        (b"caf\xe9 " * 99, FLAGS, 1, "UTF-8"),
+        (b"text", (), 2, "pass --context 256 or less"),
+        (b"text", ("--chunks", 0), 2, "--chunks must be at least 1"),
+        (b"text", ("--device", "abacus"), 2, "--device abacus"),
+        (b"text", ("--resume",), 2, "cannot be resumed"),
+    ],
+)
+def test_wrong_requests_are_refused(content, flags, status, cause, saved, tmp_path):
+    (text := tmp_path / "text").write_bytes(content)
+    assert cause in refusal("convert", saved("llama"), "--calibrate", text, *flags, "-o", tmp_path, status=status)
+    assert list(tmp_path.iterdir()) == [text]
+
+
+@pytest.mark.parametrize("name", ["bert", "gemma 4, shared keys"])
+def test_models_that_cannot_be_run_by_layer_say_so(name, saved, text, tmp_path):
+    assert "cannot run this model" in refusal("convert", saved(name), "--calibrate", text, *FLAGS, "-o", tmp_path)
+
+
+def test_the_text_is_never_overwritten(saved, text, tmp_path):
+    (own := tmp_path / "text").write_text(text.read_text())
+    assert "overwrite an input" in refusal("convert", saved("llama"), "--calibrate", own, *FLAGS, "-o", own)
+    assert "overwrite an input" in refusal("imatrix", saved("llama"), "--text", own, *FLAGS, "-o", own)
+
+
+def test_a_nan_weight_is_refused(text, tmp_path):
+    needs.module("transformers")
+    folder = save_llama(tmp_path / "model")
+    tiny_models.rewrite(folder, lambda w: w | {(name := "model.layers.1.mlp.up_proj.weight"): w[name] * np.nan})
+    assert "layer 1 gives NaN" in refusal("convert", folder, "--calibrate", text, *FLAGS, "-o", tmp_path / "m.gguf")
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_without_torch_the_commands_say_what_to_install(text, tmp_path, monkeypatch):
+    folder = save_llama(tmp_path / "model")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    path = ggufsmith.convert_model(folder, tmp_path, target_bpw=5).path
+    for words in (
+        ("convert", folder, "--calibrate", text),
+        ("imatrix", folder, "--text", text, "-o", tmp_path / "imatrix"),
+        ("eval", path, "--base", folder, "--text", text),
+    ):
+        assert "ggufsmith[torch]" in refusal(*words)
