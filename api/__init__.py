@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .arrays import dequantize_array, quantize_array
-from .conversion import convert_model
 from .models import OpenModel, TensorInfo, open_model
 from .quant.errors import (
     FormatError,
@@ -15,12 +14,11 @@ from .quant.errors import (
     UnsupportedError,
     WeightError,
 )
-from .quantization import quantize_model
 from .results import Output, Result, TensorChoice
 from .system import SystemInfo, info
 
 # These modules are imported when one of their names is first asked for, so that start-up does not pay for them.
-_ON_DEMAND = ("analysis", "editing", "measuring", "rwkv")
+_ON_DEMAND = ("conversion", "quantization", "analysis", "editing", "measuring", "rwkv")
 
 if TYPE_CHECKING:
     from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
@@ -31,8 +29,10 @@ if TYPE_CHECKING:
     from .analyze.summary import Summary
     from .calibrate.rwkv.model import RwkvModel, RwkvState
     from .calibrate.scores import Evaluation
+    from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
     from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model
+    from .quantization import quantize_model
     from .rwkv import load_rwkv
 else:
 

@@ -3,39 +3,46 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..convert.pipeline import Progress
 from .terminal import say
+
+if TYPE_CHECKING:
+    from rich import progress as rich
 
 _LOG_SECONDS = 10
 
 
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield _Log()
-        return
+    with ExitStack() as stack:
+        yield _Bars(stack) if sys.stderr.isatty() else _Log()
 
-    from rich import progress as rich
-    from rich.console import Console
 
-    columns = rich.TextColumn("{task.description}", markup=False), rich.BarColumn(), rich.TaskProgressColumn()
-    bar = rich.Progress(*columns, rich.TimeRemainingColumn(), console=Console(stderr=True), transient=True)
-    tasks: dict[str, rich.TaskID] = {}
+class _Bars:
+    """Starts at the first report and no sooner: downloads draw bars of their own, and rich is slow to import."""
 
-    def update(stage: str, done: int, total: int) -> None:
-        if stage not in tasks:
-            bar.start()  # no sooner, as downloads draw bars of their own
-            tasks[stage] = bar.add_task(stage, total=total, completed=done)
-        bar.update(tasks[stage], completed=done, total=total)
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._tasks: dict[str, rich.TaskID] = {}
 
-    try:
-        yield update
-    finally:
-        if tasks:
-            bar.stop()
+    @cached_property
+    def _display(self) -> "rich.Progress":
+        from rich import progress as rich
+        from rich.console import Console
+
+        columns = rich.TextColumn("{task.description}", markup=False), rich.BarColumn(), rich.TaskProgressColumn()
+        display = rich.Progress(*columns, rich.TimeRemainingColumn(), console=Console(stderr=True), transient=True)
+        return self._stack.enter_context(display)
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if stage not in self._tasks:
+            self._tasks[stage] = self._display.add_task(stage, total=total, completed=done)
+        self._display.update(self._tasks[stage], completed=done, total=total)
 
 
 class _Log:

@@ -112,9 +112,11 @@ def test_rwkv_cpp_files():
 
 
 def test_no_heavy_library_is_imported(model):
-    program = "import sys; from ggufsmith.tools.main import cli; cli(standalone_mode=False); print(*sys.modules)"
+    program = "import sys; from ggufsmith.tools.main import cli; sys.stderr.isatty = lambda: True; "
+    program += "cli(standalone_mode=False); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", program, "inspect", model], text=True).split()
     assert "numpy" in words and not {"gguf", "jinja2", "rich", "huggingface_hub", "torch", "tokenizers"} & set(words)
+    assert not [word for word in words if word.startswith("ggufsmith.calibrate")]
 
 
 @pytest.fixture

@@ -38,6 +38,17 @@ def test_info_follows_the_override():
     assert "GGUFSMITH_ISA" in cli.finish(cli.start("info", environment={"GGUFSMITH_ISA": "mmx"}), 2)
 
 
+def test_a_terminal_gets_a_bar_for_each_stage(monkeypatch, capsys):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress.sys.stderr, "isatty", lambda: True)
+    with progress.showing_progress() as show:
+        assert not capsys.readouterr().err
+        show("Reading", 1, 4)
+        show("Writing", 3, 4)
+    drawn = capsys.readouterr().err
+    assert all(word in drawn for word in ("Reading", "25%", "Writing", "75%"))
+
+
 def test_a_log_gets_progress_with_the_time_left(monkeypatch, capsys):
     monkeypatch.setattr(progress.time, "monotonic", iter([0, 5, 30]).__next__)
     with progress.showing_progress() as show:
