@@ -14,6 +14,7 @@ from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
 from ..quant.errors import UnsupportedError, WeightError
 from ..quant.types import TensorType
+from .decoding.trained import restore_grid
 from .plan import PlannedFile
 
 CHUNK_VALUES = 1 << 20
@@ -70,7 +71,10 @@ class Chunk:
         if importance is not None and type.is_quantized:
             expert = self.start // _matrix_height(self.tensor) % importance.row_count
             weights = importance.values(expert, expert + 1)[0]
-        return codec.transcode(rows, self.tensor.type, type, importance=weights, search=self.search)
+        blocks = codec.transcode(rows, self.tensor.type, type, importance=weights, search=self.search)
+        if type is TensorType.Q4_0 and self.search != "reference":
+            return restore_grid(rows, self.tensor.type, blocks)
+        return blocks
 
 
 def chunks_of(files: Sequence[PlannedFile], search: codec.Search | None, values: int) -> Iterator[Chunk]:

@@ -9,7 +9,7 @@ cdef Budget BUDGETS[TYPE_IDS][3][2]  # by type, search and whether there is impo
 
 #                                candidates  mirrored  first  last  shift  trials  reach  polish
 BUDGETS[Q2_K][FAST][PLAIN] =      Budget( 3,        0,   0.2,  1.0,  0.35,      0,     0,  False)
-BUDGETS[Q2_K][FAST][WEIGHTED] =   Budget( 4,        0,  -0.2,  1.4,   0.5,      3,  0.08,  False)
+BUDGETS[Q2_K][FAST][WEIGHTED] =   Budget( 8,        0,  -1.4,  1.9,   0.5,      3,  0.08,  False)
 BUDGETS[Q3_K][FAST][PLAIN] =      Budget( 3,        0,  -1.4,  1.2,     0,      0,     0,   True)
 BUDGETS[Q3_K][FAST][WEIGHTED] =   Budget( 6,        1,  -1.7,  2.2,     0,      3, 0.035,   True)
 BUDGETS[Q4_K][FAST][PLAIN] =      Budget( 8,        0,  -1.0,  1.1,  0.45,      0,     0,  False)

@@ -6,7 +6,7 @@ import pytest
 from ggufsmith.quant import codec
 from support.ggml import squared_error
 
-from .samples import SCALAR, each_of, importance_of, sample, with_and_without_importance
+from .samples import COLUMNS, SCALAR, each_of, importance_of, sample, with_and_without_importance
 
 K_QUANTS = [type for type in SCALAR if type.name.endswith("_K")]
 
@@ -38,6 +38,14 @@ def test_real_weights(ggml, real_weights, type, weighted):
 @pytest.mark.parametrize("distribution", ["gaussian", "heavy-tailed"])
 def test_random_weights(ggml, type, distribution, skew):
     assert_targets(ggml, sample(distribution, rows=96), type, importance_of(skew) if skew else None)
+
+
+@each_of(K_QUANTS)
+@pytest.mark.parametrize("search", ["fast", "best"])
+def test_ternary_weights_are_kept_where_there_is_importance(ggml, type, search):
+    values = (np.random.default_rng(0).integers(-1, 2, (32, COLUMNS)) / 8).astype(np.float32)
+    decoded = ggml.decode(codec.encode(values, type, importance=importance_of(1), search=search), type)
+    assert squared_error(values, decoded) < 1e-3 * np.square(values).sum()
 
 
 @each_of(K_QUANTS)

@@ -154,6 +154,18 @@ def test_c8_floats_on_a_grid_are_put_back_on_it(type, reach):
     np.testing.assert_array_equal(codec.decode(restored, type), codec.decode(rows, type))
 
 
+@pytest.mark.parametrize(("search", "is_exact"), [("fast", True), ("best", True), ("reference", False)])
+def test_c8_a_checkpoint_of_floats_on_a_grid_is_not_rounded_again(tmp_path, search, is_exact):
+    rng, name = np.random.default_rng(0), "model.layers.0.mlp.down_proj.weight"
+    scales = rng.uniform(0.001, 0.02, (2048, 1)).astype(np.float16).astype(np.float32)
+    values = (scales * rng.integers(-7, 8, (2048, 32), np.int8)).reshape(256, 256)
+    source = save_llama(tmp_path / "model", llama_weights() | {name: values})
+    _, data = stored_tensors(ggufsmith.convert_model(source, tmp_path, "Q4_0", search=search).path)[
+        "blk.0.ffn_down.weight"
+    ]
+    assert np.array_equal(gguf.quants.dequantize(np.frombuffer(data, np.uint8), Q4_0), values.ravel()) == is_exact
+
+
 def test_floats_off_any_grid_keep_their_encoding():
     values = np.random.default_rng(0).standard_normal((50, 256), np.float32)
     values[:25, :32] = 0

@@ -114,6 +114,7 @@ CASES = {
     "granite moe": Case("granitemoe", GRANITE | LOCAL_EXPERTS),
     "granite moe, shared": Case("granitemoeshared", GRANITE | LOCAL_EXPERTS | {"shared_intermediate_size": 96}),
     "lfm2": Case("lfm2", CONVOLUTIONS | {"intermediate_size": 600}),
+    "lfm2, multimodal": multimodal("lfm2_vl", CONVOLUTIONS),
     "lfm2 moe": Case("lfm2_moe", CONVOLUTIONS | EXPERTS | {"num_dense_layers": 1}),
     "lfm2 moe, no bias": Case("lfm2_moe", CONVOLUTIONS | EXPERTS | {"num_dense_layers": 0, "use_expert_bias": False}),
     "llama": Case("llama", TIED | {"rope_parameters": LINEAR}),
@@ -141,6 +142,7 @@ CASES = {
     "qwen3.5": Case("qwen3_5_text", DELTA),
     "qwen3.5 moe": Case("qwen3_5_moe_text", DELTA | SHARED),
     "qwen3.5, multimodal": multimodal("qwen3_5", DELTA, QWEN_VISION),
+    "qwen3.5 moe, multimodal": multimodal("qwen3_5_moe", DELTA | SHARED, QWEN_VISION),
     "smollm3": Case("smollm3", {"num_hidden_layers": 5}),
     "xlm-roberta": Case("xlm-roberta", {"pad_token_id": 1, "type_vocab_size": 1}, GELU_TABLE),
 }

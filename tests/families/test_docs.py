@@ -1,0 +1,37 @@
+"""The pages on families say what the code does."""
+
+import re
+
+import numpy as np
+
+from ggufsmith.convert.families import all_families
+from ggufsmith.convert.family import Family
+from support import needs
+from support.families import CASES
+
+FAMILIES = sorted((family for family in all_families() if isinstance(family, Family)), key=lambda f: f.name.lower())
+HEADER = ("Family", "`model_type`", "llama.cpp architecture", "Error under", "Export")
+
+
+def row(family):
+    model_types = [name for name in family.architectures if name.islower()]
+    tolerances = [case.tolerance for case in CASES.values() if case.model_type in model_types]
+    checked = np.format_float_scientific(max(tolerances), trim="-", exp_digits=1) if tolerances else "**unverified**"
+    exporters = [other.name for other in FAMILIES if other.restore and other.target == family.target]
+    export = "yes" if family.restore else f"as {exporters[0]}" if exporters else "no"
+    return family.name, ", ".join(f"`{name}`" for name in model_types), f"`{family.target}`", checked, export
+
+
+def table():
+    return "".join(f"| {' | '.join(cells)} |\n" for cells in (HEADER, ["---"] * len(HEADER), *map(row, FAMILIES)))
+
+
+def test_the_table_of_families_is_the_codes():
+    page = (needs.ROOT / "docs/families.md").read_text(encoding="utf-8")
+    assert f"\n\n{table()}\n" in page, f"the table in docs/families.md should be:\n\n{table()}"
+
+
+def test_the_example_family_is_the_codes():
+    page = (needs.ROOT / "docs/adding-a-family.md").read_text(encoding="utf-8")
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    assert example in (needs.ROOT / "convert/families/llama.py").read_text(encoding="utf-8")
