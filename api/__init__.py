@@ -18,7 +18,7 @@ from .results import Output, Result, TensorChoice
 from .system import SystemInfo, info
 
 # These modules are imported when one of their names is first asked for, so that start-up does not pay for them.
-_ON_DEMAND = ("conversion", "quantization", "analysis", "editing", "measuring", "rwkv")
+_ON_DEMAND = ("conversion", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv")
 
 if TYPE_CHECKING:
     from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .calibrate.scores import Evaluation
     from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
+    from .exporting import export_model
     from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model
     from .quantization import quantize_model
     from .rwkv import load_rwkv
@@ -79,6 +80,7 @@ __all__ = [
     "diff_models",
     "edit_model",
     "evaluate_model",
+    "export_model",
     "info",
     "inspect_model",
     "load_rwkv",

@@ -14,7 +14,6 @@ from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
 from ..quant.errors import UnsupportedError, WeightError
 from ..quant.types import TensorType
-from .decoding.trained import restore_grid
 from .plan import PlannedFile
 
 CHUNK_VALUES = 1 << 20
@@ -73,6 +72,8 @@ class Chunk:
             weights = importance.values(expert, expert + 1)[0]
         blocks = codec.transcode(rows, self.tensor.type, type, importance=weights, search=self.search)
         if type is TensorType.Q4_0 and self.search != "reference":
+            from .decoding.trained import restore_grid  # here, so that other types start without it
+
             return restore_grid(rows, self.tensor.type, blocks)
         return blocks
 

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
 import ggufsmith
+from ggufsmith import export_model
 from ggufsmith.convert import export
-from ggufsmith.exporting import export_model
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
 from support import llama, needs, tiny_models
