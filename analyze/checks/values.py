@@ -46,7 +46,7 @@ def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Findi
             name, f"{blocks:,} of its {total:,} {what} NaN or infinite, first in row {first // tensor.columns}"
         )
     # An embedding has rows of zeros for tokens that only pad the vocabulary.
-    is_hollow = empty == tensor.size or (empty and "blk." in name)
+    is_hollow = empty and (empty == tensor.size or "blk." in name)
     if minds_zeros and is_hollow and tensor.row_count > 1 and name.endswith("weight") and not _MAY_BE_ZERO.search(name):
         cause = f"{empty / tensor.size:.0%} of it is long runs of zeros, as in an unfinished download"
         return warning(name, cause, "compare the file's checksum with the published one")

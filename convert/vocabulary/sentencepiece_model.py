@@ -29,7 +29,7 @@ _MODELS = {1: "t5", 2: "llama"}  # by algorithm: Unigram, BPE
 
 def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
     with path.open("rb") as file:
-        data = file.read(MAX_TEXT_BYTES)  # in case this is the weights, given by mistake
+        data = file.read(min(path.stat().st_size, MAX_TEXT_BYTES))  # it may be the weights, given by mistake
     refuse_placeholder(path, data[:64])
     try:
         roles = _special_ids(data)

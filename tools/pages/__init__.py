@@ -1,7 +1,8 @@
 """Self-contained HTML pages. They hold no script, and every string is escaped."""
 
+from functools import cache
 from pathlib import Path, PurePath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -15,6 +16,9 @@ from ...quant.errors import GGUFSmithError
 from .. import wording
 from ..terminal import format_size, printable
 from . import maps
+
+if TYPE_CHECKING:
+    import jinja2
 
 
 def _destination(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
@@ -66,6 +70,19 @@ def write_difference(path: Path, difference: Difference, *files: str) -> None:
 
 
 def _write(path: Path, template: str, **content: Any) -> None:
+    page = _environment().get_template(template).render(content).encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pending = PendingFile(path)
+    try:
+        pending.start(Layout(len(page), {0: page}, {}))
+        pending.sync()
+        pending.publish()
+    finally:
+        pending.discard()
+
+
+@cache
+def _environment() -> "jinja2.Environment":
     import jinja2
 
     environment = jinja2.Environment(
@@ -77,15 +94,7 @@ def _write(path: Path, template: str, **content: Any) -> None:
         finalize=_visible,
     )
     environment.filters["size"] = format_size
-    page = environment.get_template(template).render(content).encode()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pending = PendingFile(path)
-    try:
-        pending.start(Layout(len(page), {0: page}, {}))
-        pending.sync()
-        pending.publish()
-    finally:
-        pending.discard()
+    return environment
 
 
 def _visible(value: object) -> object:
