@@ -14,7 +14,7 @@ BATCH_TOKENS = 2048
 
 
 def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return tokens.split(max(1, BATCH_TOKENS // tokens.shape[1]))
+    return torch.split(tokens, max(1, BATCH_TOKENS // tokens.shape[1]))
 
 
 def measure_importance(network: Network, tokens: torch.Tensor, progress: Progress) -> dict[str, Sums]:

@@ -142,7 +142,7 @@ class Network:
         return UnsupportedError(f"{self.name}: cannot run this model, as {cause}; convert it without running it")
 
     def _build(self, raw: Mapping[str, Any], *, tied: bool) -> Any:
-        def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+        def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
             return None if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
 
         if not isinstance(kind := raw.get("model_type"), str) or kind not in transformers.CONFIG_MAPPING:

@@ -101,7 +101,7 @@ def narrowed(values: torch.Tensor) -> torch.Tensor:
 def _quick_type(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
-    abilities = getattr(torch.cpu, "get_capabilities", dict)() if device.type == "cpu" else {}
+    abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else torch.float32
 
 

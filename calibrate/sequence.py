@@ -110,7 +110,8 @@ class Sequencer:
         """Advances `states`, and returns the original model's."""
         network, found = self.survey.network, self.survey.load(index)
         rows = {name: list(map(Rows, blocks)) for name, blocks in found.pop("outputs").items()}
-        recording, samples = Recording(), {}
+        recording = Recording()
+        samples: dict[Site, tuple[torch.Tensor, int]] = {}
 
         def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
             outputs = recording(site, inputs)

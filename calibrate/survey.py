@@ -100,7 +100,7 @@ class Survey:
         def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
             inputs.append(narrowed(given.detach()).flatten(0, -2))
             logits = functional.linear(narrowed(given), matrix)
-            logits.register_hook(lambda gradient: weights.append(_squared_norms(gradient)))  # type: ignore[no-untyped-call]
+            logits.register_hook(lambda gradient: weights.append(_squared_norms(gradient)))
             return logits
 
         random = torch.Generator().manual_seed(0)
@@ -141,13 +141,13 @@ class Survey:
 
         def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
             outputs = recording(site, inputs)
-            outputs.register_hook(observer(site))  # type: ignore[no-untyped-call]
+            outputs.register_hook(observer(site))
             return outputs
 
         with self.network.layer(index, self.network.weights) as run:
             with Products(self.network.sites(index), multiply, found["routing"]):
                 output = run(hidden)
-            (gradient,) = torch.autograd.grad(output, hidden, gradient)
+            earlier_gradient: torch.Tensor = torch.autograd.grad(output, hidden, gradient)[0]
 
         gains: dict[str, float] = defaultdict(lambda: 1.0)
         if self._measuring:
@@ -161,7 +161,7 @@ class Survey:
                 for name, expert in keys:
                     self._note(name, columns, gains[name] * float(norms[name, expert].sum()))
         self._save(index, found)
-        return gradient
+        return earlier_gradient
 
     def _finish_ends(self, gradient: torch.Tensor, head_inputs: torch.Tensor, head_weights: torch.Tensor) -> None:
         """A row of the embedding is itself an output, so the gradients there take the part of inputs."""

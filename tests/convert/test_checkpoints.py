@@ -136,7 +136,7 @@ def test_c10_windows_text_odd_paths_and_links(checkpoint, converted, tmp_path):
         ({"num_hidden_layers": 3}, "model.layers.2."),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"rope_scaling": {"type": "novel"}}, "'novel'"),
-        ({"max_position_embeddings": 1 << 40}, "context_length"),
+        ({"max_position_embeddings": 1 << 40}, "max_position_embeddings"),
     ],
 )
 def test_a_config_that_cannot_be_honoured_is_refused(checkpoint, refusal, changes, cause):
