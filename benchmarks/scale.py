@@ -1,4 +1,4 @@
-"""Time and memory as models grow: 135M against 1.3B, a synthetic 13B, and a dry run on the headers of a 671B.
+"""Time and memory as models grow: 135M against 1.3B, a synthetic 13B, the headers of a 671B, and calibration.
 
 The 13B model needs 35 GB of free disk in the temporary folder.
 """
@@ -18,6 +18,7 @@ import numpy as np
 from measure import GGUFSMITH, GRANITE, SMOLLM, Cost, checkpoint, print_table, run
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support.checkpoints import save_llama
 from support.server import REPOSITORY, serving
 from support.tokenizers import save_bpe, write_json
 
@@ -147,8 +148,21 @@ def headers(folder: Path) -> None:
     print_table(("Source tensors", "Time", "Peak memory", "Fetched", "Output bytes"), [row])
 
 
+def calibration(folder: Path) -> None:
+    """Layers of SmolLM2's size, with a small vocabulary, on the default 32 chunks of 512 tokens."""
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}
+    (text := folder / "text.txt").write_text(Path(argparse.__file__).read_text())
+    rows = []
+    for layers in (2, 4, 8):
+        model = save_llama(folder / "model", num_hidden_layers=layers, max_position_embeddings=512, **sizes)
+        commands = ("imatrix", model, "--text", text), ("convert", model, "--calibrate", text)
+        costs = [run(GGUFSMITH, *words, "-o", folder / "out.gguf") for words in commands]
+        rows.append((layers, *(f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB" for cost in costs)))
+    print_table(("Layers", "`imatrix`", "`convert --calibrate`"), rows)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (published, synthetic, headers)}
+    parts = {part.__name__: part for part in (published, synthetic, headers, calibration)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     for name in parser.parse_args().only or parts:

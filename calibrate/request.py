@@ -19,7 +19,7 @@ class Request:
     def of(cls, purpose: str, text: StrPath, chunks: int | None, context: int | None, device: str | None) -> "Request":
         if not all(map(find_spec, ("torch", "transformers"))):
             raise UnsupportedError(
-                f"{purpose} runs the model, which needs torch and transformers: pip install 'ggufsmith[torch]'"
+                f'{purpose} needs torch and transformers: run `pip install ".[torch]"` in the source folder'
             )
         # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

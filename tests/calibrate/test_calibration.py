@@ -134,4 +134,4 @@ def test_without_torch_the_commands_say_what_to_install(text, tmp_path, monkeypa
         ("imatrix", folder, "--text", text, "-o", tmp_path / "imatrix"),
         ("eval", path, "--base", folder, "--text", text),
     ):
-        assert "ggufsmith[torch]" in refusal(*words)
+        assert ".[torch]" in refusal(*words)
