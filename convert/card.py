@@ -19,7 +19,7 @@ _TEXTS = {
     "basename": "basename", "description": "description", "size_label": "size_label", "license": "license",
     "license.name": "license_name", "license.link": "license_link", "url": "url",
 }  # fmt: skip
-_FRONT_MATTER = re.compile(r"---\n(.{0,1000000}?)\n---\s*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,1000000}?)\n---\s*$", re.DOTALL | re.MULTILINE)
 
 
 def describe(checkpoint: Checkpoint, model: Model) -> Metadata:

@@ -100,7 +100,8 @@ def _candidates(type: TensorType) -> NDArray[np.int32]:
     fronts, backs = (count * _distances(half, len(book.levels)) for half in np.hsplit(book.digits, 2))
     fronts += np.arange(count, dtype=np.int32)
     ranks = [np.sort(np.partition(fronts + back, _LIST_LENGTH)[:, :_LIST_LENGTH]) for back in backs]
-    return book.words.take(np.concatenate(ranks) % count)
+    nearest: NDArray[np.int32] = np.concatenate(ranks) % count
+    return book.words.take(nearest)
 
 
 def _distances(digits: NDArray[np.intp], radix: int) -> NDArray[np.int32]:

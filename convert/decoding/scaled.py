@@ -51,7 +51,8 @@ class Scaling:
         matrices, rows = np.divmod(np.arange(start, stop), math.prod(self.codes.shape[-2:-1]))
         wanted = matrices * math.prod(factors.shape[-2:-1]) + rows // self.block.height
         first, last = int(wanted[0]), int(wanted[-1])
-        return _numbers(factors, factors.rows(first, last + 1)).take(wanted - first, axis=0)
+        found: Floats = _numbers(factors, factors.rows(first, last + 1)).take(wanted - first, axis=0)
+        return found
 
 
 def _numbers(tensor: Tensor, rows: Bytes) -> Floats:

@@ -160,6 +160,15 @@ def test_q2_a_weight_that_cannot_be_stored_is_located(tmp_path, refusal, type, v
     assert "'blk.1.ffn_up.weight', row 201" in refusal(save_llama(tmp_path / "bad", weights), "-t", type)
 
 
+def test_spaces_after_the_dashes_of_a_model_card_change_nothing(checkpoint, converted):
+    card = "---\nlicense: mit\n---\n"
+    bare = converted(checkpoint)
+    (checkpoint / "README.md").write_text(card)
+    clean = converted(checkpoint)
+    (checkpoint / "README.md").write_text(card.replace("\n", " \n"))
+    assert converted(checkpoint) == clean != bare
+
+
 def test_a_damaged_model_card_costs_only_its_own_keys(checkpoint, out):
     (checkpoint / "README.md").write_text("---\nlicense: [\n---\n")
     assert "README.md" in cli.succeed("convert", checkpoint, "-o", out).stderr
