@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..formats import safetensors
+from ..formats.gguf.keys import TOKEN_IDS, TOKENS
 from ..formats.metadata import whole_number
 from ..formats.model import Entry, Model
 from ..formats.tensors import FLOATS, Tensor
@@ -24,7 +25,6 @@ from .mapping.pooling import pooling_files
 from .mapping.rules import reverse_rules
 from .plan import PlannedFile, PlannedTensor
 from .selection import Choice
-from .vocabulary.keys import TOKEN_IDS, TOKENS
 
 DTYPES = {TensorType.F32: "float32", TensorType.F16: "float16", TensorType.BF16: "bfloat16"}
 SHARD_BYTES = 50 * 10**9

@@ -62,11 +62,6 @@ class Fields:
         return _format(self.type).group_size
 
     @property
-    def scale_range(self) -> range:
-        """The values that `scales` can hold; for Q2_K, Q4_K and Q5_K, also `mins`."""
-        return _format(self.type).scales or range(1, 2)
-
-    @property
     def steps(self) -> NDArray[np.float32]:
         """(rows, groups). A step may be negative or zero."""
         return self._by_group(self.d, self.scales)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...formats.gguf.keys import TOKEN_IDS
 from ...formats.metadata import whole_number
 from ..family import Family
 from ..mapping import decoder
@@ -10,7 +11,6 @@ from ..mapping.config import Config
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Group, Rename, Rule
 from ..mapping.steps import Skip
-from ..vocabulary.keys import TOKEN_IDS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,8 @@ from ...formats.records import MAX_LAYERS
 from ...formats.tensors import Shape, Tensor
 from ...quant.errors import FormatError, UnsupportedError
 from ..mapping.rules import Rule, Weight, apply_rules
-from ..mapping.steps import Reshape, Step, Transpose
-from .transforms import Fuse, Times
+from ..mapping.steps import Reshape, Scale, Step, Transpose
+from .transforms import Fuse
 from .weights import BLENDS, NORM_EPSILON, Sizes, Weights, zeros
 
 # The first that matches renames a tensor of a layer.
@@ -107,7 +107,7 @@ def _rules(s: Sizes, halving: int = 0) -> Iterator[Rule]:
     for number in range(s.layers):
         source, target = f"blocks.{number}.", f"blk.{number}."
         if halving > 0 and number >= halving:
-            steps |= {name: [Times(0.5 ** (number // halving))] for name in ("att.output.weight", "ffn.value.weight")}
+            steps |= {name: [Scale(0.5 ** (number // halving))] for name in ("att.output.weight", "ffn.value.weight")}
         yield Fuse([source + name for name in blends], target + _FUSED, (len(blends), 1, 1, s.hidden))
         for name, shape in s.block(number).items():
             if name not in blends:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from ...formats import rwkv_cpp
 from ...formats.model import Model
 from ..mapping.rules import Group, Rule, Weight, apply_rules
-from ..mapping.steps import Reshape, Step, Transpose
-from .transforms import Exp, Fuse, Times
+from ..mapping.steps import Reshape, Scale, Step, Transpose
+from .transforms import BoundedExp, Fuse
 from .weights import BLENDS, Sizes, Weights
 
-_LOG_DECAY = (Exp(), Times(-1))
-_DECAY = (*_LOG_DECAY, Exp(ceiling=1))
+_LOG_DECAY = (BoundedExp(), Scale(-1))
+_DECAY = (*_LOG_DECAY, BoundedExp(ceiling=1))
 
 
 def write(weights: Weights) -> Model:
@@ -56,7 +56,7 @@ def _steps(s: Sizes) -> dict[str, tuple[Step, ...]]:
         case "5.1" | "5.2":
             # rwkv.cpp's norm of each head has 1/64 of the epsilon that version 5 is trained with. A head's output is
             # linear in its values, so 1/8 of those gives the trained result.
-            values = (Times(1 / 8),)
+            values = (Scale(1 / 8),)
             return {"att.time_decay": (by_head, *_DECAY), "att.time_faaaa": (by_head,), "att.value.weight": values}
         case "6":
             own: dict[str, tuple[Step, ...]] = {"att.time_decay": (by_head,), "att.time_faaaa": (by_head,)}

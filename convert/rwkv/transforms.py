@@ -1,4 +1,4 @@
-"""The steps and the rule that RWKV's targets need beyond the common ones."""
+"""The step and the rule that RWKV's targets need beyond the common ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,30 +10,16 @@ from ...formats.sources import Bytes
 from ...formats.tensors import Shape, Tensor
 from ...quant.types import TensorType
 from ..mapping.rules import Named, Pool, Rule
-from ..mapping.steps import Step
+from ..mapping.steps import Exp
 
 _FLOAT = np.finfo(np.float32)
 
 
 @dataclass(frozen=True)
-class Times(Step):
-    factor: float
-
-    def forward(self, tensor: Tensor) -> Tensor:
-        return views.apply(tensor, "multiply", self.factor)
-
-    def backward(self, tensor: Tensor) -> Tensor:
-        return views.apply(tensor, "divide", self.factor)
-
-
-@dataclass(frozen=True)
-class Exp(Step):
+class BoundedExp(Exp):
     """The way back keeps clear of what `exp` gives only by rounding: 0, and a `ceiling` that it cannot reach."""
 
     ceiling: float = float("inf")
-
-    def forward(self, tensor: Tensor) -> Tensor:
-        return views.apply(tensor, "exp")
 
     def backward(self, tensor: Tensor) -> Tensor:
         return views.apply(_Inside(TensorType.F32, tensor.shape, tensor, self.ceiling), "log")

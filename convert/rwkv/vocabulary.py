@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...formats.gguf import keys
 from ...formats.metadata import Metadata
 from ...formats.sources import FileSource, head
 from ...formats.text import read_text
 from ...quant.errors import FormatError, OptionError
 from ..family import TokenizerChoice
-from ..vocabulary import keys, read_vocabulary
+from ..vocabulary import read_vocabulary
 from ..vocabulary.checks import damaged
 from ..vocabulary.settings import read_settings
 from ..vocabulary.table import MAX_TOKENS, AddedToken, Vocabulary, fit, table_keys

@@ -1,6 +1,6 @@
 """Added tokens: which are special, how llama.cpp must spell them, and where it matches them differently."""
 
-from . import keys
+from ...formats.gguf import keys
 from .checks import differs, some
 from .settings import Settings
 from .table import SPACE, AddedToken, Vocabulary

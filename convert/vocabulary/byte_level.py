@@ -1,7 +1,7 @@
 """BPE over bytes, as in GPT-2, Llama 3 and Qwen: llama.cpp's model "gpt2"."""
 
+from ...formats.gguf import keys
 from ...quant.errors import OptionError
-from . import keys
 from .checks import damaged, differs, some
 from .patterns import CHARACTER_LEVEL, RULES
 from .pipeline import Pipeline, report_normalizers

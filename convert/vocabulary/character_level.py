@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ...formats.gguf import keys
 from ...quant.errors import OptionError, UnsupportedError
-from . import keys
 from .checks import differs, optional, some
 from .patterns import CHARACTER_LEVEL
 from .pipeline import Pipeline, refuse_splitters, report_normalizers, take

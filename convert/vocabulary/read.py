@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import FormatError, OptionError, UnsupportedError
-from . import keys
 from .added import settle_added
 from .byte_level import read_byte_level
 from .character_level import read_character_level

@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ...formats.gguf import keys
 from ...quant.errors import UnsupportedError
-from . import keys
 from .patterns import CHARACTER_LEVEL, RULES
 from .pipeline import Step, sequence, split_step
 from .stored import Stored, bad_key

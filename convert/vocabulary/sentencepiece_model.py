@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ...formats.gguf import keys
 from ...formats.text import MAX_TEXT_BYTES, refuse_placeholder
 from ...quant.errors import FormatError, UnsupportedError
-from . import keys
 from .character_level import report_missing_bytes
 from .checks import damaged, differs
 from .settings import Settings

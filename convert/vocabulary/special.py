@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError, warn
-from . import keys
 from .checks import differs, expect, some
 from .settings import Settings, read_object
 from .table import Frame, Vocabulary

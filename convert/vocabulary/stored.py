@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value, plain
 from ...quant.errors import FormatError
-from . import keys
 from .checks import only
 from .patterns import RULES
 

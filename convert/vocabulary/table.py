@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError, warn
-from . import keys
 from .checks import damaged, only, some
 
 SPACE = "▁"

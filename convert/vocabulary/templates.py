@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...formats.text import read_text
-from . import keys
 from .checks import expect
 from .settings import Settings, read_object
 

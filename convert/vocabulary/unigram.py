@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError
-from . import keys
 from .checks import damaged, differs, expect, only
 from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
 from .table import SPACE, Vocabulary

@@ -2,8 +2,8 @@
 
 import re
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
-from . import keys
 from .checks import damaged, differs, optional
 from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
 from .settings import Settings

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError
-from . import keys
 from .pipeline import Step
 from .rebuild import ADDED_TYPES, BODIES
 from .settings import ROLES

@@ -1,4 +1,4 @@
-"""The standard keys, and the one type in which llama.cpp reads each."""
+"""The standard keys, and the one type in which llama.cpp reads each. The gguf package has them, but imports slowly."""
 
 import re
 from collections.abc import Mapping
@@ -11,16 +11,32 @@ TOKENS = "tokenizer.ggml.tokens"
 TYPES = "tokenizer.ggml.token_type"
 SCORES = "tokenizer.ggml.scores"
 MERGES = "tokenizer.ggml.merges"
+SEGMENT_COUNT = "tokenizer.ggml.token_type_count"
+CHARSMAP = "tokenizer.ggml.precompiled_charsmap"
+ADD_BOS = "tokenizer.ggml.add_bos_token"
+ADD_EOS = "tokenizer.ggml.add_eos_token"
+ADD_SEP = "tokenizer.ggml.add_sep_token"
+ADD_SPACE_PREFIX = "tokenizer.ggml.add_space_prefix"
+SQUEEZE_SPACES = "tokenizer.ggml.remove_extra_whitespaces"
+LOWERCASE = "tokenizer.ggml.normalizer.lowercase"
+STRIP_ACCENTS = "tokenizer.ggml.normalizer.strip_accents"
 TEMPLATE = "tokenizer.chat_template"
+TEMPLATE_NAMES = "tokenizer.chat_templates"
 
 # By the role's name in transformers, where it has one.
 TOKEN_IDS = {
-    role: f"tokenizer.ggml.{spelling}_token_id"
-    for role, spelling in {
-        "bos": "bos", "eos": "eos", "eot": "eot", "eom": "eom",
-        "unk": "unknown", "sep": "seperator", "pad": "padding", "mask": "mask",
-    }.items()
-}  # fmt: skip
+    "bos": "tokenizer.ggml.bos_token_id",
+    "eos": "tokenizer.ggml.eos_token_id",
+    "unk": "tokenizer.ggml.unknown_token_id",
+    "sep": "tokenizer.ggml.seperator_token_id",  # GGUF's spelling
+    "pad": "tokenizer.ggml.padding_token_id",
+    "mask": "tokenizer.ggml.mask_token_id",
+    "eot": "tokenizer.ggml.eot_token_id",
+    "eom": "tokenizer.ggml.eom_token_id",
+}
+
+# SentencePiece numbers its piece types the same way.
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
 # In these patterns, * stands for the architecture's name.
 _TYPES = {

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from tokenizers import AddedToken, Tokenizer
 
-from ggufsmith.convert.vocabulary import keys, write_tokenizer
+from ggufsmith.convert.vocabulary import write_tokenizer
 from ggufsmith.convert.vocabulary.patterns import RULES
+from ggufsmith.formats.gguf import keys
 from ggufsmith.quant.errors import FormatError, UnsupportedError
 from support import needs
 from support import tokenizers as build

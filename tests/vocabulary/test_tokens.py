@@ -3,7 +3,7 @@
 import pytest
 from tokenizers import AddedToken, processors
 
-from ggufsmith.convert.vocabulary import keys
+from ggufsmith.formats.gguf import keys
 from ggufsmith.quant.errors import UnsupportedError
 from support import tokenizers as build
 
