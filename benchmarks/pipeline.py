@@ -16,6 +16,14 @@ def tensor_digests(path: Path) -> dict[str, tuple[str, str]]:
     return {t.name: (t.tensor_type.name, hashlib.sha256(t.data).hexdigest()) for t in gguf.GGUFReader(path).tensors}
 
 
+def warm(path: Path) -> None:
+    """Reads a file or a folder's weights, so that no step pays for what the system has dropped from its cache."""
+    for each in path.glob("*.safetensors") if path.is_dir() else [path]:
+        with each.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--converter", default="convert-hf-to-gguf", help="the converter's program")
@@ -42,6 +50,7 @@ def main() -> None:
         for _ in range(options.rounds):
             for name, (output, command) in steps.items():
                 output.unlink(missing_ok=True)
+                warm(half if name.endswith("quantize") else source)
                 rounds[name].append(run(*command, OMP_NUM_THREADS=threads))
         same = tensor_digests(theirs) == tensor_digests(Path(folder, "reference.gguf"))
 
