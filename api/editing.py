@@ -60,7 +60,7 @@ def edit_model(
         if not (set or remove) or _replace_header(source, model):
             return Written((Path(path),), real.stat().st_size, copied=False)
     finally:
-        lock.discard()
+        lock.release()
     return replace(_rewrite(real, model, progress), paths=(Path(path),))
 
 

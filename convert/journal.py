@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from ..formats.output import partial_path
 from ..formats.text import read_json
@@ -14,52 +15,70 @@ from ..quant.errors import FormatError, GGUFSmithError, warn
 from .plan import PlannedFile
 
 
-def journal_path(files: Sequence[PlannedFile]) -> Path:
-    return files[0].path.with_name(files[0].path.name + ".resume")
+def journal_path(file: PlannedFile) -> Path:
+    return file.path.with_name(file.path.name + ".resume")
 
 
 class Journal:
-    """Chunks finish in a fixed order, so one number says which are done."""
+    """Chunks finish in a fixed order, so one number says which are done. It is kept beside the first file.
 
-    def __init__(self, files: Sequence[PlannedFile], *settings: object) -> None:
-        self.path = journal_path(files)
+    Each other file has a record too, which only names the job: another run may have started that one file anew.
+    Use a journal only while its files are locked.
+    """
+
+    def __init__(self, files: Sequence[PlannedFile], total: int, *settings: object) -> None:
         self._files = files
+        self._total = total
         self._settings = settings
         self._fingerprint = ""
+        self._others_marked = False
 
-    def finished_chunks(self, total: int) -> int:
+    def finished_chunks(self) -> int:
         """What an earlier run of this same job left, if anything. Another job's work is refused, and left alone."""
-        try:
-            record = read_json(self.path)
-        except (FileNotFoundError, FormatError):
+        records = [self._read(file) for file in self._files]
+        done, stamps = records[0].get("chunks"), records[0].get("stamps")
+        if type(done) is not int or not 0 < done <= self._total or not isinstance(stamps, list):
             return 0
-        if record.get("job") != self._job():
-            raise GGUFSmithError(
-                f"{self._files[0].path}: the unfinished file is from another source, other options or another "
-                "version of ggufsmith; repeat that command, or leave out --resume to start again"
-            )
-        done = record.get("chunks")
-        if type(done) is not int or not 0 <= done <= total:
-            return 0
-        for file in self._files:
-            unfinished = partial_path(file.path)
+        for file, record in zip(self._files, records, strict=True):
+            is_unfinished = partial_path(file.path).stat().st_size == file.layout.size
             # The earlier run stopped while it was renaming its files.
-            if done == total and not unfinished.exists() and file.path.exists():
-                file.path.replace(unfinished)
-            if not unfinished.exists() or unfinished.stat().st_size != file.layout.size:
-                warn(f"{unfinished}: missing or of the wrong size, so the work starts again")
+            is_renamed = done == self._total and file.path.exists() and _stamp(file.path) in stamps
+            if not record or not (is_unfinished or is_renamed):
+                warn(f"{partial_path(file.path)}: missing or changed, so the work starts again")
                 return 0
         return done
 
     def record(self, chunks: int) -> None:
         """Call it only after those chunks are synced. A record that gets lost costs time and nothing else."""
         with suppress(OSError):
-            partial_path(self.path).write_text(json.dumps({"job": self._job(), "chunks": chunks}), encoding="utf-8")
-            partial_path(self.path).replace(self.path)
+            if not self._others_marked:
+                for file in self._files[1:]:
+                    self._write(file)
+                self._others_marked = True
+            finished = self._files if chunks == self._total else ()
+            self._write(self._files[0], chunks=chunks, stamps=[_stamp(partial_path(file.path)) for file in finished])
 
     def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
-        partial_path(self.path).unlink(missing_ok=True)
+        for path in map(journal_path, self._files):
+            path.unlink(missing_ok=True)
+            partial_path(path).unlink(missing_ok=True)
+
+    def _read(self, file: PlannedFile) -> dict[str, Any]:
+        try:
+            record = read_json(journal_path(file))
+        except (FileNotFoundError, FormatError):
+            return {}
+        if record.get("job") != self._job():
+            raise GGUFSmithError(
+                f"{file.path}: the unfinished file is from another source, other options or another "
+                "version of ggufsmith; repeat that command, or leave out --resume to start again"
+            )
+        return record
+
+    def _write(self, file: PlannedFile, **fields: object) -> None:
+        path = journal_path(file)
+        partial_path(path).write_text(json.dumps({"job": self._job(), **fields}), encoding="utf-8")
+        partial_path(path).replace(path)
 
     def _job(self) -> str:
         """A hash of all that decides the bytes. Lazy tensors are data, down to each source's size and version."""
@@ -73,3 +92,9 @@ class Journal:
             pickler.dump((version("ggufsmith"), self._settings, files))
             self._fingerprint = digest.hexdigest()
         return self._fingerprint
+
+
+def _stamp(path: Path) -> list[int]:
+    """What a rename keeps of a file, and an older one of the same name lacks."""
+    status = path.stat()
+    return [status.st_ino, status.st_size, status.st_mtime_ns]

@@ -58,11 +58,9 @@ def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], run:
     remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
     chunk_values = _REMOTE_CHUNK_VALUES if remote else CHUNK_VALUES
     sizes = [chunk.size for chunk in chunks_of(files, run.search, chunk_values)]
-    journal = Journal(files, run.search, chunk_values)
-    skipped = journal.finished_chunks(len(sizes)) if run.resume else 0
-    done, total = sum(sizes[:skipped]), sum(sizes)
-    chunks = islice(chunks_of(files, run.search, chunk_values), skipped, None)
-    with Unfinished(files, journal, skipped, resumable=run.resume) as work:
+    with Unfinished(files, Journal(files, len(sizes), run.search, chunk_values), resume=run.resume) as work:
+        done, total = sum(sizes[: work.chunks]), sum(sizes)
+        chunks = islice(chunks_of(files, run.search, chunk_values), work.chunks, None)
         with closing(_execute(chunks, run, remote)) as finished:
             for chunk in finished:
                 work.chunks += 1
@@ -93,8 +91,8 @@ def check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource
     needed = Counter[Path]()
     for file in files:
         output.check_destination(file.path, protected)
+        output.check_destination(journal_path(file), protected)
         needed[file.path.parent] += file.layout.size - output.space_held(output.partial_path(file.path))
-    output.check_destination(journal_path(files), protected)
     for folder, size in needed.items():
         folder.mkdir(parents=True, exist_ok=True)
         output.check_free_space(folder, size)

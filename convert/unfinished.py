@@ -25,10 +25,9 @@ class Unfinished:
     notes in the journal how far that has come.
     """
 
-    def __init__(self, files: Sequence[PlannedFile], journal: Journal, chunks: int, *, resumable: bool) -> None:
-        self.chunks = self._recorded = chunks
+    def __init__(self, files: Sequence[PlannedFile], journal: Journal, *, resume: bool) -> None:
         self._journal = journal
-        self._keep_from = time.monotonic() + (0 if resumable else _WORTH_KEEPING_SECONDS)
+        self._keep_from = time.monotonic() + (0 if resume else _WORTH_KEEPING_SECONDS)
         self._stop = threading.Event()
         self._failure: OSError | None = None
         self._syncer = threading.Thread(target=self._keep_syncing)
@@ -36,11 +35,18 @@ class Unfinished:
             self._pending = []
             for file in files:
                 self._pending.append(pending := output.PendingFile(file.path))
-                undo.callback(pending.close if chunks else pending.discard)
-            if not chunks:
+                undo.callback(pending.release)
+            self.chunks = self._recorded = self._inherited = journal.finished_chunks() if resume else 0
+            if not self._inherited:
                 journal.remove()
                 for pending, file in zip(self._pending, files, strict=True):
+                    undo.callback(pending.discard)
                     pending.start(file.layout)
+            # The earlier run had already given these their names.
+            for pending, file in zip(list(self._pending), files, strict=True):
+                if pending.path.stat().st_size != file.layout.size:
+                    pending.discard()
+                    self._pending.remove(pending)
             undo.pop_all()
 
     def __enter__(self) -> Self:
@@ -49,7 +55,8 @@ class Unfinished:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._stop_syncing()
-        if isinstance(error, _INTERRUPTIONS) and time.monotonic() >= self._keep_from:
+        is_worth_keeping = isinstance(error, _INTERRUPTIONS) and time.monotonic() >= self._keep_from
+        if error and self._pending and (is_worth_keeping or self._inherited):
             if self.chunks > self._recorded:
                 self._try_to_sync()
             if self._recorded:
@@ -64,7 +71,8 @@ class Unfinished:
 
     def publish(self) -> None:
         self._stop_syncing()
-        self._try_to_sync()
+        if self.chunks > self._recorded or not self.chunks:
+            self._try_to_sync()
         if self._failure:
             raise self._failure
         # A model is opened by its first shard. The old one goes first and the new one comes last, so that no

@@ -87,6 +87,12 @@ class PendingFile:
             with self._letting_go():
                 self.path.unlink(missing_ok=True)
 
+    def release(self) -> None:
+        """For a holder that only needed the lock: what an interrupted run left stays."""
+        if not self._file.closed and os.fstat(self._file.fileno()).st_size == 0:
+            self.discard()
+        self.close()
+
     def close(self) -> None:
         self._file.close()
 

@@ -162,6 +162,45 @@ def test_a_stop_between_renames_offers_no_mixed_model(checkpoint, out, monkeypat
     assert [path.read_bytes() for path in sorted(out.iterdir())] == expected
 
 
+def test_resume_notices_that_another_run_restarted_one_of_its_files(checkpoint, out, tmp_path, monkeypatch):
+    interrupt(checkpoint, out, type=["Q4_0", "Q8_0"])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        # As a kill would, this leaves the restarted file, at its full size and with no tensors.
+        patch.setattr(output.PendingFile, "discard", output.PendingFile.close)
+        patch.setattr(chunks, "write_at", lambda *_: stop_halfway("", 1, 1))
+        ggufsmith.convert_model(checkpoint, out, "Q8_0")
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="starts again"):
+        resumed = ggufsmith.convert_model(checkpoint, out, ["Q4_0", "Q8_0"], resume=True).outputs[1].paths[0]
+    assert resumed.read_bytes() == ggufsmith.convert_model(checkpoint, tmp_path, "Q8_0").path.read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore:the finished work is kept")
+def test_resume_does_not_take_an_older_file_for_its_own(checkpoint, out, monkeypatch):
+    path = out / "m.gguf"
+    expected = ggufsmith.convert_model(checkpoint, path).path.read_bytes()
+    path.write_bytes(bytes(len(expected)))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(output.PendingFile, "publish", lambda _: stop_halfway("", 1, 1))
+        ggufsmith.convert_model(checkpoint, path, resume=True)
+    (out / "m.gguf.partial").unlink()
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="starts again"):
+        assert ggufsmith.convert_model(checkpoint, path, resume=True).path.read_bytes() == expected
+
+
+def test_an_error_or_an_edit_spares_the_work_of_an_earlier_run(checkpoint, out, monkeypatch):
+    path = out / "m.gguf"
+    expected = ggufsmith.convert_model(checkpoint, path).path.read_bytes()
+    interrupt(checkpoint, path)
+    ggufsmith.edit_model(path, set={"general.name": "x"})
+    with monkeypatch.context() as patch, pytest.raises(TypeError), pytest.warns(match="is kept"):
+        patch.setattr(chunks, "write_at", None)
+        ggufsmith.convert_model(checkpoint, path, resume=True)
+    shares = []
+    ggufsmith.convert_model(checkpoint, path, resume=True, progress=lambda _, n, of: shares.append(n / of))
+    assert shares[0] > 0.5
+    assert path.read_bytes() == expected
+
+
 def test_two_runs_cannot_share_an_output(checkpoint, out, tmp_path):
     def second_run(stage, done, total):
         if done == total:
