@@ -15,7 +15,7 @@ from .convert.outputs import Outputs
 from .convert.pipeline import Executor, Progress, Run, check_destinations, write_files
 from .convert.plan import Variant
 from .convert.selection import Choice, Recipe
-from .convert.targets import TARGETS
+from .convert.targets import ADAPTER, TARGETS, target_of
 from .formats import imatrix as imatrix_files
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
@@ -85,6 +85,8 @@ def convert_model(
     model = loaded.model
     if model.format != "gguf" and (goals or request):
         raise UnsupportedError(f"--calibrate and size targets are for GGUF, and this would be a {model.format} file")
+    if target_of(model) is ADAPTER and (goals or request):
+        raise UnsupportedError("--calibrate and size targets are for whole models; use `convert BASE --lora ADAPTER`")
     inputs = loaded.inputs + ([matrix.source] if matrix else []) + ([request.text.file] if request else [])
     weights = importance.match(matrix, model) if matrix else {}
     recorded = importance.provenance(matrix, len(weights)) if matrix else {}
@@ -100,7 +102,7 @@ def convert_model(
             recorded |= calibrator.provenance
         plain = Variant(replace(model, metadata=model.metadata | recorded), {}, weights)
         if not (mixes or goals):
-            mixes = [parse_mix(TARGETS[model.format].default_type)]
+            mixes = [parse_mix(target_of(model).default_type)]
         variants = {mix.name: _mixed(mix, plain, calibrated=bool(request), dry_run=dry_run) for mix in mixes}
         if goals:
             allowed = candidates(model, weights, calibrated=bool(request))
@@ -134,7 +136,7 @@ def _calibration(
 
 
 def _mixed(mix: Mix, base: Variant, *, calibrated: bool, dry_run: bool) -> Variant:
-    model, target = base.model, TARGETS[base.model.format]
+    model, target = base.model, target_of(base.model)
     choices = target.choose_types(model, Recipe(mix, has_imatrix=calibrated or bool(base.importance)))
     choices |= _already_smaller(model, choices)
     if not calibrated:

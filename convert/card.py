@@ -44,6 +44,13 @@ def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
     return {f"general.{key}": value for key, value in keys.items()} | sampling_keys(checkpoint.folder)
 
 
+def adapted_name(metadata: Mapping[str, Value], adapter: str) -> Metadata:
+    """A model with an adapter merged must not pass for its base, or take its file's name."""
+    adapter = adapter.rpartition("/")[2]
+    finetune = "-".join(filter(None, (str(metadata.get("general.finetune", "")), adapter)))
+    return {"general.name": f"{metadata['general.name']} + {adapter}", "general.finetune": finetune}
+
+
 def file_stem(metadata: Mapping[str, Value], label: str) -> str:
     """`BaseName-Size-FineTune-Version-Type`, the GGUF naming convention. It never leaves the output's folder."""
     name, base, finetune, version, size = (

@@ -8,14 +8,15 @@ from ..formats.checkpoint import Checkpoint
 from ..formats.locations import StrPath
 from ..formats.model import Model
 from ..formats.sources import ByteSource, FileSource
-from ..quant.errors import FormatError, OptionError, TransferError
-from .card import describe
+from ..quant.errors import FormatError, OptionError, TransferError, warn
+from .card import adapted_name, describe
 from .decoding.checkpoint import DecodedCheckpoint
 from .families import find_family
 from .family import TokenizerChoice
 from .lora import standalone
 from .lora.adapter import Adapter, is_adapter
 from .lora.merging import Merged
+from .lora.settings import FILENAME as ADAPTER_CONFIG
 
 _COMPANION_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".md")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
@@ -51,6 +52,8 @@ def load_checkpoint(
         raise OptionError(f"--base is for a source that is an adapter, and {source} is not one")
     if lora is not None:
         return _load_merged(Merged.of(checkpoint, Adapter.open(lora, stream=stream)), format, tokenizer)
+    if (checkpoint.folder / ADAPTER_CONFIG).exists():
+        warn(f"{source}: the adapter beside the weights is left out; unless they already hold it, give it with --lora")
     model = _convert(checkpoint, format, tokenizer)
     return Loaded(_described(checkpoint, model), checkpoint, _companions(checkpoint.folder, tokenizer.path))
 
@@ -61,7 +64,9 @@ def _load_merged(merged: Merged, format: str | None, tokenizer: TokenizerChoice)
         tokenizer = replace(tokenizer, path=adapter.folder)
     model = _convert(merged, format, tokenizer)
     merged.check_carried(model)
-    return Loaded(_described(merged, model), merged, _companions(merged.folder, adapter.folder, tokenizer.path))
+    model = _described(merged, model)
+    model = replace(model, metadata=model.metadata | adapted_name(model.metadata, adapter.title))
+    return Loaded(model, merged, _companions(merged.folder, adapter.folder, tokenizer.path))
 
 
 def _load_adapter(adapter: Adapter, base: StrPath | None, format: str | None, tokenizer: TokenizerChoice) -> Loaded:

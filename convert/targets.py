@@ -8,8 +8,9 @@ from ..formats import whisper_cpp
 from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..formats.tensors import Tensor
-from ..quant.errors import UnsupportedError
+from ..quant.errors import OptionError, UnsupportedError
 from ..quant.mixes import Mix
+from ..quant.roles import file_order
 from ..quant.types import TensorType
 from .selection import Choice, Recipe, choose_types, fitted
 
@@ -72,6 +73,12 @@ def _choose_for_whisper_cpp(model: Model, recipe: Recipe) -> dict[str, Choice]:
     }
 
 
+def _choose_for_adapter(model: Model, recipe: Recipe) -> dict[str, Choice]:
+    if recipe.mix.base.is_quantized:
+        raise OptionError(f"an adapter is written as F16, BF16 or F32, not as {recipe.mix.name}")
+    return {name: Choice(recipe.mix.base, "base type") for name in sorted(model.tensors, key=file_order)}
+
+
 def _require_among(type: TensorType, allowed: Sequence[str], model: Model) -> None:
     if type.name not in allowed:
         raise UnsupportedError(f"{model.format} files are not written in {type}; choose from {', '.join(allowed)}")
@@ -82,3 +89,8 @@ TARGETS = {
     "rwkv.cpp": Target("Q5_1", _choose_for_rwkv_cpp),
     "whisper.cpp": Target("Q4_K_M", _choose_for_whisper_cpp),
 }
+ADAPTER = Target("F16", _choose_for_adapter, _stamp_gguf)
+
+
+def target_of(model: Model) -> Target:
+    return ADAPTER if model.metadata.get("general.type") == "adapter" else TARGETS[model.format]

@@ -8,10 +8,7 @@ from ...formats import views
 from ...formats.metadata import Metadata
 from ...formats.model import Model
 from ...formats.tensors import Tensor
-from ...quant.errors import OptionError, UnsupportedError
-from ...quant.roles import file_order
-from ..selection import Choice, Recipe
-from ..targets import TARGETS, Target
+from ...quant.errors import UnsupportedError
 from .adapter import Adapter, BaseNames
 from .factors import NotLowRankError, matrices
 from .merging import Merged
@@ -73,12 +70,3 @@ def _are_equal(one: Tensor, other: Tensor) -> bool:
 
 def _merge_instead(adapter: Adapter, cause: str) -> UnsupportedError:
     return UnsupportedError(f"{adapter.repository.name}: {cause}; merge it with `convert BASE --lora ADAPTER`")
-
-
-def _choose_types(model: Model, recipe: Recipe) -> dict[str, Choice]:
-    if recipe.mix.base.is_quantized:
-        raise OptionError(f"an adapter is written as F16, BF16 or F32, not as {recipe.mix.name}")
-    return {name: Choice(recipe.mix.base, "base type") for name in sorted(model.tensors, key=file_order)}
-
-
-TARGET = Target("F16", _choose_types, TARGETS["gguf"].stamp)

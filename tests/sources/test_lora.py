@@ -5,15 +5,10 @@ import numpy as np
 import pytest
 
 import ggufsmith
-from ggufsmith.convert.lora import standalone
 from ggufsmith.convert.lora.factors import NotLowRankError, matrices
 from ggufsmith.convert.lora.updates import Update, updated
-from ggufsmith.convert.selection import Recipe
 from ggufsmith.formats import views
-from ggufsmith.formats.model import Model
 from ggufsmith.formats.tensors import constant
-from ggufsmith.quant.errors import OptionError
-from ggufsmith.quant.mixes import parse_mix
 from support.checkpoints import llama_weights, save_llama, seeded
 from support.cli import refusal, succeed
 from support.tokenizers import write_json
@@ -85,12 +80,25 @@ def test_an_adapter_file_for_the_base_that_its_config_names(tmp_path, base):
     np.testing.assert_equal(arrays(path), {"blk.1.ffn_up.weight.lora_a": a, "blk.1.ffn_up.weight.lora_b": b})
 
 
-def test_an_adapter_file_holds_floats_only():
-    model = Model("gguf", {}, {"output.weight.lora_a": constant(np.ones((4, 256)))})
-    (choice,) = standalone.TARGET.choose_types(model, Recipe(parse_mix(standalone.TARGET.default_type))).values()
-    assert choice.type.name == "F16"
-    with pytest.raises(OptionError, match="not as Q4_K_M"):
-        standalone.TARGET.choose_types(model, Recipe(parse_mix("Q4_K_M")))
+def test_an_adapter_file_holds_floats_only(tmp_path, base):
+    adapter = save_adapter(tmp_path / "adapter", base_model_name_or_path=str(base))
+    path = ggufsmith.convert_model(adapter, tmp_path).path
+    assert path.name.endswith("-F16.gguf")
+    assert {array.dtype for array in arrays(path).values()} == {np.dtype(np.float16)}
+    assert "not as Q8_0" in refusal("convert", adapter, "-t", "Q8_0", "-o", tmp_path, status=2)
+    assert "whole models" in refusal("convert", adapter, "--target-bpw", 4, "-o", tmp_path)
+
+
+def test_a_merge_is_named_after_its_adapter(tmp_path, base):
+    merged = ggufsmith.convert_model(base, tmp_path, lora=save_adapter(tmp_path / "pirate")).path
+    assert merged != ggufsmith.convert_model(base, tmp_path).path
+    assert "pirate" in merged.name
+    assert "pirate" in gguf.GGUFReader(merged).fields["general.name"].contents()
+
+
+def test_an_adapter_beside_a_whole_model_is_mentioned(tmp_path, base):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="give it with --lora"):
+        ggufsmith.convert_model(save_adapter(base), tmp_path)
 
 
 @pytest.mark.parametrize(
