@@ -117,7 +117,7 @@ def model(c: GemmaConfig, *attention: Rule) -> Iterator[Rule]:
 
 def rules(c: Gemma2Config) -> Iterator[Rule]:
     yield Rename(r"^lm_head\.weight$", "model.embed_tokens.weight")
-    yield Drop(r"^lm_head\.weight$", "tied, and llama.cpp loads no copy")
+    yield Drop(r"^lm_head\.weight$", "for Gemma 2, llama.cpp takes the embeddings as the head", warns=True)
     yield from model(c, *decoder.attention(c, query_steps=c.query_steps))
 
 

@@ -22,6 +22,7 @@ class Gpt2Config(Config):
         "activation_function": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu"),
         "scale_attn_weights": True,
         "scale_attn_by_inverse_layer_idx": False,
+        "is_causal": True,
     }
     STATED_AS = {"width": "n_inner"}
 
@@ -36,6 +37,7 @@ class Gpt2Config(Config):
     scale_attn_weights: bool = True
     scale_attn_by_inverse_layer_idx: bool = False
     tie_word_embeddings: bool = True
+    is_causal: bool = True
 
     @property
     def width(self) -> int:

@@ -51,8 +51,10 @@ class DecoderConfig(Config):
     rope_scaling: dict[str, Any] | None = None
     partial_rotary_factor: float = 1.0
     original_max_position_embeddings: int | None = None
+    is_causal: bool = True
 
     def __post_init__(self) -> None:
+        self.require(is_causal=True)
         self.require_positive(*KEYS.values())
         self.require_multiple("num_attention_heads", self.key_heads)
         self.require_at_most("head_size", _LARGEST_HEAD)

@@ -76,6 +76,10 @@ def test_an_index_cannot_reach_outside_its_folder(checkpoint, refusal):
     assert "folder lacks" in refusal(checkpoint)
 
 
+def test_a_decoder_that_attends_both_ways_is_refused(tmp_path, refusal):
+    assert "is_causal is False" in refusal(save_llama(tmp_path / "m", is_causal=False))
+
+
 def test_c3_a_tied_head_may_be_stored_or_not(tmp_path, refusal):
     weights = llama_weights(tie_word_embeddings=True)
     copied = weights | {"lm_head.weight": weights["model.embed_tokens.weight"]}

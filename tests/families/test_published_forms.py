@@ -66,7 +66,9 @@ def test_gemma_2_with_a_copy_of_its_tied_head_loads(tmp_path):
     model = CASES["gemma 2"].build()
     folder = tiny_models.save(model, tmp_path / "gemma")
     tiny_models.rewrite(folder, lambda weights: weights | {"lm_head.weight": weights["model.embed_tokens.weight"]})
-    tokens, logits = llama.logits(convert(folder), PROMPT)
+    with pytest.warns(match="takes the embeddings as the head"):
+        path = convert(folder)
+    tokens, logits = llama.logits(path, PROMPT)
     assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < GELU_TABLE
 
 
