@@ -100,6 +100,7 @@ def test_a_new_file(model, tmp_path, loader):
     assert list(metadata(out).items()) == [item for item in expected.items() if item[0] != "general.file_type"]
     assert model.read_bytes() == before and stored_tensors(out) == stored_tensors(model) and loader.loads(out)
     assert "overwrite an input" in refusal("edit", model, "-o", model, "--set", "x=1")
+    assert "overwrite an input" in refusal("edit", model, "-o", template, "--set-file", f"x={template}")
 
 
 def test_an_edit_that_breaks_the_model_warns(model):

@@ -71,5 +71,5 @@ def test_the_map_has_a_cell_for_each_tensor_of_a_block(model, tmp_path):
 
 def test_a_page_never_replaces_a_model(model):
     before = model.read_bytes()
-    assert "overwrite a model" in refusal("inspect", model, "--html", model)
+    assert "not named as a web page" in refusal("inspect", model, "--html", model)
     assert model.read_bytes() == before

@@ -5,6 +5,7 @@ import click
 
 from ...editing import edit_model
 from ...formats.gguf.values import Argument
+from ...formats.output import check_destination
 from ...formats.text import read_text
 from ..progress import showing_progress
 from ..wording import print_written
@@ -37,6 +38,8 @@ def command(
     settings = {key: Argument(text) for key, text in values} | {key: read_text(Path(path)) for key, path in files}
     if len(settings) < len(values) + len(files):
         raise click.UsageError("a key is set more than once")
+    if output:
+        check_destination(Path(output), [Path(path) for _, path in files])
     with showing_progress() as progress:
         result = edit_model(file, output, set=settings, remove=remove, progress=progress)
     print_written(result)

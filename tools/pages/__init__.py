@@ -8,10 +8,8 @@ import click
 
 from ...analysis import Inspection
 from ...analyze.difference import Difference
-from ...formats.containers import CONTAINERS
 from ...formats.model import Layout
 from ...formats.output import PendingFile, check_destination
-from ...formats.sources import FileSource, head
 from ...quant.errors import GGUFSmithError
 from .. import wording
 from ..terminal import format_size, printable
@@ -22,12 +20,11 @@ if TYPE_CHECKING:
 
 
 def _destination(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    """Refuses to replace a model: it may be an input, one of its shards, or the result of a forgotten OUT."""
+    """Only a page is replaced. Any other file may be an input, one of its shards, or the result of a forgotten OUT."""
     if path:
         check_destination(path, ())
-        magics = tuple(container.magic for container in CONTAINERS.values())
-        if path.exists() and head(FileSource.open(path)).startswith(magics):
-            raise GGUFSmithError(f"{path}: the page would overwrite a model; choose another output")
+        if path.exists() and path.suffix.lower() not in (".html", ".htm") and path.stat().st_size:
+            raise GGUFSmithError(f"{path}: exists and is not named as a web page; choose another output")
     return path
 
 
