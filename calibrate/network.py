@@ -30,7 +30,7 @@ Weights = Mapping[str, Tensor]
 Stage = Callable[[torch.Tensor], torch.Tensor]
 
 
-class Stop(Exception):
+class _Stop(Exception):
     """Ends a forward pass that has given all that was wanted of it."""
 
 
@@ -210,10 +210,10 @@ class Network:
         def record(*args: Any, **kwargs: Any) -> Any:
             calls.append((args or (kwargs.pop("hidden_states"),), kwargs))
             if len(calls) == count:
-                raise Stop
+                raise _Stop
             return self._as_result(calls[-1][0][0])
 
-        with self._replacing_layers(record), suppress(Stop):
+        with self._replacing_layers(record), suppress(_Stop):
             self.shell(input_ids=tokens.to(self.device), use_cache=False)
         return calls
 

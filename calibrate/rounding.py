@@ -30,10 +30,9 @@ class Columns:
         self._feedback: dict[int, tuple[Feedback, torch.Tensor]] = {}
 
     @classmethod
-    def of(cls, inputs: torch.Tensor, weights: torch.Tensor, added: torch.Tensor | None = None) -> "Columns":
-        """The weighted mean over tokens. `added` joins the sum before it is divided."""
-        total = outer_sum(inputs, inputs, weights)
-        return cls((total if added is None else total + added) / weights.sum().clamp(min=1e-30))
+    def of(cls, inputs: torch.Tensor, weights: torch.Tensor) -> "Columns":
+        """The weighted mean over tokens."""
+        return cls(outer_sum(inputs, inputs, weights) / weights.sum().clamp(min=1e-30))
 
     def feedback(self, group: int) -> Feedback:
         return self._factors(group)[0]

@@ -6,7 +6,6 @@ the inputs that it will really get, is rounded, and the layer goes on with the r
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -19,7 +18,7 @@ from ..formats.sources import Bytes
 from ..quant import codec, feedback
 from ..quant.errors import WeightError, warn
 from . import residuals
-from .network import EMBEDDING, Stage, Stop, load
+from .network import Weights, load
 from .products import Multiply, Products, Site, narrowed, outer_sum
 from .rounding import Columns, Rows, quantize
 from .scratch import Scratch
@@ -35,11 +34,10 @@ class _Inputs:
     original: torch.Tensor
     actual: torch.Tensor
     weights: torch.Tensor
-    added: torch.Tensor | None = None
 
     @cached_property
     def columns(self) -> Columns:
-        return Columns.of(self.actual, self.weights, self.added)
+        return Columns.of(self.actual, self.weights)
 
     @cached_property
     def shortfall(self) -> list[torch.Tensor]:
@@ -72,39 +70,29 @@ class Sequencer:
     _idle: set[tuple[str, int]] = field(default_factory=set)
 
     def quantize_all(self) -> None:
-        network, tokens = self.survey.network, self.survey.tokens
-        head_weights, embedding = self.survey.load("ends")
-        tied = network.head_name == EMBEDDING
-        with network.front(network.weights) as embed:
-            original = embed(tokens)
-        states = [original if tied else self._embed(scratch, embedding) for scratch in self.scratches]
-        for index in range(len(network.layers)):
-            self._report(index)
+        network = self.survey.network
+        count = len(network.layers)
+        self.run.report("Calibrating", 0, count + 1)
+        self._round_ends()
+        original, *states = map(self._embedded, [network.weights, *(network.bind(s.tensors()) for s in self.scratches)])
+        for index in range(count):
+            self.run.report("Calibrating", index + 1, count + 1)
             original = self._layer(index, original, states)
-        self._report(len(network.layers))
-
-        predict, site = network.back(network.weights)
-        expected = _head_inputs(predict, site, original)
-        for scratch, hidden in zip(self.scratches, states, strict=True):
-            inputs = _Inputs(expected, _head_inputs(predict, site, hidden), head_weights, embedding if tied else None)
-            for start in range(0, len(site.weight), _SLAB_ROWS) if network.head_name in scratch.types else ():
-                target = self._corrected(scratch, network.head_name, site.weight[start : start + _SLAB_ROWS], inputs)
-                self._round(scratch, network.head_name, start, target, inputs.columns)
-        self._report(len(network.layers) + 1)
+        self.run.report("Calibrating", count + 1, count + 1)
         if self._idle:
             warn(f"{len(self._idle)} matrices saw no token and are rounded plainly; more varied text would reach them")
 
-    def _report(self, done: int) -> None:
-        self.run.report("Calibrating", done, len(self.survey.network.layers) + 1)
+    def _round_ends(self) -> None:
+        """The head is not corrected. That would chase shifts common to all logits, and spoil a tied embedding."""
+        for name, covariance in self.survey.load("ends").items():
+            columns, table = Columns(covariance), load(self.survey.network.tensors[name])
+            for scratch in (scratch for scratch in self.scratches if name in scratch.types):
+                for start in range(0, len(table), _SLAB_ROWS):
+                    self._round(scratch, name, start, table[start : start + _SLAB_ROWS], columns)
 
-    def _embed(self, scratch: Scratch, covariance: torch.Tensor) -> torch.Tensor:
-        network, tokens = self.survey.network, self.survey.tokens
-        if EMBEDDING in scratch.types:
-            columns = Columns(covariance)
-            for number, slab in enumerate(load(network.tensors[EMBEDDING]).split(_SLAB_ROWS)):
-                self._round(scratch, EMBEDDING, number * _SLAB_ROWS, slab, columns)
-        with network.front(network.bind(scratch.tensors())) as embed:
-            return embed(tokens)
+    def _embedded(self, weights: Weights) -> torch.Tensor:
+        with self.survey.network.front(weights) as embed:
+            return embed(self.survey.tokens)
 
     def _layer(self, index: int, hidden: torch.Tensor, states: list[torch.Tensor]) -> torch.Tensor:
         """Advances `states`, and returns the original model's."""
@@ -171,7 +159,7 @@ class Sequencer:
 
     @staticmethod
     def _corrected(
-        scratch: Scratch, name: str, weight: torch.Tensor, inputs: _Inputs, drift: list[torch.Tensor] | None = None
+        scratch: Scratch, name: str, weight: torch.Tensor, inputs: _Inputs, drift: list[torch.Tensor] | None
     ) -> torch.Tensor:
         halves = [(narrowed(weight) @ narrowed(half)).float() for half in inputs.shortfall]
         halves = list(map(torch.add, halves, drift)) if drift else halves
@@ -193,16 +181,3 @@ class Sequencer:
             self._idle.add((name, expert))
             uniform = Columns(torch.eye(site.weight.shape[1]))
             self._round(scratch, name, expert * len(outputs), site.weight[outputs], uniform)
-
-
-def _head_inputs(predict: Stage, site: Site, hidden: torch.Tensor) -> torch.Tensor:
-    inputs = []
-
-    def keep(site: Site, given: torch.Tensor) -> torch.Tensor:
-        inputs.append(narrowed(given).flatten(0, -2))
-        raise Stop
-
-    for chunk in hidden:
-        with suppress(Stop), Products([site], keep):
-            predict(chunk)
-    return torch.cat(inputs)

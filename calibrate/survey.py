@@ -75,15 +75,15 @@ class Survey:
             self._save(f"{index}.input", hidden)
             with network.layer(index, network.weights) as run, Products(network.sites(index), Recording()):
                 hidden = run(hidden)
-        gradient, head_inputs, head_weights = self._head_gradient(hidden)
+        gradient, head = self._head_gradient(hidden)
         for index in reversed(range(count)):
             progress("Surveying", 4 * count - 3 * (index + 1), 4 * count)
             gradient = self._through_layer(index, gradient)
-        self._finish_ends(gradient, head_inputs, head_weights)
+        self._finish_ends(gradient, head)
         progress("Surveying", 4 * count, 4 * count)
 
     def load(self, name: object) -> Any:
-        """A layer's `Findings` by its number; or "ends": the head's token weights and the embedding's H."""
+        """A layer's `Findings` by its number; or "ends": the H of the embedding and of the head, by name."""
         return torch.load(self.folder / str(name), self.network.device, weights_only=True)
 
     def _save(self, name: object, value: object) -> None:
@@ -91,8 +91,8 @@ class Survey:
         with (self.folder / str(name)).open("wb") as file:
             torch.save(value, file)
 
-    def _head_gradient(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The gradient at the last layer's output, and the head's inputs and token weights."""
+    def _head_gradient(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The gradient at the last layer's output, and the head's H as a sum over tokens."""
         predict, site = self.network.back(self.network.weights)
         matrix = narrowed(site.weight)
         inputs, weights, gradients = [], [], []
@@ -117,7 +117,8 @@ class Survey:
         gradient = torch.cat(gradients).view_as(hidden)
         if not gradient.sum().isfinite():
             raise FormatError(f"{self.network.name}: the logits hold NaN or infinity; the weights are damaged")
-        return gradient, torch.cat(inputs), torch.cat(weights)
+        given = torch.cat(inputs)
+        return gradient, outer_sum(given, given, torch.cat(weights))
 
     def _through_layer(self, index: int, gradient: torch.Tensor) -> torch.Tensor:
         hidden = self.load(f"{index}.input").requires_grad_()
@@ -163,7 +164,7 @@ class Survey:
         self._save(index, found)
         return earlier_gradient
 
-    def _finish_ends(self, gradient: torch.Tensor, head_inputs: torch.Tensor, head_weights: torch.Tensor) -> None:
+    def _finish_ends(self, gradient: torch.Tensor, head: torch.Tensor) -> None:
         """A row of the embedding is itself an output, so the gradients there take the part of inputs."""
         network, rows = self.network, []
         table = network.shell.get_input_embeddings()
@@ -175,13 +176,12 @@ class Survey:
         with network.front(network.weights) as embed, table.register_forward_hook(tap):
             (gradient,) = torch.autograd.grad(embed(self.tokens), rows, gradient)
         flat = gradient.flatten(0, 1) * getattr(table, "embed_scale", 1)
-        self._save("ends", (head_weights, as_embedding := outer_sum(flat, flat)))
+        ends = {EMBEDDING: outer_sum(flat, flat)}
+        ends[network.head_name] = head + ends.get(network.head_name, 0)
+        self._save("ends", ends)
         if self._measuring:
-            tied = network.head_name == EMBEDDING
-            head = Columns.of(head_inputs, head_weights, as_embedding if tied else None)
-            self._note(network.head_name, head, float(head_weights.sum()))
-            if not tied:
-                self._note(EMBEDDING, Columns(as_embedding), 1)
+            for name, covariance in ends.items():
+                self._note(name, Columns(covariance), 1)
 
     def _note(self, name: str, columns: Columns, weight: float) -> None:
         """`columns` holds a mean over tokens whose weights add up to `weight`. The experts of a tensor add up."""

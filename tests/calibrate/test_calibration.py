@@ -3,6 +3,7 @@
 import json
 import sys
 
+import gguf
 import numpy as np
 import pytest
 
@@ -29,6 +30,18 @@ def test_calibration_loses_less_on_unseen_text(name, saved, text, unseen, tmp_pa
     plain = ggufsmith.convert_model(folder, tmp_path / "plain.gguf", "Q4_0").path
     calibrated = ggufsmith.convert_model(folder, tmp_path / "calibrated.gguf", "Q4_0", calibrate=text, **SHORT).path
     assert loss(calibrated, folder, unseen) < 0.6 * loss(plain, folder, unseen)
+
+
+def test_a_tied_embedding_does_not_make_up_for_the_errors_of_the_layers(saved, text, tmp_path):
+    model = tiny_models.load(saved("gpt2"))
+    # As in the published GPT-2, a few huge inputs of the head shift all the logits alike.
+    model.transformer.ln_f.weight.data[:2] = 100
+    model.transformer.wte.weight.data[:, :2] = 1
+    folder = tiny_models.save(model, tmp_path / "model")
+    path = ggufsmith.convert_model(folder, tmp_path / "m.gguf", "Q2_K", calibrate=text, **SHORT).path
+    stored = next(tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == "token_embd.weight")
+    source = model.transformer.wte.weight.data.numpy()
+    assert np.linalg.norm(gguf.dequantize(stored.data, stored.tensor_type) - source) < 0.05 * np.linalg.norm(source)
 
 
 def test_llama_cpp_runs_each_mix_closer_to_the_source_than_with_an_imatrix(saved, text, tmp_path):
