@@ -15,7 +15,8 @@ from ..quant.types import TensorType
 from .products import narrowed, outer_sum
 
 # Added to each element on the diagonal of a covariance: these fractions of that element, and of the median one.
-_INPUT_DAMPING = 0.02, 0.05
+# GPTQ uses a hundredth; so little fits the calibration text, at the cost of text of other kinds.
+_INPUT_DAMPING = 0.1, 0.6
 _OUTPUT_DAMPING = 0.1, 0.1
 _BLOCK_ROWS = 1024
 _ROW_STEPS = 16
