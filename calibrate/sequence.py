@@ -18,7 +18,6 @@ from ..formats.sources import Bytes
 from ..quant import codec, feedback
 from ..quant.errors import WeightError, warn
 from . import residuals
-from .network import Weights, load
 from .products import Multiply, Products, Site, narrowed, outer_sum
 from .rounding import Columns, Rows, quantize
 from .scratch import Scratch
@@ -74,7 +73,8 @@ class Sequencer:
         count = len(network.layers)
         self.run.report("Calibrating", 0, count + 1)
         self._round_ends()
-        original, *states = map(self._embedded, [network.weights, *(network.bind(s.tensors()) for s in self.scratches)])
+        original = self.survey.embedded(network.weights)
+        states = [self.survey.embedded(network.bind(scratch.tensors())) for scratch in self.scratches]
         for index in range(count):
             self.run.report("Calibrating", index + 1, count + 1)
             original = self._layer(index, original, states)
@@ -85,14 +85,13 @@ class Sequencer:
     def _round_ends(self) -> None:
         """The head is not corrected. That would chase shifts common to all logits, and spoil a tied embedding."""
         for name, covariance in self.survey.load("ends").items():
-            columns, table = Columns(covariance), load(self.survey.network.tensors[name])
-            for scratch in (scratch for scratch in self.scratches if name in scratch.types):
-                for start in range(0, len(table), _SLAB_ROWS):
-                    self._round(scratch, name, start, table[start : start + _SLAB_ROWS], columns)
-
-    def _embedded(self, weights: Weights) -> torch.Tensor:
-        with self.survey.network.front(weights) as embed:
-            return embed(self.survey.tokens)
+            if not (scratches := [scratch for scratch in self.scratches if name in scratch.types]):
+                continue
+            columns, table = Columns(covariance), self.survey.network.tensors[name]
+            for start in range(0, table.row_count, _SLAB_ROWS):
+                slab = torch.tensor(table.values(start, min(start + _SLAB_ROWS, table.row_count)))
+                for scratch in scratches:
+                    self._round(scratch, name, start, slab, columns)
 
     def _layer(self, index: int, hidden: torch.Tensor, states: list[torch.Tensor]) -> torch.Tensor:
         """Advances `states`, and returns the original model's."""

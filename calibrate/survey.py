@@ -21,7 +21,7 @@ from ..convert.pipeline import Progress
 from ..quant.errors import FormatError
 from ..quant.roles import Role, role_of
 from .budget import Sensitivity
-from .network import EMBEDDING, Network
+from .network import EMBEDDING, Network, Weights
 from .products import Products, Site, narrowed, outer_sum, quick_product
 from .rounding import Columns, row_blocks, row_gain
 
@@ -68,8 +68,7 @@ class Survey:
         network, count = self.network, len(self.network.layers)
         self._measuring = with_sensitivities
         network.prepare([self.tokens])
-        with network.front(network.weights) as embed:
-            hidden = embed(self.tokens)
+        hidden = self.embedded(network.weights)
         for index in range(count):
             progress("Surveying", index, 4 * count)
             self._save(f"{index}.input", hidden)
@@ -81,6 +80,10 @@ class Survey:
             gradient = self._through_layer(index, gradient)
         self._finish_ends(gradient, head)
         progress("Surveying", 4 * count, 4 * count)
+
+    def embedded(self, weights: Weights) -> torch.Tensor:
+        with self.network.front(weights) as embed:
+            return embed(self.tokens)
 
     def load(self, name: object) -> Any:
         """A layer's `Findings` by its number; or "ends": the H of the embedding and of the head, by name."""
