@@ -1,6 +1,7 @@
 """Things that a fresh clone lacks. A test that needs one skips without it, except in CI, where it fails.
 
-GGUFSMITH_LLAMA_CPP and GGUFSMITH_WHISPER_CPP name the prefixes (with bin/ and lib/) of the judges.
+GGUFSMITH_LLAMA_CPP, GGUFSMITH_OLDER_LLAMA_CPP and GGUFSMITH_WHISPER_CPP name the prefixes (with bin/ and lib/) of the
+judges: a current llama.cpp, which .ci/build-llama-cpp builds, its build 9222, and whisper.cpp.
 GGUFSMITH_TEST_MODELS=1 allows downloads from the Hub.
 """
 
@@ -36,9 +37,9 @@ def _installed(variable, path):
     return Path(prefix, path)
 
 
-def llama_cpp(path):
-    """A file of llama.cpp, such as bin/llama-quantize or lib/libggml-base.so."""
-    return _installed("GGUFSMITH_LLAMA_CPP", path)
+def llama_cpp(path, *, older=False):
+    """A file of llama.cpp, such as bin/llama-quantize or lib/libggml-base.so. The current build also has src/."""
+    return _installed("GGUFSMITH_OLDER_LLAMA_CPP" if older else "GGUFSMITH_LLAMA_CPP", path)
 
 
 def whisper_cpp(path):
