@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from . import grids, isa
+from . import fp8, grids, isa
 from .errors import OptionError, UnsupportedError, WeightError
 from .types import TensorType
 
@@ -22,9 +22,11 @@ def _types(names: str) -> frozenset[TensorType]:
 
 # The least magnitude that rounds to infinity.
 _FLOAT_LIMITS = {TensorType.F32: float("inf"), TensorType.F16: 65520.0, TensorType.BF16: 2.0**128 - 2.0**119}
-_BLOCK_TYPES = _types("Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0")
+_BLOCK_TYPES = _types(
+    "Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4"
+)
 
-ENCODABLE = frozenset(_FLOAT_LIMITS) | _BLOCK_TYPES | grids.TYPES
+ENCODABLE = frozenset({*_FLOAT_LIMITS, TensorType.F8_E4M3}) | _BLOCK_TYPES | grids.TYPES
 DECODABLE = ENCODABLE
 NEEDS_IMPORTANCE = _types("IQ2_XXS IQ2_XS IQ1_S")
 
@@ -57,10 +59,12 @@ def transcode(
     if not data.size:
         return out
 
-    if source.is_quantized:
+    if source not in _FLOAT_LIMITS:
         data, source = decode(data, source).view(np.uint8), TensorType.F32
     if target.is_quantized:
         row = _encode_blocks(data, source, columns, importance, out, target, search)
+    elif target is TensorType.F8_E4M3:
+        row = fp8.encode(decode(data, source), out)
     else:
         row = _convert_floats(data, source, out, target)
     if row >= 0:
@@ -90,6 +94,8 @@ def decode(blocks: NDArray[np.uint8], type: TensorType) -> NDArray[np.float32]:
         grids.decode(blocks, type, values)
     elif type.is_quantized:
         isa.kernels().decode(blocks, type.id, values)
+    elif type is TensorType.F8_E4M3:
+        fp8.decode(blocks, values)
     else:
         isa.kernels().convert(blocks, type.id, values, TensorType.F32.id)
     return values

@@ -30,7 +30,7 @@ cdef Py_ssize_t encode_blocks(Job job, int type_id, int search, float* row_varia
     cdef Encoding encoding = Encoding(&FORMATS[type_id], &BUDGETS[type_id][search][job.importance != NULL])
     if not encoding.budget.candidates:
         encoding.budget = NULL
-        if type_id in (Q8_0, TQ1_0, TQ2_0, MXFP4, NVFP4, Q1_0):  # ggml ignores it for these
+        if type_id in (Q8_0, TQ1_0, TQ2_0, MXFP4, NVFP4, Q1_0, Q2_0):  # ggml ignores it for these
             job.importance = NULL
         elif job.importance and type_id in (Q4_0, Q4_1, Q5_0, Q5_1):
             measure_rows(&job, row_variances)

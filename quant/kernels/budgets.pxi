@@ -55,3 +55,5 @@ BUDGETS[TQ1_0][BEST][PLAIN] =     Budget( 3,        0,   0.0,  3.0,     0,      
 BUDGETS[TQ1_0][BEST][WEIGHTED] =  Budget( 3,        0,   0.0,  3.0,     0,      0,     0,  False)
 BUDGETS[TQ2_0][BEST][PLAIN] =     Budget( 3,        0,   0.0,  3.0,     0,      0,     0,  False)
 BUDGETS[TQ2_0][BEST][WEIGHTED] =  Budget( 3,        0,   0.0,  3.0,     0,      0,     0,  False)
+BUDGETS[Q2_0][BEST][PLAIN] =      Budget( 3,        2,  -0.6,  1.8,     0,      0,     0,  False)
+BUDGETS[Q2_0][BEST][WEIGHTED] =   Budget( 3,        2,  -0.6,  1.8,     0,      0,     0,  False)

@@ -18,6 +18,7 @@ cdef enum:  # ggml's ids
     MXFP4 = 39
     NVFP4 = 40
     Q1_0 = 41
+    Q2_0 = 42
     TYPE_IDS
 
 cdef Format FORMATS[TYPE_IDS]
@@ -40,6 +41,7 @@ FORMATS[TQ2_0] =  Format(256,   66,  256, SYMMETRIC,   2,    1,    0,    0, layo
 FORMATS[MXFP4] =  Format( 32,   17,   32, MINIFLOAT,  15,    0,  254,    0, layout_mxfp4,  reference_mxfp4)
 FORMATS[NVFP4] =  Format( 64,   36,   16, MINIFLOAT,  15,    0,  126,    0, layout_nvfp4,  reference_nvfp4)
 FORMATS[Q1_0] =   Format(128,   18,  128, SIGN,        1,    0,    0,    0, layout_q1_0,   reference_sign)
+FORMATS[Q2_0] =   Format( 64,   18,   64, SYMMETRIC,   3,    1,    0,    0, layout_q2_0,   reference_q2_0)
 
 
 cdef const Format* format_of(int type_id) except NULL:

@@ -210,6 +210,13 @@ cdef void layout_q1_0(Wire wire, Fields* f) noexcept nogil:
     planes(wire, 2, &f.codes[0], count=128, low=0, width=1, run=1)
 
 
+#   0-1    d
+#   2-17   | c[4i+3] | c[4i+2] | c[4i+1] | c[4i] |
+cdef void layout_q2_0(Wire wire, Fields* f) noexcept nogil:
+    half(wire, 0, &f.d)
+    planes(wire, 2, &f.codes[0], count=64, low=0, width=2, run=1)
+
+
 #   0      | s, in E8M0 |
 #   1-16   | c[i+16] | c[i] |
 cdef void layout_mxfp4(Wire wire, Fields* f) noexcept nogil:

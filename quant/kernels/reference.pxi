@@ -72,6 +72,16 @@ cdef void reference_balanced(const Format* format, const Tile* tile, Fields* fie
         fields.codes[i] = to_int(round_away(tile.x[i] * gain)) + zero
 
 
+cdef void reference_q2_0(const Format* format, const Tile* tile, Fields* fields) noexcept nogil:
+    """The greatest magnitude takes level 1, which suits ternary weights and leaves level 2 unused."""
+    cdef vf gain = inverse(tile.peak)
+    # Where 1 / d overflows, ggml converts infinities to integers, and on x86 every code is 0.
+    cdef vi zero = select_int(is_zero(gain) & ~is_zero(tile.peak), splat_int(0), splat_int(format.zero))
+    fields.d = to_half(tile.peak)
+    for i in range(64):
+        fields.codes[i] = to_int(round_away(tile.x[i] * gain)) + zero
+
+
 cdef void reference_sign(const Format* format, const Tile* tile, Fields* fields) noexcept nogil:
     """Q1_0."""
     cdef vf total = splat(0)
