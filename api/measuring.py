@@ -39,14 +39,14 @@ def compute_imatrix(
     request, run = Request.of("imatrix", text, chunks, context, device), Run(progress=progress)
     loaded = load_checkpoint(source, "gguf", TokenizerChoice())
     inputs = [*loaded.inputs, request.text.file]
-    check_destinations(copy_of(imatrix.as_gguf({}, "", 0, 0)).plan(Path(output)), inputs)
+    check_destinations(copy_of(imatrix.as_gguf({}, [""], 0, 0)).plan(Path(output)), inputs)
 
     from .calibrate.importance import measure_importance
     from .calibrate.network import open_network
 
     network, tokens = open_network(loaded, request)
     entries = measure_importance(network, tokens, run.report)
-    matrix = imatrix.as_gguf(entries, request.text.file.filename, *tokens.shape)
+    matrix = imatrix.as_gguf(entries, [request.text.file.filename], *tokens.shape)
     write_files(copy_of(matrix).plan(Path(output)), inputs, Run())
     return ImportanceMatrix(Path(output), len(entries), *tokens.shape)
 

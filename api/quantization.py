@@ -11,7 +11,6 @@ from .convert.pipeline import Progress, Run, write_files
 from .convert.plan import Variant
 from .convert.selection import Choice, Recipe
 from .convert.targets import TARGETS
-from .formats import imatrix as imatrix_files
 from .formats.containers import CONTAINERS, read_model
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
@@ -32,7 +31,7 @@ def quantize_model(
     *,
     search: Search = "fast",
     threads: int | None = None,
-    imatrix: StrPath | None = None,
+    imatrix: StrPath | Sequence[StrPath] | None = None,
     include_weights: Sequence[str] = (),
     exclude_weights: Sequence[str] = (),
     pure: bool = False,
@@ -71,9 +70,9 @@ def quantize_model(
         raise UnsupportedError(
             f"{source}: --prune-layers, --override-kv and --keep-split are for GGUF, and this is a {model.format} file"
         )
-    matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
-    weights = importance.match(matrix, model, include_weights, exclude_weights) if matrix else {}
-    recorded = importance.provenance(matrix, len(weights)) if matrix and weights else {}
+    matrices = importance.read(imatrix)
+    weights = importance.match(matrices, model, include_weights, exclude_weights)
+    recorded = importance.provenance(matrices, len(weights)) if weights else {}
     overrides = dict(override_kv or {})
     names = pruning.renumber(model.tensors, set(prune_layers))
     model = replace(
@@ -85,7 +84,7 @@ def quantize_model(
         target = TARGETS[model.format]
         choices = target.choose_types(model, replace(recipe, has_imatrix=bool(recorded)))
         recorded |= target.stamp(recipe.mix)
-        importance.require(model, choices, recipe.mix, weights, dry_run=dry_run)
+        choices |= importance.require(model, choices, recipe.mix, weights, dry_run=dry_run)
         if not (allow_requantize or dry_run):
             _refuse_requantizing(model, choices)
     else:
@@ -98,7 +97,7 @@ def quantize_model(
     files = Variant(model, choices, weights).plan(path, groups=_shards_of(model) if keep_split else ())
     written = output_of(label, files)
     if not dry_run:
-        write_files(files, [*model.sources, *([matrix.source] if matrix else [])], run)
+        write_files(files, [*model.sources, *(matrix.source for matrix in matrices)], run)
         if model.format == "rwkv.cpp":
             written = replace(written, histogram=count_codes(read_model(FileSource.open(path)), run))
     return Result((written,), sum(source.size for source in model.sources), written=not dry_run)

@@ -7,8 +7,8 @@ The GGUF form holds `NAME.in_sum2` (experts, columns) and `NAME.counts` (experts
     optionally:  chunks:i32, name length:i32, the name of the data set
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -60,11 +60,38 @@ class Importance(Tensor):
 
 
 @dataclass(frozen=True)
+class _Total(Tensor):
+    """The sum of tensors of one shape, each times its factor."""
+
+    terms: tuple[Tensor, ...]
+    factors: tuple[int, ...]
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        total = np.zeros((stop - start, self.columns), np.float32)
+        for term, factor in zip(self.terms, self.factors, strict=True):
+            total += term.values(start, stop) * factor
+        return total.view(np.uint8)
+
+
+def merged(entries: Sequence[Importance], tokens_per_count: Sequence[int]) -> Importance:
+    """Entries of one shape as one: sums and counts add up, so each weighs as much as the tokens that it saw."""
+    if len(entries) == 1:
+        return entries[0]
+
+    def total(*terms: Tensor) -> Tensor:
+        return _Total(TensorType.F32, terms[0].shape, terms, tuple(tokens_per_count))
+
+    return replace(entries[0], sums=total(*(e.sums for e in entries)), counts=total(*(e.counts for e in entries)))
+
+
+@dataclass(frozen=True)
 class Imatrix:
     source: ByteSource
     entries: Mapping[str, Importance]
     dataset: str
     chunks: int
+    chunk_size: int | None = None
+    """None for the older form, which does not record it, and whose counts are of chunks instead of tokens."""
 
 
 class Sums(NamedTuple):
@@ -76,10 +103,10 @@ class Sums(NamedTuple):
     """(experts, 1)"""
 
 
-def as_gguf(entries: Mapping[str, Sums], dataset: str, chunks: int, context: int) -> Model:
+def as_gguf(entries: Mapping[str, Sums], datasets: Sequence[str], chunks: int, context: int) -> Model:
     metadata: Metadata = {
         "general.type": "imatrix",
-        "imatrix.datasets": [dataset],
+        "imatrix.datasets": list(datasets),
         "imatrix.chunk_count": chunks,
         "imatrix.chunk_size": context,
     }
@@ -114,7 +141,8 @@ def _read_gguf(source: ByteSource) -> Imatrix:
         entries[name] = _entry(sums, counts)
     datasets = file.metadata.get("imatrix.datasets")
     dataset = datasets[0] if isinstance(datasets, list) and datasets else ""
-    return Imatrix(source, entries, dataset, whole_number(file.metadata, "imatrix.chunk_count"))
+    chunks, chunk_size = (whole_number(file.metadata, f"imatrix.chunk_{key}") for key in ("count", "size"))
+    return Imatrix(source, entries, dataset, chunks, chunk_size)
 
 
 def _read_legacy(source: ByteSource) -> Imatrix:
