@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...formats.chat_templates import is_jinja, template_fault
 from ...formats.gguf import keys
 from ...formats.metadata import whole_number
 from ...formats.model import Model
@@ -92,8 +93,11 @@ def _check_templates(model: Model) -> Iterator[Finding]:
         remedy = edit("set-file", f"{key}=chat_template.jinja")
         if (budget := budget - len(text)) < 0:
             yield warning(key, f"not parsed: the limit is {_MAX_TEMPLATE_CHARACTERS:,} characters in all", remedy)
-        elif fault := _syntax_fault(text):
+        elif is_jinja(text) and (fault := _syntax_fault(text)):
             yield error(key, f"it does not parse: {fault:.200}", remedy)
+        elif fault := template_fault(key, text):
+            # llama.cpp has ChatML for an empty template; plain text it takes for the whole prompt.
+            yield (warning if is_jinja(text) or not text else error)(key, fault, remedy)
 
 
 def _syntax_fault(template: str) -> str:

@@ -39,16 +39,26 @@ def vocabulary_file(tmp_path_factory):
     return write
 
 
-@pytest.fixture(scope="session")
-def llama(vocabulary_file):
-    """Asks llama.cpp for the `ids` of texts and for the tokens that it `ends` generation at."""
-    command = [sys.executable, Path(__file__).with_name("libllama.py"), needs.llama_cpp("lib/libllama.so")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as judge:
+def judge(vocabulary_file, *, older):
+    library = needs.llama_cpp("lib/libllama.so", older=older)
+    command = [sys.executable, Path(__file__).with_name("libllama.py"), library, "3" if older else "5"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
-        def ask(metadata, texts=()):
-            print(json.dumps({"path": str(vocabulary_file(metadata)), "texts": texts}), file=judge.stdin, flush=True)
-            answer = json.loads(judge.stdout.readline() or "null")
-            assert answer, "llama.cpp did not take the vocabulary"
+        def ask(metadata, texts=(), *, may_refuse=False):
+            print(json.dumps({"path": str(vocabulary_file(metadata)), "texts": texts}), file=process.stdin, flush=True)
+            answer = json.loads(process.stdout.readline() or "null")
+            assert answer or may_refuse, "llama.cpp did not take the vocabulary"
             return answer
 
         yield ask
+
+
+@pytest.fixture(scope="session")
+def llama(vocabulary_file):
+    """Asks llama.cpp for the `ids` of texts, the tokens that it `ends` generation at, and the `warnings` it logs."""
+    yield from judge(vocabulary_file, older=False)
+
+
+@pytest.fixture(scope="session")
+def older_llama(vocabulary_file):
+    yield from judge(vocabulary_file, older=True)

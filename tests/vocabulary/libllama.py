@@ -9,16 +9,22 @@ import sys
 from ctypes import CDLL, CFUNCTYPE, Structure, c_bool, c_char_p, c_int32, c_void_p
 
 
-class ModelParams(Structure):
-    _fields_ = (
-        ("device_lists", c_void_p * 2),
-        ("gpu_settings", c_int32 * 3),
-        ("callbacks_and_overrides", c_void_p * 4),
-        ("vocab_only", c_bool),
-        ("other_switches", c_bool * 7),
-    )
+def model_params(settings):
+    """llama_model_params, which has this many 32-bit settings: 3 in build 9222, and 5 today."""
+
+    class ModelParams(Structure):
+        _fields_ = (
+            ("device_lists", c_void_p * 2),
+            ("settings", c_int32 * settings),
+            ("callbacks_and_overrides", c_void_p * 4),
+            ("vocab_only", c_bool),
+            ("other_switches", c_bool * 7),
+        )
+
+    return ModelParams
 
 
+ModelParams = model_params(int(sys.argv[2]))
 SIGNATURES = {
     "llama_model_default_params": (ModelParams,),
     "llama_model_load_from_file": (c_void_p, c_char_p, ModelParams),
@@ -28,7 +34,14 @@ SIGNATURES = {
     "llama_vocab_is_eog": (c_bool, c_void_p, c_int32),
     "llama_tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
 }
-QUIET = CFUNCTYPE(None, c_int32, c_void_p, c_void_p)(lambda *_: None)
+WARNING = 3  # GGML_LOG_LEVEL_WARN
+warnings = []
+
+
+@CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
+def log(level, text, _):
+    if level == WARNING:
+        warnings.append(text.decode(errors="replace"))
 
 
 def tokenize(llama, vocab, text):
@@ -38,6 +51,7 @@ def tokenize(llama, vocab, text):
 
 
 def answer(llama, path, texts):
+    warnings.clear()
     params = llama.llama_model_default_params()
     params.vocab_only = True
     model = llama.llama_model_load_from_file(path.encode(), params)
@@ -47,14 +61,14 @@ def answer(llama, path, texts):
     ends = [index for index in range(llama.llama_vocab_n_tokens(vocab)) if llama.llama_vocab_is_eog(vocab, index)]
     ids = [tokenize(llama, vocab, text) for text in texts]
     llama.llama_model_free(model)
-    return {"ids": ids, "ends": ends}
+    return {"ids": ids, "ends": ends, "warnings": warnings}
 
 
 def main(library):
     llama = CDLL(library)
     for name, (result, *arguments) in SIGNATURES.items():
         getattr(llama, name).restype, getattr(llama, name).argtypes = result, arguments
-    llama.llama_log_set(QUIET, None)
+    llama.llama_log_set(log, None)
     for line in sys.stdin:
         print(json.dumps(answer(llama, **json.loads(line))), flush=True)
 
