@@ -1,8 +1,8 @@
-"""A Hugging Face checkpoint: its config, and its weights in one file or in indexed shards."""
+"""A Hugging Face checkpoint: its config, and its weights in one file or in shards."""
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,19 +14,11 @@ from .locations import Folder, Repository, StrPath, open_repository
 from .sources import ByteSource
 from .tensors import Tensor
 from .text import read_json
+from .weight_files import SUFFIXES, Contents, WeightFiles
+from .wrappers import unwrapped_config, unwrapped_tensors
 
-Reader = Callable[[ByteSource], Mapping[str, Tensor]]
-
-_READERS: dict[str, Reader] = {
-    ".safetensors": safetensors.read,
-    ".bin": pytorch.read,
-    ".pth": pytorch.read,
-    ".pt": pytorch.read,
-}
-# What trainers and other runtimes leave beside the weights, under the same suffixes.
-_NOT_WEIGHTS = re.compile(
-    r"(training_args|optimizer|scheduler|scaler|rng_state|random_states|openvino_|ggml-).*|.*_optim_states\.pt"
-)
+# Buffers may be empty by design, as GPTQ's g_idx and Transformer Engine's _extra_state are.
+_PARAMETER = re.compile(r"\.weight$|\.lora_")
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,7 @@ class Checkpoint:
 
     repository: Repository
     weights_file: str | None = None
-    """The one file to read, where the user named a file and not its folder."""
+    """Where the user named a file and not its folder. A shard stands for all of its save."""
 
     @classmethod
     def open(cls, source: StrPath, *, stream: bool = False) -> Self:
@@ -62,7 +54,7 @@ class Checkpoint:
     def config(self) -> dict[str, Any]:
         if not (self.folder / "config.json").exists():
             raise FormatError(f"{self.repository.name}: no config.json; give the folder of a Hugging Face checkpoint")
-        return read_json(self.folder / "config.json")
+        return unwrapped_config(read_json(self.folder / "config.json"))
 
     @property
     def filenames(self) -> list[str]:
@@ -80,60 +72,47 @@ class Checkpoint:
 
     @cached_property
     def stored(self) -> dict[str, Tensor]:
+        """Under the names that they have in the bare model, whatever wrapped it in training."""
         tensors: dict[str, Tensor] = {}
         for source, (filename, indexed) in zip(self.sources, self._contents.items(), strict=True):
-            if (suffix := Path(filename).suffix) not in _READERS:
-                raise FormatError(f"{source.name}: not a kind of weight file that is read: {', '.join(_READERS)}")
-            held = _READERS[suffix](source)
+            if not filename.endswith(SUFFIXES):
+                raise FormatError(f"{source.name}: not a kind of weight file that is read: {', '.join(SUFFIXES)}")
+            held = safetensors.read(source) if filename.endswith(".safetensors") else pytorch.read(source)
             for name in indexed or held:
                 if name not in held:
                     raise FormatError(f"{source.name}: lacks {name!r}, which the index puts there; download both again")
+                if name in tensors:
+                    raise FormatError(
+                        f"{source.name}: {name!r} is in an earlier shard too, and no index says which counts; "
+                        "download the .index.json, or save the model into an empty folder"
+                    )
                 tensors[name] = held[name]
-        return tensors
+        _refuse_partitions(tensors, self.repository.name)
+        return unwrapped_tensors(tensors, self.repository.name)
 
     @cached_property
-    def _contents(self) -> dict[str, list[str]]:
-        """The weight files, each with the tensors that an index takes from it."""
-        present = set(self.repository.filenames())
-        for usual in self.USUAL_NAMES:
-            if f"{usual}.index.json" in present:
-                shards = self._read_index(self.folder / f"{usual}.index.json")
-                if self.weights_file in (None, *shards):
-                    self._check_shards(shards, present)
-                    return shards
-            if usual in present and self.weights_file is None:
-                return {usual: []}
-        return {self.weights_file or self._only_weights(present): []}
+    def _contents(self) -> Contents:
+        files = WeightFiles(self.repository, self.USUAL_NAMES)
+        if self.weights_file is not None:
+            return files.around(self.weights_file)
+        # A config.json beside an adapter is its base model's.
+        is_model = Checkpoint.USUAL_NAMES == self.USUAL_NAMES and (self.folder / "config.json").exists()
+        if is_model and (stated := self.config.get("transformers_weights")):
+            return files.listed_as(str(stated))
+        return files.by_default()
 
-    @staticmethod
-    def _read_index(path: Path) -> dict[str, list[str]]:
-        places = read_json(path).get("weight_map")
-        if not (isinstance(places, dict) and all(isinstance(filename, str) for filename in places.values())):
-            raise FormatError(f"{path}: has no weight_map from tensor names to file names")
-        shards: dict[str, list[str]] = {}
-        for name, filename in places.items():
-            shards.setdefault(filename, []).append(name)
-        return shards
 
-    def _check_shards(self, shards: Mapping[str, object], present: set[str]) -> None:
-        if missing := sorted(shards.keys() - present):
-            more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+def _refuse_partitions(tensors: Mapping[str, Tensor], origin: str) -> None:
+    """Sharded training keeps a part of each weight on each GPU. A save that does not gather them has no weights."""
+    for name, tensor in tensors.items():
+        if tensor.shape and not any(tensor.shape) and _PARAMETER.search(name):
             raise FormatError(
-                f"{self.repository.name}: the index names the shard {missing[0]!r}{more}, which the folder lacks; "
-                "finish the download with `hf download`"
+                f"{origin}: {name!r:.200} is empty, as DeepSpeed ZeRO-3 saves weights that it has not gathered; "
+                "recover them with the training checkpoint's zero_to_fp32.py, "
+                "or save again with stage3_gather_16bit_weights_on_model_save"
             )
-
-    def _only_weights(self, present: set[str]) -> str:
-        candidates = sorted(name for name in present if "/" not in name and not _NOT_WEIGHTS.fullmatch(name))
-        for suffixes in (".safetensors", tuple(_READERS)):
-            found = [name for name in candidates if name.endswith(suffixes)]
-            if len(found) > 1:
-                raise FormatError(
-                    f"{self.repository.name}: several weight files ({', '.join(found[:3])}) and no index; "
-                    "name one file, or download the .index.json"
-                )
-            if found:
-                return found[0]
-        raise FormatError(
-            f"{self.repository.name}: no weights ({', '.join(_READERS)}); download them with `hf download`"
-        )
+        if name.endswith("flat_param"):
+            raise FormatError(
+                f"{origin}: {name!r:.200} is one GPU's part of the weights, as FSDP flattens them; "
+                "save the model again with the state dict type FULL_STATE_DICT"
+            )

@@ -26,11 +26,7 @@ _FOREIGN = {
 
 
 def read(source: ByteSource) -> dict[str, Stored]:
-    refuse_placeholder(source.name, start := head(source))
-    cursor = Cursor(source, MAX_HEADER_BYTES)
-    if len(start) > 8 and start[8:9] != b"{":
-        raise cursor.error(f"not a safetensors file: it starts with {start[:9]!r}")
-    header = parse_json(cursor.take(cursor.unpack("Q", "the header")[0], "the header"), source.name)
+    cursor, header = _header(source)
     tensors = {name: _tensor(cursor, name, entry) for name, entry in header.items() if name != "__metadata__"}
     end = cursor.position
     for name, tensor in sorted(tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
@@ -41,6 +37,12 @@ def read(source: ByteSource) -> dict[str, Stored]:
         fault = "cut short" if end > source.size else "damaged"
         raise cursor.error(f"{fault}: it has {source.size:,} bytes and its header describes {end:,}; download it again")
     return tensors
+
+
+def framework(source: ByteSource) -> object:
+    """The library whose layout the tensors have, if the file says: "pt" or "mlx", for example."""
+    metadata = _header(source)[1].get("__metadata__")
+    return metadata.get("format") if isinstance(metadata, dict) else None
 
 
 def layout(entries: Sequence[Entry]) -> Layout:
@@ -56,6 +58,14 @@ def layout(entries: Sequence[Entry]) -> Layout:
     text += b" " * (-len(text) % 8)
     start = 8 + len(text)
     return Layout(start + end, {0: struct.pack("<Q", len(text)) + text}, {n: start + at for n, at in offsets.items()})
+
+
+def _header(source: ByteSource) -> tuple[Cursor, dict[str, Any]]:
+    refuse_placeholder(source.name, start := head(source))
+    cursor = Cursor(source, MAX_HEADER_BYTES)
+    if len(start) > 8 and start[8:9] != b"{":
+        raise cursor.error(f"not a safetensors file: it starts with {start[:9]!r}")
+    return cursor, parse_json(cursor.take(cursor.unpack("Q", "the header")[0], "the header"), source.name)
 
 
 def _tensor(cursor: Cursor, name: str, entry: Any) -> Stored:
