@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from .arguments import checked
 from .calibrate.rwkv.model import RwkvModel, RwkvState
 from .convert.rwkv import loading
 from .formats.checkpoint import Checkpoint
@@ -12,6 +13,7 @@ from .formats.sources import FileSource, head
 __all__ = ["RwkvModel", "RwkvState", "load_rwkv"]
 
 
+@checked
 def load_rwkv(path: StrPath) -> RwkvModel:
     """Opens RWKV 4 to 7 for evaluation in NumPy: a .pth, a Hugging Face folder or name, a rwkv.cpp file or a GGUF."""
     if Path(path).is_file() and format_of(head(source := FileSource.open(path))):
