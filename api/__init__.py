@@ -3,22 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .arrays import dequantize_array, quantize_array
-from .models import OpenModel, TensorInfo, open_model
-from .quant.errors import (
-    FormatError,
-    GGUFSmithError,
-    GGUFSmithWarning,
-    OptionError,
-    TransferError,
-    UnsupportedError,
-    WeightError,
+# A module is imported when one of its names is first asked for, so that start-up does not pay for it.
+_ON_DEMAND = (
+    *("quant.errors", "results", "system", "arrays", "models"),
+    *("conversion", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv"),
 )
-from .results import Output, Result, TensorChoice
-from .system import SystemInfo, info
-
-# These modules are imported when one of their names is first asked for, so that start-up does not pay for them.
-_ON_DEMAND = ("conversion", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv")
 
 if TYPE_CHECKING:
     from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
@@ -27,19 +16,33 @@ if TYPE_CHECKING:
     from .analyze.memory import Memory
     from .analyze.statistics import Statistics
     from .analyze.summary import Summary
+    from .arrays import dequantize_array, quantize_array
     from .calibrate.rwkv.model import RwkvModel, RwkvState
     from .calibrate.scores import Evaluation
     from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
     from .exporting import export_model
     from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model
+    from .models import OpenModel, TensorInfo, open_model
+    from .quant.errors import (
+        FormatError,
+        GGUFSmithError,
+        GGUFSmithWarning,
+        OptionError,
+        TransferError,
+        UnsupportedError,
+        WeightError,
+    )
     from .quantization import quantize_model
+    from .results import Output, Result, TensorChoice
     from .rwkv import load_rwkv
+    from .system import SystemInfo, info
 else:
 
     def __getattr__(name: str) -> object:
         for module in _ON_DEMAND if name in __all__ else ():
             if name in (names := vars(import_module(f".{module}", __name__))):
+                globals()[name] = names[name]
                 return names[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

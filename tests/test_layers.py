@@ -46,7 +46,7 @@ def test_only_tools_prints(layer):
 
 
 def test_start_up_loads_nothing_heavy():
-    script = "import sys, ggufsmith.tools.main; print(*sys.modules)"
+    script = "import sys, ggufsmith.tools.commands.quantize; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"torch", "transformers", "ray", "gguf", "huggingface_hub", "tokenizers", "jinja2", "rich"}

@@ -2,11 +2,9 @@
 
 import errno
 import importlib
-import logging
 import pkgutil
-import signal
-import sys
 import warnings
+from collections import Counter
 from typing import Any
 
 import click
@@ -28,6 +26,14 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f".{cmd_name}", commands.__name__).command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            _warn_of_repeats(command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with warnings.catch_warnings():
@@ -45,15 +51,16 @@ class _Commands(click.Group):
         raise click.exceptions.Exit(1)
 
 
+def _warn_of_repeats(command: click.Command, words: list[str]) -> None:
+    """Of an option that takes one value, click keeps the last without a word."""
+    values, _, given = command.make_parser(click.Context(command, resilient_parsing=True)).parse_args(list(words))
+    for option, count in Counter(given).items():
+        if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            flag, last = option.opts[-1], values[option.name or ""]
+            complain("warning", f"{flag} takes one value and was given {count}; only the last, {last}, is used")
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="ggufsmith")
 def cli() -> None:
     """Convert, quantize and inspect GGUF models."""
-
-
-def main() -> None:
-    # Unwinding removes unfinished files, which the default action would leave behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    # The libraries log retries and guesses. Whatever matters reaches the user as our warning or error.
-    logging.disable(logging.ERROR)
-    cli(prog_name="ggufsmith")

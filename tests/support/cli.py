@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from ggufsmith.tools.main import cli
 
-PROGRAM = [sys.executable, "-c", "from ggufsmith.tools.main import main; main()"]
+PROGRAM = [sys.executable, "-c", "from ggufsmith.tools.start import main; main()"]
 
 
 def invoke(*words):

@@ -1,0 +1,31 @@
+"""The entry point. It imports nothing heavy before it can answer Ctrl-C."""
+
+import signal
+import sys
+
+
+def main() -> None:
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, interrupt)
+    # Unwinding removes unfinished files, which the default action would leave behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        import logging
+
+        from .main import cli
+
+        # The libraries log retries and guesses. Whatever matters reaches the user as our warning or error.
+        logging.disable(logging.ERROR)
+        cli(prog_name="ggufsmith")
+    except (KeyboardInterrupt, Exception):
+        # An extension that is interrupted while it loads raises ImportError.
+        if not interrupted:
+            raise
+        sys.exit("Aborted!")
