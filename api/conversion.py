@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, starmap
 from pathlib import Path
 
+from .arguments import Size, checked, listed, size_in_bytes
 from .calibrate.budget import candidates, estimate_losses
 from .calibrate.request import Request
 from .calibrate.scratch import scratch_folder
@@ -25,10 +26,11 @@ from .quant.mixes import Mix, parse_mix
 from .results import Result, output_of
 
 
+@checked
 def convert_model(
     source: StrPath,
     output: StrPath | None = None,
-    type: str | Sequence[str] | None = None,
+    type: str | int | Sequence[str | int] | None = None,
     *,
     format: str | None = None,
     tokenizer: StrPath | None = None,
@@ -38,14 +40,14 @@ def convert_model(
     search: Search = "fast",
     threads: int | None = None,
     imatrix: StrPath | None = None,
-    calibrate: StrPath | None = None,
+    calibrate: StrPath | Sequence[StrPath] | None = None,
     chunks: int | None = None,
     context: int | None = None,
     device: str | None = None,
-    target_size: int | Sequence[int] | None = None,
+    target_size: Size | Sequence[Size] | None = None,
     target_bpw: float | Sequence[float] | None = None,
     stream: bool = False,
-    split_max_size: int | None = None,
+    split_max_size: Size | None = None,
     resume: bool = False,
     executor: Executor = "local",
     dry_run: bool = False,
@@ -59,11 +61,12 @@ def convert_model(
     `lora` is a PEFT adapter to merge into the source. A source that is itself an adapter becomes an adapter file for
     llama.cpp; `base` then replaces the base model that its config names.
 
-    `calibrate` is a text file, of which `chunks` (32) runs of `context` (512) tokens pass through the model on
-    `device`, so that rounding errors make up for each other. Each `target_size`, in bytes, and each `target_bpw`, in
-    bits per weight, stands in for a type: it is one output, whose tensors get the types that lose least within it.
+    `calibrate` is one or more text files, of which `chunks` (32) runs of `context` (512) tokens pass through the model
+    on `device`, so that rounding errors make up for each other. Each `target_size`, such as "7.5G", and each
+    `target_bpw`, in bits per weight, stands in for a type: it is one output, whose tensors get the types that lose
+    least within it.
 
-    `stream` reads a Hub model by range requests, without downloading it. `split_max_size`, in bytes, writes shards.
+    `stream` reads a Hub model by range requests, without downloading it. `split_max_size` writes shards.
     `resume` goes on from an interrupted call with the same arguments. None of these, nor `threads` or `executor`,
     changes a tensor's bytes.
     """
@@ -71,13 +74,14 @@ def convert_model(
     from .convert.family import TokenizerChoice
     from .convert.loading import load_checkpoint
 
-    run = Run(search, threads, progress, resume, executor)
+    run = Run(search, threads, progress, None if calibrate else resume, executor)
     if format not in (None, *TARGETS):
         raise OptionError(f"unknown format {format!r}; choose from {', '.join(TARGETS)}")
-    mixes = list(dict.fromkeys(map(parse_mix, [type] if isinstance(type, str) else type or ())))
-    goals = goals_of(target_size, target_bpw)
+    mixes = list(dict.fromkeys(map(parse_mix, listed(type))))
+    goals = goals_of(map(size_in_bytes, listed(target_size)), listed(target_bpw))
+    split_max_size = None if split_max_size is None else size_in_bytes(split_max_size)
     outputs = Outputs.at(output, split_max_size, several=len(mixes) + len(goals) > 1)
-    request = _calibration(calibrate, chunks, context, device, resume)
+    request = _calibration(listed(calibrate), chunks, context, device, resume)
     matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     headers_suffice = dry_run and not goals
@@ -87,7 +91,7 @@ def convert_model(
         raise UnsupportedError(f"--calibrate and size targets are for GGUF, and this would be a {model.format} file")
     if target_of(model) is ADAPTER and (goals or request):
         raise UnsupportedError("--calibrate and size targets are for whole models; use `convert BASE --lora ADAPTER`")
-    inputs = loaded.inputs + ([matrix.source] if matrix else []) + ([request.text.file] if request else [])
+    inputs = loaded.inputs + ([matrix.source] if matrix else []) + list(request.text.files if request else ())
     weights = importance.match(matrix, model) if matrix else {}
     recorded = importance.provenance(matrix, len(weights)) if matrix else {}
 
@@ -114,7 +118,7 @@ def convert_model(
         plans = {label: outputs.plan(label, variant) for label, variant in variants.items()}
         files = list(chain(*plans.values()))
         if calibrator and not dry_run:
-            check_destinations(files, inputs)
+            check_destinations(files, inputs, calibrator.disk_needed(list(variants.values())))
             rounded = zip(variants, calibrator.quantize(list(variants.values())), strict=True)
             files = [file for label, variant in rounded for file in outputs.plan(label, variant)]
         if not dry_run:
@@ -124,15 +128,15 @@ def convert_model(
 
 
 def _calibration(
-    text: StrPath | None, chunks: int | None, context: int | None, device: str | None, resume: bool
+    texts: Sequence[StrPath], chunks: int | None, context: int | None, device: str | None, resume: bool
 ) -> Request | None:
-    if text is None:
+    if not texts:
         if (chunks, context, device) != (None, None, None):
             raise OptionError("--chunks, --context and --device are for --calibrate")
         return None
     if resume:
         raise OptionError("a calibration cannot be resumed; leave out --resume")
-    return Request.of("--calibrate", text, chunks, context, device)
+    return Request.of("--calibrate", texts, chunks, context, device)
 
 
 def _mixed(mix: Mix, base: Variant, *, calibrated: bool, dry_run: bool) -> Variant:

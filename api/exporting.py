@@ -7,14 +7,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from .arguments import checked
 from .convert.pipeline import Progress, Run, write_files
 from .formats.containers import read_model
 from .formats.locations import StrPath, open_file
+from .formats.output import naming
 from .quant.errors import FormatError, GGUFSmithError, OptionError, UnsupportedError, warn
 from .quant.types import TensorType
 from .results import Result, output_of
 
 
+@checked
 def export_model(
     source: StrPath,
     output: StrPath,
@@ -47,9 +50,11 @@ def export_model(
         files = checkpoint.plan(folder)
         for name, document in {**checkpoint.documents, **export.shard_index(files)}.items():
             (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+            with naming(folder / name):
+                (folder / name).write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
         try:
-            write_tokenizer(model.metadata, folder)
+            with naming(folder / "tokenizer.json"):
+                write_tokenizer(model.metadata, folder)
         except (FormatError, UnsupportedError) as error:
             warn(f"{model.sources[0].name}: the export has no tokenizer: {error}")
         write_files(files, model.sources, run)
@@ -67,7 +72,12 @@ def _new_folder(destination: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=f"{place.name}.", suffix=".partial", dir=place.parent) as beside:
         # The temporary folder itself is private to its owner, which the output should not be.
         (folder := Path(beside, "model")).mkdir()
-        yield folder
+        try:
+            yield folder
+        except OSError as error:  # the temporary name will be gone when the user reads it
+            if error.filename and (failed := Path(error.filename)).is_relative_to(folder):
+                error.filename = str(destination / failed.relative_to(folder)).removesuffix(".partial")
+            raise
         if place.exists():
             place.rmdir()
         folder.rename(place)

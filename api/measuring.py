@@ -1,12 +1,14 @@
 """Running a model over text: importance matrices, and what a quantized file has lost. Both need torch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .arguments import checked, listed
 from .calibrate.request import Request
 from .calibrate.scores import Evaluation, summarise
 from .convert.family import TokenizerChoice
-from .convert.loading import load_checkpoint
+from .convert.loading import Loaded, load_checkpoint
 from .convert.pipeline import Progress, Run, check_destinations, write_files
 from .convert.plan import copy_of
 from .formats import imatrix
@@ -22,11 +24,15 @@ class ImportanceMatrix:
     context: int
 
 
+@checked
 def compute_imatrix(
     source: StrPath,
-    text: StrPath,
+    text: StrPath | Sequence[StrPath],
     output: StrPath,
     *,
+    tokenizer: StrPath | None = None,
+    pre_tokenizer: str | None = None,
+    lora: StrPath | None = None,
     chunks: int | None = None,
     context: int | None = None,
     device: str | None = None,
@@ -34,28 +40,33 @@ def compute_imatrix(
 ) -> ImportanceMatrix:
     """Measures a checkpoint's importance matrix, and writes it in the GGUF form that llama-quantize reads.
 
-    The first `chunks` (32) runs of `context` (512) tokens of the text are used.
+    The first `chunks` (32) runs of `context` (512) tokens of the text are used; several texts take turns.
+    `tokenizer`, `pre_tokenizer` and `lora` are those of `convert_model`.
     """
-    request, run = Request.of("imatrix", text, chunks, context, device), Run(progress=progress)
-    loaded = load_checkpoint(source, "gguf", TokenizerChoice())
-    inputs = [*loaded.inputs, request.text.file]
-    check_destinations(copy_of(imatrix.as_gguf({}, [""], 0, 0)).plan(Path(output)), inputs)
+    request, run = Request.of("imatrix", listed(text), chunks, context, device), Run(progress=progress)
+    loaded = _load(source, tokenizer, pre_tokenizer, lora)
+    inputs = [*loaded.inputs, *request.text.files]
+    check_destinations(copy_of(imatrix.as_gguf({}, "", 0, 0)).plan(Path(output)), inputs)
 
     from .calibrate.importance import measure_importance
     from .calibrate.network import open_network
 
     network, tokens = open_network(loaded, request)
     entries = measure_importance(network, tokens, run.report)
-    matrix = imatrix.as_gguf(entries, [request.text.file.filename], *tokens.shape)
+    matrix = imatrix.as_gguf(entries, request.text.filenames, *tokens.shape)
     write_files(copy_of(matrix).plan(Path(output)), inputs, Run())
     return ImportanceMatrix(Path(output), len(entries), *tokens.shape)
 
 
+@checked
 def evaluate_model(
     path: StrPath,
     base: StrPath,
-    text: StrPath,
+    text: StrPath | Sequence[StrPath],
     *,
+    tokenizer: StrPath | None = None,
+    pre_tokenizer: str | None = None,
+    lora: StrPath | None = None,
     chunks: int | None = None,
     context: int | None = None,
     device: str | None = None,
@@ -64,10 +75,11 @@ def evaluate_model(
     """Compares a GGUF's predictions with those of `base`, the checkpoint that it was made from.
 
     As in llama-perplexity, the second half of each of `chunks` (32) runs of `context` (512) tokens is scored.
+    `tokenizer`, `pre_tokenizer` and `lora` are those that `convert_model` was given.
     """
-    request = Request.of("eval", text, chunks, context, device)
+    request = Request.of("eval", listed(text), chunks, context, device)
     model = read_model(open_file(path))
-    loaded = load_checkpoint(base, "gguf", TokenizerChoice())
+    loaded = _load(base, tokenizer, pre_tokenizer, lora)
 
     from .calibrate.evaluation import compare, require_same_model
     from .calibrate.network import open_network
@@ -75,3 +87,8 @@ def evaluate_model(
     require_same_model(model, loaded.model)
     network, tokens = open_network(loaded, request)
     return summarise(compare(network, network.bind(model.tensors), tokens, Run(progress=progress).report))
+
+
+def _load(source: StrPath, tokenizer: StrPath | None, pre_tokenizer: str | None, lora: StrPath | None) -> Loaded:
+    choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
+    return load_checkpoint(source, "gguf", choice, lora=lora)

@@ -143,7 +143,7 @@ def _sample(name: str, tensor: Tensor) -> Floats:
     runs = {start: tensor.values(start, start + length) for start in sorted(starts)}
     for start, rows in runs.items():
         if not (finite := np.isfinite(rows).all(axis=1)).all():
-            raise WeightError(start + int(finite.argmin()), "a weight is NaN or infinite", f"tensor {name!r}")
+            raise WeightError(start + int(finite.argmin()), "a weight is NaN or infinite", name)
     return np.concatenate(list(runs.values()))
 
 

@@ -10,13 +10,14 @@ from ..convert.loading import Loaded
 from ..convert.pipeline import Run
 from ..convert.plan import Variant
 from ..formats.metadata import Metadata
+from ..formats.output import check_free_space
 from ..formats.tensors import constant
 from ..quant.codec import NEEDS_IMPORTANCE
 from ..quant.errors import warn
 from .budget import Sensitivity
 from .network import open_network
 from .request import Request
-from .scratch import Scratch
+from .scratch import Scratch, rounded_in
 from .sequence import Sequencer
 from .survey import Survey
 
@@ -35,12 +36,22 @@ class Calibrator:
         return {
             "quantize.calibration.method": "error feedback",
             "quantize.calibration.search": self._run.search or "fast",
-            "quantize.calibration.text": self._text.file.filename,
+            "quantize.calibration.text": ", ".join(self._text.filenames),
             "quantize.calibration.chunks": chunks,
             "quantize.calibration.context": context,
         }
 
+    def disk_needed(self, variants: Sequence[Variant]) -> int:
+        """The most bytes that `quantize` will add to the folder."""
+        blocks = sum(
+            type.nbytes(variant.model.tensors[name].size)
+            for variant in variants
+            for name, type in rounded_in(variant).items()
+        )
+        return blocks + (0 if self._surveyed or not blocks else self._survey.disk_needed)
+
     def sensitivities(self) -> Mapping[str, Sensitivity]:
+        check_free_space(self._survey.folder.parent, self._survey.disk_needed, "calibration's scratch folder")
         self._survey.run(self._run.report, with_sensitivities=True)
         self._surveyed = True
         return self._survey.sensitivities

@@ -7,6 +7,7 @@ from torch.nn import functional
 from ..convert.pipeline import Progress
 from ..formats.imatrix import Sums
 from ..quant.errors import warn
+from .latent import watching_latent_attention
 from .network import Network
 from .products import Products, Site
 
@@ -20,15 +21,17 @@ def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
 def measure_importance(network: Network, tokens: torch.Tensor, progress: Progress) -> dict[str, Sums]:
     entries: dict[str, Sums] = {}
 
-    def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+    def observe(name: str, expert: int, inputs: torch.Tensor) -> None:
+        if name not in entries:
+            shape = (1, *network.tensors[name].shape)
+            entries[name] = Sums(np.zeros((shape[-3], shape[-1])), np.zeros((shape[-3], 1)))
         flat = inputs.flatten(0, -2)
-        squares = flat.square().sum(0).cpu().numpy()
+        entries[name].squares[expert] += flat.square().sum(0).cpu().numpy()
+        entries[name].counts[expert] += len(flat)
+
+    def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
         for name, expert, _ in site.parts:
-            if name not in entries:
-                shape = (1, *network.tensors[name].shape)
-                entries[name] = Sums(np.zeros((shape[-3], shape[-1])), np.zeros((shape[-3], 1)))
-            entries[name].squares[expert] += squares
-            entries[name].counts[expert] += len(flat)
+            observe(name, expert, inputs)
         return functional.linear(inputs, site.weight)
 
     batches = in_batches(tokens)
@@ -40,7 +43,8 @@ def measure_importance(network: Network, tokens: torch.Tensor, progress: Progres
         with network.layer(index, network.weights) as run:
             sites = network.sites(index)
             for number, hidden in enumerate(states):
-                with Products(sites, multiply):
+                latent = watching_latent_attention(network.layers[index], index, network.tensors, observe)
+                with Products(sites, multiply), latent:
                     states[number] = run(hidden)
     progress("Measuring", len(network.layers), len(network.layers))
     if idle := sum(int((entry.counts == 0).sum()) for entry in entries.values()):

@@ -1,6 +1,7 @@
 """What a user asks of a run over text. Nothing here imports torch, so a wrong request is refused at once."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -16,7 +17,9 @@ class Request:
     device: str | None
 
     @classmethod
-    def of(cls, purpose: str, text: StrPath, chunks: int | None, context: int | None, device: str | None) -> "Request":
+    def of(
+        cls, purpose: str, texts: Sequence[StrPath], chunks: int | None, context: int | None, device: str | None
+    ) -> "Request":
         if not all(map(find_spec, ("torch", "transformers"))):
             raise UnsupportedError(
                 f'{purpose} needs torch and transformers: run `pip install ".[torch]"` in the source folder'
@@ -24,4 +27,4 @@ class Request:
         # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         lengths = CHUNKS if chunks is None else chunks, CONTEXT if context is None else context
-        return cls(Text(FileSource.open(text), *lengths), device)
+        return cls(Text(tuple(dict.fromkeys(map(FileSource.open, texts))), *lengths), device)

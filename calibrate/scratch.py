@@ -1,7 +1,7 @@
 """Holds calibrated blocks until the pipeline copies them into the output."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,15 +20,19 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
         yield Path(folder)
 
 
+def rounded_in(variant: Variant) -> dict[str, TensorType]:
+    """The tensors that are to be rounded, and their types."""
+    return {
+        name: type
+        for name, (type, *_) in variant.choices.items()
+        if type.is_quantized and type is not variant.model.tensors[name].type
+    }
+
+
 class Scratch:
     def __init__(self, variant: Variant, path: Path) -> None:
         self.variant = variant
-        self.types: Mapping[str, TensorType] = {
-            name: type
-            for name, (type, *_) in variant.choices.items()
-            if type.is_quantized and type is not variant.model.tensors[name].type
-        }
-        """Of the tensors that are to be rounded."""
+        self.types = rounded_in(variant)
         self._path = path
         self._offsets: dict[str, int] = {}
         self._end = 0

@@ -171,7 +171,7 @@ class Sequencer:
         try:
             blocks = quantize(target, scratch.types[name], columns, rows, search, threads)
         except WeightError as error:
-            raise WeightError(first + error.row, error.cause, f"tensor {name!r}") from None
+            raise WeightError(first + error.row, error.cause, name) from None
         scratch.write(name, first, blocks)
         return blocks
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -83,9 +83,5 @@ class Goal:
         return replace(base, model=replace(base.model, metadata=base.model.metadata | stamp), choices=choices)
 
 
-def goals_of(sizes: int | Sequence[int] | None, bits: float | Sequence[float] | None) -> list[Goal]:
-    def listed(amounts: float | Sequence[float] | None) -> Sequence[float]:
-        return () if amounts is None else amounts if isinstance(amounts, Sequence) else [amounts]
-
-    goals = [Goal(size, False) for size in listed(sizes)] + [Goal(amount, True) for amount in listed(bits)]
-    return list(dict.fromkeys(goals))
+def goals_of(sizes: Iterable[int], bits: Iterable[float]) -> list[Goal]:
+    return list(dict.fromkeys([*(Goal(size, False) for size in sizes), *(Goal(amount, True) for amount in bits)]))

@@ -8,6 +8,7 @@ input and g is the gradient, at its output, of the log-likelihood of a token dra
 One pass forwards and one backwards, a layer at a time, give each token's weight |g|² and each matrix's G.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from torch.nn import functional
 
 from ..convert.pipeline import Progress
 from ..quant.errors import FormatError
-from ..quant.roles import Role, role_of
+from ..quant.roles import Role, is_quantizable, layer_of, role_of
 from .budget import Sensitivity
 from .network import EMBEDDING, Network, Weights
 from .products import Products, Site, narrowed, outer_sum, quick_product
@@ -27,6 +28,7 @@ from .rounding import Columns, row_blocks, row_gain
 
 Key = tuple[str, int]
 _SLAB_TOKENS = 256
+_MOST_ACTIVE_EXPERTS = 16
 
 
 class Findings(TypedDict):
@@ -63,6 +65,19 @@ class Survey:
     tokens: torch.Tensor
     folder: Path
     sensitivities: dict[str, Sensitivity] = field(default_factory=dict)
+
+    @property
+    def disk_needed(self) -> int:
+        """A bound on the bytes in `folder`: each layer's input, each matrix's G and token weights, and two H."""
+        tensors, tokens = self.network.tensors, self.tokens.numel()
+        width = tensors[EMBEDDING].columns
+        values = len(self.network.layers) * tokens * width + 2 * width**2
+        for name, tensor in tensors.items():
+            if layer_of(name) is not None and is_quantizable(name, tensor.shape):
+                # A weight for each token, in every expert that it chose; and the int64 numbers of those.
+                values += 3 * tokens * min(math.prod(tensor.shape[:-2]), _MOST_ACTIVE_EXPERTS)
+                values += sum((rows.stop - rows.start) ** 2 for rows in row_blocks(tensor.shape[-2]))
+        return 4 * values
 
     def run(self, progress: Progress, *, with_sensitivities: bool) -> None:
         network, count = self.network, len(self.network.layers)

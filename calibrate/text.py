@@ -1,8 +1,10 @@
-"""Cuts a text file into chunks of tokens, as llama-imatrix and llama-perplexity do."""
+"""Cuts text files into chunks of tokens, as llama-imatrix and llama-perplexity do."""
 
 import tempfile
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +15,9 @@ from ..formats.sources import FileSource
 from ..formats.text import read_text
 from ..quant.errors import FormatError, OptionError, warn
 
+if TYPE_CHECKING:
+    from tokenizers import Tokenizer
+
 CHUNKS = 32
 CONTEXT = 512
 MIN_CONTEXT = 8
@@ -20,50 +25,60 @@ MIN_CONTEXT = 8
 
 @dataclass(frozen=True)
 class Text:
-    """At most `chunks` runs of `context` tokens, from the start of a file."""
+    """At most `chunks` runs of `context` tokens, from the start of each file. The files take turns."""
 
-    file: FileSource
+    files: tuple[FileSource, ...]
     chunks: int = CHUNKS
     context: int = CONTEXT
 
     def __post_init__(self) -> None:
-        if self.chunks < 1 or self.context < MIN_CONTEXT:
-            raise OptionError(f"--chunks must be at least 1, and --context at least {MIN_CONTEXT}")
+        if not self.files:
+            raise OptionError("give at least one text file")
+        if self.chunks < len(self.files) or self.context < MIN_CONTEXT:
+            raise OptionError(f"--chunks must be at least 1 for each text, and --context at least {MIN_CONTEXT}")
+
+    @property
+    def filenames(self) -> list[str]:
+        return [file.filename for file in self.files]
 
     def tokens(self, model: Model) -> NDArray[np.int64]:
         """(chunks, context), by the tokenizer that the model's metadata describes."""
         longest = whole_number(model.metadata, f"{model.architecture}.context_length", self.context)
         if self.context > longest:
             raise OptionError(f"the model takes {longest} tokens at most; pass --context {longest} or less")
-        ids, adds_bos = self._first_ids(model)
-        count = min(self.chunks, len(ids) // self.context)
-        if not count:
+        tokenizer = _tokenizer_of(model)
+        turns = zip_longest(*(self._chunks_of(file, tokenizer) for file in self.files))
+        chunks = [chunk for turn in turns for chunk in turn if chunk is not None][: self.chunks]
+        if len(chunks) < self.chunks:
+            names = ", ".join(file.name for file in self.files)
+            warn(f"{names}: the text fills only {len(chunks)} of {self.chunks} chunks of {self.context} tokens")
+        return np.stack(chunks)
+
+    def _chunks_of(self, file: FileSource, tokenizer: "Tokenizer") -> NDArray[np.int64]:
+        text = read_text(Path(file.name))
+        # Only the start is tokenized, with a chunk to spare, since the cut may change the tokens just before it.
+        wanted = (self.chunks + 1) * self.context
+        length = 4 * wanted
+        while len(encoded := tokenizer.encode(text[:length])) < wanted and length < len(text):
+            length *= 4
+        if not (count := min(self.chunks, len(encoded) // self.context)):
             raise FormatError(
-                f"{self.file.name}: {len(ids)} tokens do not fill one chunk of {self.context}; "
+                f"{file.name}: {len(encoded)} tokens do not fill one chunk of {self.context}; "
                 "give a longer text, or a smaller --context"
             )
-        if count < self.chunks:
-            warn(f"{self.file.name}: the text fills only {count} of {self.chunks} chunks of {self.context} tokens")
-        tokens = np.array(ids[: count * self.context], np.int64).reshape(count, self.context)
-        if adds_bos:
-            tokens[:, 0] = ids[0]
-        return tokens
+        chunks = np.array(encoded.ids[: count * self.context], np.int64).reshape(count, self.context)
+        if encoded.special_tokens_mask[0]:  # a BOS token, with which every chunk then starts
+            chunks[:, 0] = chunks[0, 0]
+        return chunks
 
-    def _first_ids(self, model: Model) -> tuple[list[int], bool]:
-        """And whether the first of them is a start token."""
-        from tokenizers import Tokenizer
 
-        from ..convert.vocabulary import write_tokenizer
+def _tokenizer_of(model: Model) -> "Tokenizer":
+    from tokenizers import Tokenizer
 
-        with tempfile.TemporaryDirectory() as folder:
-            write_tokenizer(model.metadata, Path(folder))
-            tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
-        tokenizer.encode_special_tokens = True  # as the plain text that spells them
-        text = read_text(Path(self.file.name))
-        # Only the start is tokenized, with a chunk to spare, since the cut may change the tokens just before it.
-        wanted = length = (self.chunks + 1) * self.context
-        while True:
-            length *= 4
-            encoded = tokenizer.encode(text[:length])
-            if len(encoded) >= wanted or length >= len(text):
-                return encoded.ids, encoded.special_tokens_mask[:1] == [1]
+    from ..convert.vocabulary import write_tokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_tokenizer(model.metadata, Path(folder))
+        tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
+    tokenizer.encode_special_tokens = True  # as the plain text that spells them
+    return tokenizer

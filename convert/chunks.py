@@ -12,7 +12,7 @@ from ..formats.output import partial_path, write_at
 from ..formats.sources import Bytes
 from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
-from ..quant.errors import UnsupportedError, WeightError
+from ..quant.errors import GGUFSmithError, UnsupportedError, WeightError
 from ..quant.types import TensorType
 from .plan import PlannedFile
 
@@ -56,8 +56,14 @@ class Chunk:
                 try:
                     encoded[key] = self._encode(rows, type, importance)
                 except WeightError as error:
-                    raise WeightError(self.start + error.row, error.cause, f"tensor {self.name!r}") from None
-            write_at(path, offset + self.start * type.nbytes(self.tensor.columns), encoded[key])
+                    raise WeightError(self.start + error.row, error.cause, self.name) from None
+            row_bytes = type.nbytes(self.tensor.columns)
+            if encoded[key].nbytes != (expected := (self.stop - self.start) * row_bytes):
+                raise GGUFSmithError(
+                    f"tensor {self.name!r}: rows {self.start} to {self.stop} came to {encoded[key].nbytes} bytes, and "
+                    f"{type} takes {expected}; this is a fault in ggufsmith, so please report it"
+                )
+            write_at(path, offset + self.start * row_bytes, encoded[key])
 
     def _encode(self, rows: Bytes, type: TensorType, importance: Tensor | None) -> Bytes:
         if self.search is None:

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from ..formats import output
+from ..formats.gguf import shards
 from ..formats.sources import ByteSource, FileSource, MemorySource
 from ..quant.codec import SEARCHES, Search
-from ..quant.errors import OptionError
+from ..quant.errors import OptionError, warn
 from .chunks import CHUNK_VALUES, Chunk, chunks_of
 from .executors import on_threads, thread_count
 from .journal import Journal, journal_path
@@ -37,7 +38,8 @@ class Run:
     """None is for a plan that copies every tensor: their bytes then go unchecked."""
     threads: int | None = None
     progress: Progress | None = None
-    resume: bool = False
+    resume: bool | None = None
+    """Whether to go on from an interrupted run. None is for a job that cannot, which then leaves nothing behind."""
     executor: Executor = "local"
 
     def __post_init__(self) -> None:
@@ -67,6 +69,28 @@ def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], run:
                 done += chunk.size
                 run.report("Writing", done, total)
         work.publish()
+    _warn_of_stale_shards(files, inputs)
+
+
+def _warn_of_stale_shards(files: Sequence[PlannedFile], inputs: Sequence[ByteSource]) -> None:
+    """An earlier run that split the model otherwise leaves shards, which a pattern such as `NAME-*` also matches."""
+
+    def split_of(path: Path) -> tuple[Path, str]:
+        """What all shards of a model have in common, and what those of one split of it have: `-of-0000N.gguf`."""
+        return path.with_name(shards.shard_name(path.name, 0, 0)), "".join(path.name.rpartition("-of-")[1:])
+
+    written = {split_of(file.path) for file in files}
+    models = {model for model, _ in written}
+    read = {source.path.resolve() for source in inputs if isinstance(source, FileSource)}
+    stale = sorted(
+        path.name
+        for folder in {model.parent for model in models}
+        for path in folder.glob("*-?????-of-?????.gguf")
+        if split_of(path)[0] in models and split_of(path) not in written and path.resolve() not in read
+    )
+    if stale:
+        more = f" and {len(stale) - 8} more" if stale[8:] else ""
+        warn(f"shards of an earlier run lie beside the new output; delete them: {', '.join(stale[:8])}{more}")
 
 
 def _execute(chunks: Iterable[Chunk], run: Run, remote: bool) -> Generator[Chunk, None, None]:
@@ -85,8 +109,11 @@ def _execute(chunks: Iterable[Chunk], run: Run, remote: bool) -> Generator[Chunk
     return on_threads(work, chunks, threads + _FETCHERS * remote)
 
 
-def check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource]) -> None:
-    """Refuses files that would replace an input or overfill a disk, and makes their folders."""
+def check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], scratch: int = 0) -> None:
+    """Refuses files that would replace an input or overfill a disk, and makes their folders.
+
+    `scratch` is the bytes that calibration will keep beside them.
+    """
     protected = [source.path for source in inputs if isinstance(source, FileSource)]
     needed = Counter[Path]()
     for file in files:
@@ -95,4 +122,6 @@ def check_destinations(files: Sequence[PlannedFile], inputs: Sequence[ByteSource
         needed[file.path.parent] += file.layout.size - output.space_held(output.partial_path(file.path))
     for folder, size in needed.items():
         folder.mkdir(parents=True, exist_ok=True)
-        output.check_free_space(folder, size)
+        output.check_free_space(
+            folder, size + scratch, "the output with calibration's scratch files" if scratch else "the output"
+        )

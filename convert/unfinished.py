@@ -1,5 +1,6 @@
 """The files of a run, from their creation until they get their names, are removed, or are left for `--resume`."""
 
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -25,9 +26,9 @@ class Unfinished:
     notes in the journal how far that has come.
     """
 
-    def __init__(self, files: Sequence[PlannedFile], journal: Journal, *, resume: bool) -> None:
+    def __init__(self, files: Sequence[PlannedFile], journal: Journal, *, resume: bool | None) -> None:
         self._journal = journal
-        self._keep_from = time.monotonic() + (0 if resume else _WORTH_KEEPING_SECONDS)
+        self._keep_from = time.monotonic() + {True: 0, False: _WORTH_KEEPING_SECONDS, None: math.inf}[resume]
         self._stop = threading.Event()
         self._failure: OSError | None = None
         self._syncer = threading.Thread(target=self._keep_syncing)
@@ -103,5 +104,6 @@ class Unfinished:
             except OSError as error:
                 self._failure = error
             else:
-                self._journal.record(chunks)
+                if self._keep_from < math.inf:
+                    self._journal.record(chunks)
                 self._recorded = chunks

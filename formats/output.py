@@ -29,9 +29,9 @@ def check_destination(path: Path, inputs: Collection[Path]) -> None:
             raise GGUFSmithError(f"{written}: the output would overwrite an input; choose another output")
 
 
-def check_free_space(folder: Path, needed: int) -> None:
+def check_free_space(folder: Path, needed: int, purpose: str = "the output") -> None:
     if needed > (free := shutil.disk_usage(folder).free):
-        raise GGUFSmithError(f"{folder}: the output needs {needed:,} bytes and only {free:,} are free")
+        raise GGUFSmithError(f"{folder}: {purpose} needs {needed:,} bytes and only {free:,} are free")
 
 
 def space_held(path: Path) -> int:
@@ -45,7 +45,7 @@ def space_held(path: Path) -> int:
 def write_at(path: Path, offset: int, data: Bytes | bytes) -> None:
     """Writes into an existing file. Nothing stays open, so any thread or machine may call this."""
     view = memoryview(data if isinstance(data, bytes) else data.reshape(-1).data)
-    with _naming(path), path.open("r+b", buffering=0) as file:
+    with naming(path), path.open("r+b", buffering=0) as file:
         file.seek(offset)
         while view:
             view = view[file.write(view[:_LONGEST_WRITE]) :]
@@ -67,14 +67,14 @@ class PendingFile:
 
     def start(self, layout: Layout) -> None:
         """Discards whatever an earlier run left, and writes all but the tensors."""
-        with _naming(self.destination):
+        with naming(self.destination):
             self._file.truncate(0)
             self._file.truncate(layout.size)
         for offset, header in layout.headers.items():
             write_at(self.path, offset, header)
 
     def sync(self) -> None:
-        with _naming(self.destination):
+        with naming(self.destination):
             os.fsync(self._file.fileno())
 
     def publish(self) -> None:
@@ -106,7 +106,7 @@ class PendingFile:
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     """Errors of writes, such as a full disk, carry no file name of their own."""
     try:
         yield

@@ -33,7 +33,7 @@ class WeightError(GGUFSmithError, ValueError):
         self.tensor = tensor
 
     def __str__(self) -> str:
-        return f"{self.tensor}, row {self.row}: {self.cause}".removeprefix(", ")
+        return (f"tensor {self.tensor!r}, " if self.tensor else "") + f"row {self.row}: {self.cause}"
 
 
 class GGUFSmithWarning(UserWarning):

@@ -1,13 +1,20 @@
 """Options that several commands share."""
 
-import re
 from collections.abc import Callable
-from decimal import Decimal
 from typing import Any
 
 import click
 
+from ..arguments import size_in_bytes
 from ..quant.codec import SEARCHES
+from ..quant.errors import OptionError
+
+
+def _one_adapter(context: click.Context, option: click.Parameter, adapters: tuple[str, ...]) -> str | None:
+    if len(set(adapters)) > 1:
+        raise click.BadParameter("one adapter can be merged; combine them first with PEFT's add_weighted_adapter")
+    return adapters[0] if adapters else None
+
 
 search = click.option(
     "--search",
@@ -20,7 +27,20 @@ threads = click.option("--threads", type=click.IntRange(0), metavar="N", help="T
 imatrix = click.option("--imatrix", metavar="FILE", help="An importance matrix, as GGUF or in the older .dat form.")
 dry_run = click.option("--dry-run", is_flag=True, help="Print each tensor's type and the exact size; write nothing.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-text = click.option("--text", required=True, metavar="FILE", help="The text to run the model on, in UTF-8.")
+text = click.option(
+    "--text",
+    required=True,
+    multiple=True,
+    metavar="FILE",
+    help="UTF-8 text to run the model on. Several share the chunks.",
+)
+lora = click.option(
+    "--lora",
+    multiple=True,
+    callback=_one_adapter,
+    metavar="ADAPTER",
+    help="A PEFT adapter to merge into the checkpoint.",
+)
 
 
 def running(command: Callable[..., None]) -> Callable[..., None]:
@@ -31,12 +51,19 @@ def running(command: Callable[..., None]) -> Callable[..., None]:
     return chunks(context(device(command)))
 
 
-class Size(click.ParamType[int]):
-    """Bytes, with an optional unit: K, M, G and T count in thousands, as llama.cpp does; KiB to TiB in 1024s."""
+def tokenizer(command: Callable[..., None]) -> Callable[..., None]:
+    path = click.option(
+        "--tokenizer", metavar="PATH", help="A tokenizer's folder or file, in place of the checkpoint's."
+    )
+    pre = click.option("--pre-tokenizer", metavar="NAME", help="llama.cpp's name for it, if it is not recognised.")
+    return path(pre(command))
 
+
+class Size(click.ParamType[int]):
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,18})?) ?(?:([KMGT])(I)?)?B?", str(value).strip().upper())
-        size = found and int(Decimal(found[1]) * (1024 if found[3] else 1000) ** " KMGT".index(found[2] or " "))
-        return size or self.fail(f"{value!r} is not a size such as 500M, 4.5G or 2GiB", param, ctx)
+        try:
+            return size_in_bytes(value)
+        except OptionError as error:
+            self.fail(str(error), param, ctx)

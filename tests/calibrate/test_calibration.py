@@ -1,7 +1,10 @@
 """`convert --calibrate`, on tiny models of each kind of layer."""
 
 import json
+import re
+import shutil
 import sys
+from types import SimpleNamespace
 
 import gguf
 import numpy as np
@@ -148,3 +151,18 @@ def test_without_torch_the_commands_say_what_to_install(text, tmp_path, monkeypa
         ("eval", path, "--base", folder, "--text", text),
     ):
         assert ".[torch]" in refusal(*words)
+
+
+@pytest.mark.parametrize("name", ["llama", "mixtral"])
+def test_the_free_disk_must_hold_the_scratch_files_too(name, saved, text, tmp_path, monkeypatch):
+    options, used = {"calibrate": text, "chunks": 4, "context": 64}, []
+
+    def note(*_):
+        used.append(sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()))
+
+    ggufsmith.convert_model(saved(name), tmp_path / "m.gguf", progress=note, **options).path.unlink()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=int(0.95 * max(used))))
+    with pytest.raises(ggufsmith.GGUFSmithError, match="scratch files needs") as caught:
+        ggufsmith.convert_model(saved(name), tmp_path / "m.gguf", **options)
+    assert int(re.search(r"needs ([\d,]+)", str(caught.value))[1].replace(",", "")) < 1.5 * max(used)
+    assert not list(tmp_path.iterdir())

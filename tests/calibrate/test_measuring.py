@@ -2,14 +2,18 @@
 
 import json
 import re
+import shutil
 
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import ggufsmith
 from support import llama, needs
+from support.checkpoints import seeded
 from support.cli import refusal, succeed
+from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
@@ -21,7 +25,7 @@ def entries(path):
     return {tensor.name: np.array(tensor.data).ravel() for tensor in gguf.GGUFReader(path).tensors}
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2 moe", "qwen3.5"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2 moe", "qwen3.5", "deepseek v3"])
 def test_the_importance_matrix_is_that_of_llama_imatrix(name, saved, text, tmp_path):
     model = ggufsmith.convert_model(saved(name), tmp_path, "F32").path
     succeed("imatrix", saved(name), "--text", text, *FLAGS, "-o", tmp_path / "ours.gguf")
@@ -82,3 +86,47 @@ def test_a_file_at_the_source_s_precision_has_lost_nothing(saved, text, tmp_path
 def test_the_wrong_base_is_refused(other, cause, saved, text, tmp_path):
     path = ggufsmith.convert_model(saved("llama"), tmp_path).path
     assert cause in refusal("eval", path, "--base", saved(other), "--text", text, *FLAGS)
+
+
+def test_an_importance_matrix_of_latent_attention_serves_the_types_that_need_one(saved, text, tmp_path):
+    matrix = ggufsmith.compute_imatrix(saved("deepseek v3"), text, tmp_path / "i.gguf", chunks=4, context=64).path
+    assert {"blk.0.attn_k_b.weight.in_sum2", "blk.0.attn_v_b.weight.in_sum2"} <= entries(matrix).keys()
+    said = succeed("convert", saved("deepseek v3"), "-t", "IQ2_XXS", "--imatrix", matrix, "-o", tmp_path).stderr
+    assert "no entry" not in said
+
+
+def test_several_texts_share_the_chunks(saved, text, unseen, tmp_path):
+    def measured(name, chunks, *texts):
+        flags = [word for path in texts for word in ("--text", path)]
+        succeed("imatrix", saved("llama"), *flags, "--chunks", chunks, "--context", 64, "-o", tmp_path / name)
+        return entries(tmp_path / name)
+
+    first, second, both = measured("a", 2, text), measured("b", 2, unseen), measured("c", 4, text, unseen)
+    for key, values in both.items():
+        assert values == pytest.approx(first[key] + second[key], rel=1e-4), key
+
+
+def test_a_model_that_needs_another_tokenizer_is_measured_with_it(saved, text, tmp_path):
+    bare = shutil.copytree(saved("llama"), tmp_path / "bare", ignore=shutil.ignore_patterns("tokenizer*"))
+    extra = "--tokenizer", saved("llama"), "--pre-tokenizer", "gpt-2", "--text", text, *FLAGS
+    path = ggufsmith.convert_model(bare, tmp_path, "F32", tokenizer=saved("llama"), pre_tokenizer="gpt-2").path
+    succeed("imatrix", bare, *extra, "-o", tmp_path / "i.gguf")
+    assert json.loads(succeed("eval", path, "--base", bare, *extra, "--json").stdout)["top1"] == 1
+
+
+def test_a_merged_adapter_is_measured_as_merged(saved, text, tmp_path):
+    (adapter := tmp_path / "adapter").mkdir()
+    write_json(adapter / "adapter_config.json", {"peft_type": "LORA", "r": 2, "lora_alpha": 200})
+    stem = "base_model.model.model.layers.0.mlp.down_proj.lora_"
+    rows, columns = load_file(saved("llama") / "model.safetensors")["model.layers.0.mlp.down_proj.weight"].shape
+    factors = seeded({stem + "A.weight": (2, columns), stem + "B.weight": (rows, 2)})
+    save_file(factors, adapter / "adapter_model.safetensors")
+    path = ggufsmith.convert_model(saved("llama"), tmp_path, "F32", lora=adapter).path
+    losses, matrices = [], []
+    for flags in ((), ("--lora", adapter)):
+        common = saved("llama"), "--text", text, *FLAGS, *flags
+        losses.append(json.loads(succeed("eval", path, "--base", *common, "--json").stdout)["kld"])
+        succeed("imatrix", *common, "-o", tmp_path / "i.gguf")
+        matrices.append(entries(tmp_path / "i.gguf")["blk.1.attn_q.weight.in_sum2"])
+    assert losses[0] > 1e-3 > 1e-6 > losses[1]
+    assert llama.relative_error(*matrices) > 1e-2

@@ -4,13 +4,15 @@ import errno
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
 import ggufsmith
-from ggufsmith.convert import chunks
+from ggufsmith.convert import chunks, unfinished
 from ggufsmith.formats import output
 from support import cli
 from support.tokenizers import update_json
@@ -208,3 +210,22 @@ def test_two_runs_cannot_share_an_output(checkpoint, out, tmp_path):
 
     first = ggufsmith.convert_model(checkpoint, out / "m.gguf", progress=second_run).path
     assert first.read_bytes() == ggufsmith.convert_model(checkpoint, tmp_path).path.read_bytes()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("job", ["split", "merge", "export", "edit"])
+def test_a_job_that_cannot_resume_leaves_nothing_and_does_not_advise_it(checkpoint, out, tmp_path, monkeypatch, job):
+    monkeypatch.setattr(unfinished, "_WORTH_KEEPING_SECONDS", 0)
+    path = ggufsmith.convert_model(checkpoint, tmp_path, "F16", split_max_size="1M").path
+    with pytest.raises(KeyboardInterrupt):
+        getattr(ggufsmith, f"{job}_model")(path, out / "new", *["1M"] * (job == "split"), progress=stop_halfway)
+    assert not list(out.iterdir())
+
+
+@pytest.mark.parametrize("module", ["click", "numpy", "datetime", "tokenizers"])
+def test_ctrl_c_during_start_up_prints_no_traceback(checkpoint, out, module):
+    trap = f"lambda event, args: event == 'import' and args[0] == {module!r} and signal.raise_signal(signal.SIGINT)"
+    program = f"import signal, sys; signal.signal(2, signal.default_int_handler); sys.addaudithook({trap}); "
+    command = [sys.executable, "-c", program + cli.PROGRAM[-1], "convert", checkpoint, "-o", out]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.strip()) == (1, "Aborted!")

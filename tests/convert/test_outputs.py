@@ -1,14 +1,18 @@
 """What `convert` writes, and where."""
 
 import os
+import re
+from functools import partial
 
+import numpy as np
 import pytest
 
 import ggufsmith
 from ggufsmith.convert import pipeline
 from ggufsmith.formats.sources import FileSource
+from ggufsmith.quant import codec
 from support import cli, llama
-from support.checkpoints import save_llama, stored_tensors
+from support.checkpoints import llama_weights, save_llama, stored_tensors
 
 
 def test_the_default_is_q4_k_m_under_a_conventional_name(checkpoint, out, monkeypatch):
@@ -91,4 +95,52 @@ def test_shards_keep_to_their_size_and_load(checkpoint, out, tmp_path):
 @pytest.mark.parametrize("flags", [["-t", "Q9_X"], ["-t", "F16", "-t", "Q8_0"], ["--threads", 99999]])
 def test_wrong_usage_has_status_2(checkpoint, out, flags):
     cli.refusal("convert", checkpoint, "-o", out / "m.gguf", *flags, status=2)
+    assert not list(out.iterdir())
+
+
+def test_the_writer_refuses_a_chunk_of_the_wrong_length(checkpoint, out, monkeypatch):
+    monkeypatch.setattr(codec, "transcode", lambda rows, *_, **__: rows)
+    with pytest.raises(ggufsmith.GGUFSmithError, match=r"came to \d+ bytes"):
+        ggufsmith.convert_model(checkpoint, out)
+    assert not list(out.iterdir())
+
+
+def test_a_weight_error_holds_the_bare_name_of_its_tensor(tmp_path, out):
+    weights = llama_weights()
+    weights["model.layers.1.mlp.up_proj.weight"][7, 3] = np.nan
+    with pytest.raises(ggufsmith.WeightError, match=r"^tensor 'blk\.1\.ffn_up\.weight', row 7: ") as caught:
+        ggufsmith.convert_model(save_llama(tmp_path / "model", weights), out)
+    assert (caught.value.tensor, caught.value.row) == ("blk.1.ffn_up.weight", 7)
+
+
+@pytest.mark.parametrize("again", [["--split-max-size", "400K"], []])
+def test_shards_left_by_a_run_with_another_shard_size_are_named(checkpoint, out, again):
+    words = "convert", checkpoint, "-o", out / "m.gguf"
+    cli.succeed("convert", checkpoint, "-o", out / "m-2.gguf", "--split-max-size", "300K")
+    for _ in range(2):
+        assert not cli.succeed(*words, "--split-max-size", "200K").stderr
+    (warning,) = cli.succeed(*words, *again).stderr.splitlines()
+    assert warning.endswith(", ".join(f"m-0000{number}-of-00004.gguf" for number in range(1, 5)))
+
+
+def test_split_names_stale_shards_and_merge_does_not_name_its_input(checkpoint, out):
+    whole = ggufsmith.convert_model(checkpoint, out / "m.gguf").path
+    first = ggufsmith.split_model(whole, out / "m", "200K").paths[0]
+    assert not cli.succeed("merge", first, whole).stderr
+    assert first.name in cli.succeed("split", whole, out / "m", "--max-size", "400K").stderr
+
+
+def test_an_option_that_takes_one_value_says_when_it_drops_another(checkpoint, out):
+    said = cli.succeed("convert", checkpoint, "-o", out / "a.gguf", "--output", out / "b.gguf").stderr
+    assert said == f"warning: --output takes one value and was given 2; only the last, {out / 'b.gguf'}, is used\n"
+    assert "one adapter" in cli.invoke("convert", checkpoint, "--lora", "a", "--lora", "b").stderr
+
+
+@pytest.mark.parametrize("limit", [100, 2000, 200_000])
+def test_a_failed_write_in_an_export_names_its_file(checkpoint, out, tmp_path, limit):
+    resource = pytest.importorskip("resource")
+    path = ggufsmith.convert_model(checkpoint, tmp_path).path
+    limited = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit))
+    said = cli.finish(cli.start("export", path, "-o", out / "hf", preexec_fn=limited), 1)
+    assert re.fullmatch(rf"error: {re.escape(str(out))}/hf/\w+\.(json|safetensors): File too large\n", said)
     assert not list(out.iterdir())

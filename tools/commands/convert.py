@@ -17,16 +17,15 @@ from ..progress import showing_progress
 )
 @click.option("-t", "--type", multiple=True, metavar="TYPE", help="Repeat it to write several.  [default: Q4_K_M]")
 @click.option("--format", type=click.Choice(list(TARGETS)), help="The runtime to write for.  [default: by the model]")
-@click.option("--tokenizer", metavar="PATH", help="A tokenizer's folder or file, in place of the checkpoint's.")
-@click.option(
-    "--pre-tokenizer", metavar="NAME", help="llama.cpp's name for the splitting rule, if it is not recognised."
-)
-@click.option("--lora", metavar="ADAPTER", help="A PEFT adapter to merge into SOURCE.")
+@options.tokenizer
+@options.lora
 @click.option("--base", metavar="MODEL", help="When SOURCE is an adapter: the model it was trained on.")
 @options.search
 @options.threads
 @options.imatrix
-@click.option("--calibrate", metavar="TEXT", help="Run the model on this text, and round so as to lose less.")
+@click.option(
+    "--calibrate", multiple=True, metavar="TEXT", help="Run the model on this text, and round so as to lose less."
+)
 @options.running
 @click.option("--target-size", type=options.Size(), multiple=True, help="Choose types to fit a size, such as 7.5G.")
 @click.option("--target-bpw", type=float, multiple=True, metavar="N", help="Choose types to fit N bits per weight.")

@@ -12,6 +12,8 @@ from ..terminal import print_json, table
 @click.argument("path", metavar="FILE")
 @click.option("--base", required=True, metavar="SOURCE", help="The checkpoint that FILE was made from.")
 @options.text
+@options.tokenizer
+@options.lora
 @options.running
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:

@@ -12,6 +12,8 @@ from ..terminal import say
 @click.argument("source")
 @options.text
 @click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
+@options.tokenizer
+@options.lora
 @options.running
 def command(**arguments: Any) -> None:
     """Measure an importance matrix, straight from a checkpoint."""
