@@ -17,8 +17,7 @@ from .convert.pipeline import Executor, Progress, Run, check_destinations, write
 from .convert.plan import Variant
 from .convert.selection import Choice, Recipe
 from .convert.targets import ADAPTER, TARGETS, target_of
-from .formats import imatrix as imatrix_files
-from .formats.locations import StrPath, open_file
+from .formats.locations import StrPath
 from .formats.model import Model
 from .quant.codec import Search
 from .quant.errors import OptionError, UnsupportedError
@@ -39,7 +38,7 @@ def convert_model(
     base: StrPath | None = None,
     search: Search = "fast",
     threads: int | None = None,
-    imatrix: StrPath | None = None,
+    imatrix: StrPath | Sequence[StrPath] | None = None,
     calibrate: StrPath | Sequence[StrPath] | None = None,
     chunks: int | None = None,
     context: int | None = None,
@@ -82,7 +81,7 @@ def convert_model(
     split_max_size = None if split_max_size is None else size_in_bytes(split_max_size)
     outputs = Outputs.at(output, split_max_size, several=len(mixes) + len(goals) > 1)
     request = _calibration(listed(calibrate), chunks, context, device, resume)
-    matrix = None if imatrix is None else imatrix_files.read(open_file(imatrix))
+    matrices = importance.read(imatrix)
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     headers_suffice = dry_run and not goals
     loaded = load_checkpoint(source, format, choice, lora=lora, base=base, stream=stream or headers_suffice)
@@ -91,9 +90,9 @@ def convert_model(
         raise UnsupportedError(f"--calibrate and size targets are for GGUF, and this would be a {model.format} file")
     if target_of(model) is ADAPTER and (goals or request):
         raise UnsupportedError("--calibrate and size targets are for whole models; use `convert BASE --lora ADAPTER`")
-    inputs = loaded.inputs + ([matrix.source] if matrix else []) + list(request.text.files if request else ())
-    weights = importance.match(matrix, model) if matrix else {}
-    recorded = importance.provenance(matrix, len(weights)) if matrix else {}
+    inputs = loaded.inputs + [matrix.source for matrix in matrices] + list(request.text.files if request else ())
+    weights = importance.match(matrices, model)
+    recorded = importance.provenance(matrices, len(weights))
 
     with ExitStack() as stack:
         calibrator = None
@@ -144,7 +143,7 @@ def _mixed(mix: Mix, base: Variant, *, calibrated: bool, dry_run: bool) -> Varia
     choices = target.choose_types(model, Recipe(mix, has_imatrix=calibrated or bool(base.importance)))
     choices |= _already_smaller(model, choices)
     if not calibrated:
-        importance.require(model, choices, mix, base.importance, dry_run=dry_run)
+        choices |= importance.require(model, choices, mix, base.importance, dry_run=dry_run)
     return replace(base, model=replace(model, metadata=model.metadata | target.stamp(mix)), choices=choices)
 
 

@@ -41,6 +41,7 @@ class Run:
     resume: bool | None = None
     """Whether to go on from an interrupted run. None is for a job that cannot, which then leaves nothing behind."""
     executor: Executor = "local"
+    max_chunk_values: int | None = None
 
     def __post_init__(self) -> None:
         thread_count(self.threads)
@@ -59,6 +60,7 @@ def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], run:
     check_destinations(files, inputs)
     remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
     chunk_values = _REMOTE_CHUNK_VALUES if remote else CHUNK_VALUES
+    chunk_values = min(chunk_values, run.max_chunk_values or chunk_values)
     sizes = [chunk.size for chunk in chunks_of(files, run.search, chunk_values)]
     with Unfinished(files, Journal(files, len(sizes), run.search, chunk_values), resume=run.resume) as work:
         done, total = sum(sizes[: work.chunks]), sum(sizes)

@@ -24,7 +24,9 @@ search = click.option(
     help="How scales are found: ggml's own bytes, ggml's error or less at full speed, or the least error.",
 )
 threads = click.option("--threads", type=click.IntRange(0), metavar="N", help="Threads to use.  [default: all cores]")
-imatrix = click.option("--imatrix", metavar="FILE", help="An importance matrix, as GGUF or in the older .dat form.")
+imatrix = click.option(
+    "--imatrix", multiple=True, metavar="FILE", help="An importance matrix, as GGUF or .dat. Several are merged."
+)
 dry_run = click.option("--dry-run", is_flag=True, help="Print each tensor's type and the exact size; write nothing.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 text = click.option(
