@@ -20,6 +20,9 @@ class BertConfig(Config):
         "position_embedding_type": "absolute",
         "is_decoder": False,
     }
+    # Google's first configs describe the pooler, which is dropped.
+    HARMLESS = ("pooler_.*", "embedding_size", "sentence_transformers", "tie_word_embeddings")
+    ASSUMED = {"directionality": "bidi", "is_causal": False}
 
     vocab_size: int = 30522
     hidden_size: int = 768

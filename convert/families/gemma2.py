@@ -1,9 +1,9 @@
 """Gemma 2: norms on both sides of each block, sliding windows in every other layer, and capped logits."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...formats.metadata import Metadata
 from ...quant.errors import FormatError, UnsupportedError
@@ -32,6 +32,8 @@ class GemmaConfig(decoder.DecoderConfig):
         "attention_bias": False,
         "use_bidirectional_attention": (None, False, "vision"),
     }
+    HARMLESS = ("sliding_window_size",)  # the first configs state it twice
+    ROPE_BY_KIND: ClassVar[bool] = False
 
     hidden_size: int = 2304
     intermediate_size: int = 9216
@@ -52,6 +54,13 @@ class GemmaConfig(decoder.DecoderConfig):
         if not stated.keys() <= {patterns.FULL, patterns.SLIDING}:
             raise FormatError(f"config.json: rope_parameters may hold only {patterns.FULL} and {patterns.SLIDING}")
         return dict(checked(f"rope_parameters.{kind}", stated.get(kind) or {}, dict))
+
+    @property
+    def rope_sections(self) -> Mapping[str, Mapping[str, Any]]:
+        if not self.ROPE_BY_KIND:
+            return super().rope_sections
+        by_kind = {f"rope_parameters.{kind}": self.rope_of(kind) for kind in (patterns.FULL, patterns.SLIDING)}
+        return by_kind | {"rope_scaling": self.rope_scaling or {}}
 
     def sliding_base(self, usual: float) -> float:
         outside = {"rope_theta": usual, "max_position_embeddings": self.max_position_embeddings}

@@ -16,6 +16,7 @@ from . import gemma2
 class Gemma3Config(gemma2.Gemma2Config):
     FIXED = gemma2.GemmaConfig.FIXED | {"rotary_fraction": 1, "attn_logit_softcapping": None}
     ROPE_TYPES = ("default", "linear")
+    ROPE_BY_KIND = True
     LAYERS_OF_27B = 62
 
     vocab_size: int = 262208

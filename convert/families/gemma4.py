@@ -29,7 +29,9 @@ EXPERT_NORMS = {
 @dataclass(frozen=True, kw_only=True)
 class Gemma4Config(gemma2.GemmaConfig):
     ALIASES = {"moe_intermediate_size": ("expert_intermediate_size",)}
+    HARMLESS = ("vocab_size_per_layer_input",)  # shown by the weights
     ROPE_TYPES = ("default", "proportional")
+    ROPE_BY_KIND = True
     USUAL_ROPE = {FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}
 
     vocab_size: int = 262144
@@ -107,6 +109,7 @@ def metadata(c: Gemma4Config) -> Metadata:
 
 
 def check(c: Gemma4Config) -> None:
+    c.require(rope_scaling=(None, {}))
     c.rope.require(factor=(None, 1))
     if c.rope.rope_type == "default":
         c.require(rotary_fraction=1)

@@ -14,6 +14,7 @@ from . import glm4
 @dataclass(frozen=True, kw_only=True)
 class Glm4MoeConfig(experts.GroupedConfig):
     FIXED = {"hidden_act": "silu"}
+    ASSUMED = {"scoring_func": "sigmoid", "topk_method": "noaux_tc"}
 
     vocab_size: int = 151552
     intermediate_size: int = 10944

@@ -21,6 +21,7 @@ TRUNCATES = "rope.scaling.yarn_truncate"
 class GptOssConfig(decoder.DecoderConfig):
     ALIASES = {"num_local_experts": ("num_experts",), "num_experts_per_tok": ("experts_per_token",)}
     FIXED = {"rotary_fraction": 1, "attention_bias": True, "swiglu_alpha": 1.702, "swiglu_limit": 7}
+    HARMLESS = ("initial_context_length",)  # restates YaRN's original context
     USUAL_ROPE = {"rope_type": "yarn", "factor": 32.0, "truncate": False, "original_max_position_embeddings": 4096}
 
     vocab_size: int = 201088

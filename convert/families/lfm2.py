@@ -21,6 +21,15 @@ CONV = "conv"
 class HybridConfig(decoder.DecoderConfig):
     ALIASES = {"tie_word_embeddings": ("tie_embedding",)}
     FIXED = decoder.DecoderConfig.FIXED | {"conv_bias": False}
+    HARMLESS = (
+        # Liquid's trainer states the sizes again under its own names.
+        "block_(dim|norm_eps)|conv_dim(_out)?|num_heads|theta",
+        ".*_init(_scale)?",
+        # LFM2-VL's images.
+        "downsample_factor|encoder_patch_size|max_num_patches|max_pixels_tolerance|(min|max)_tiles|tile_size",
+        "use_thumbnail",
+    )
+    ASSUMED = {"block_use_swiglu": True, "use_pos_enc": True}
 
     vocab_size: int = 65536
     num_key_value_heads: int | None = 8
@@ -69,6 +78,7 @@ class Lfm2Config(HybridConfig):
 @dataclass(frozen=True, kw_only=True)
 class Lfm2MoeConfig(HybridConfig):
     FIXED = HybridConfig.FIXED | {"norm_topk_prob": True, "routed_scaling_factor": 1}
+    ASSUMED = {"block_auto_adjust_ff_dim": False}
 
     hidden_size: int = 2048
     intermediate_size: int = 7168

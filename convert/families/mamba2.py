@@ -20,6 +20,12 @@ CONTEXT = 1 << 20
 @dataclass(frozen=True, kw_only=True)
 class Mamba2Config(Config):
     FIXED = {"hidden_act": "silu", "expand": 2, "use_bias": False, "use_conv_bias": True}
+    HARMLESS = (
+        "time_step_(min|max|floor|rank|scale|init_scheme)|rescale_prenorm_residual",  # how training starts
+        "chunk_size|residual_in_fp32|intermediate_size|layer_types",
+        "norm_before_gate",  # published as true, of models that gate first
+    )
+    ASSUMED = {"rms_norm": True}
 
     vocab_size: int = 32768
     hidden_size: int = 4096

@@ -13,6 +13,8 @@ from . import llama
 
 @dataclass(frozen=True, kw_only=True)
 class MistralConfig(llama.LlamaConfig):
+    HARMLESS = ("layer_types",)  # says which layers have the window, which is warned of for any
+
     intermediate_size: int = 14336
     num_key_value_heads: int | None = 8
     max_position_embeddings: int = 131072
@@ -30,6 +32,7 @@ class Ministral3Config(MistralConfig):
         "mscale_all_dim": 1.0,
         "llama_4_scaling_beta": 0.1,
     }
+    SCALES_QUERIES = True
 
     vocab_size: int = 131072
     num_hidden_layers: int = 34
@@ -40,13 +43,14 @@ class Ministral3Config(MistralConfig):
 
     @classmethod
     def read(cls, raw: Mapping[str, Any]) -> Any:
-        """The multimodal class wraps either model, and each has its own defaults."""
-        return MistralConfig.read(raw) if raw.get("model_type") == "mistral" else super().read(raw)
+        """The multimodal class wraps a plain Mistral unless told otherwise, and that has other defaults."""
+        return super().read(raw) if raw.get("model_type") in (None, "ministral3") else MistralConfig.read(raw)
 
 
 def metadata(c: MistralConfig) -> Metadata:
-    keys = decoder.without_window(c, c.sliding_window)
-    if beta := c.rope.llama_4_scaling_beta:
+    decoder.warn_of_window(c, c.sliding_window)
+    keys = c.rope.metadata(c.head_size, reads_betas=True)
+    if c.SCALES_QUERIES and (beta := c.rope.llama_4_scaling_beta):
         keys |= {"attention.temperature_scale": beta, "rope.scaling.original_context_length": c.rope.original_context}
     return keys
 

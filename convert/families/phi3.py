@@ -14,6 +14,7 @@ from ..mapping.rules import Rule
 @dataclass(frozen=True, kw_only=True)
 class Phi3Config(decoder.DecoderConfig):
     FIXED = {"hidden_act": "silu"}
+    ASSUMED = {"full_attn_mod": 1, "interpolate_factor": 1}
     ROPE_TYPES = ("default", "linear", "longrope")
 
     vocab_size: int = 32064

@@ -13,6 +13,7 @@ from . import qwen
 class Qwen3MoeConfig(qwen.Qwen3Config):
     ALIASES = {"num_experts": ("num_local_experts",)}
     FIXED = qwen.Qwen3Config.FIXED | experts.IN_EVERY_LAYER | {"norm_topk_prob": True}
+    ASSUMED = {"shared_expert_intermediate_size": 0, "use_qk_norm": True}
 
     hidden_size: int = 2048
     intermediate_size: int = 6144

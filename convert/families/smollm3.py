@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ...quant.errors import UnsupportedError
 from ..family import Family, classes
-from ..mapping import decoder, rope
+from ..mapping import decoder, patterns, rope
 from . import llama
 
 
@@ -24,6 +24,7 @@ class SmolLM3Config(llama.LlamaConfig):
     rope_theta: float = 2e6
     use_sliding_window: bool = False
     sliding_window: int | None = None
+    layer_types: list[str] | None = None
     no_rope_layers: list[int] | None = None
     no_rope_layer_interval: int = 4
 
@@ -33,7 +34,8 @@ def metadata(c: SmolLM3Config) -> Metadata:
         c.require(no_rope_layer_interval=4)
     elif c.no_rope_layers[: c.num_hidden_layers] != [number % 4 != 3 for number in range(c.num_hidden_layers)]:
         raise UnsupportedError("config.json: no_rope_layers must mark every fourth layer with 0, as llama.cpp assumes")
-    return decoder.without_window(c, c.sliding_window if c.use_sliding_window else None)
+    slides = patterns.SLIDING in c.layer_types if c.layer_types else c.use_sliding_window
+    return decoder.without_window(c, c.sliding_window if slides else None)
 
 
 FAMILIES = [

@@ -1,16 +1,21 @@
 """Reads config.json into a family's dataclass, whose fields have transformers' names and defaults."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from types import UnionType
 from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
-from ...quant.errors import FormatError, UnsupportedError
+from ...quant.errors import FormatError, UnsupportedError, warn
+from . import harmless
 
 # As many as llama.cpp loads.
 MOST_LAYERS = MOST_EXPERTS = 512
 # Besides zero, what the 32-bit numbers of a model file can hold. No setting is negative.
 _RANGES = {int: (1, 2**31 - 1), float: (1e-37, 1e38)}
+_MOST_NAMED = 20
+# Longer names are not matched against patterns, which could take minutes.
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +26,10 @@ class Config:
     """Settings that the runtime has built in, each with the value, or tuple of values, that agrees with it."""
     STATED_AS: ClassVar[Mapping[str, str]] = {}
     """For a property that fills in a default, the field that states it outright."""
+    HARMLESS: ClassVar[tuple[str, ...]] = tuple(harmless.KEYS)
+    """Patterns for the keys that are no field, and that leave the output as it is. A class adds to its bases'."""
+    ASSUMED: ClassVar[Mapping[str, object]] = {"is_encoder_decoder": False, "tie_encoder_decoder": False}
+    """Keys that transformers ignores, each with the values that agree with its code. A class adds to its bases'."""
 
     @classmethod
     def read(cls, raw: Mapping[str, Any]) -> Self:
@@ -38,10 +47,35 @@ class Config:
                 raise FormatError(f"config.json: {field.name} is missing")
         return cls(**values)
 
+    def warn_of_unknown_keys(self, raw: Mapping[str, Any]) -> None:
+        """`raw` is what this config was read from. Other code than transformers' may obey any key in it."""
+        if unknown := [f"{name!r:.60} = {value!r:.40}" for name, value in self.unknown_keys(raw).items()]:
+            more = f" and {len(unknown) - _MOST_NAMED} more" if len(unknown) > _MOST_NAMED else ""
+            warn(
+                f"config.json: ignoring {', '.join(unknown[:_MOST_NAMED])}{more}, unknown for this architecture; "
+                "if the model depends on that, the file will compute something else"
+            )
+
+    def unknown_keys(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """The entries that are neither read nor known to be harmless. A null or empty one states nothing."""
+        bases = [vars(base) for base in reversed(type(self).__mro__)]
+        patterns = re.compile("|".join(pattern for base in bases for pattern in base.get("HARMLESS", ())))
+        assumed = {name: value for base in bases for name, value in base.get("ASSUMED", {}).items()}
+        # Of two spellings that disagree, one has been ignored.
+        assumed |= {alias: getattr(self, name) for name, aliases in self.ALIASES.items() for alias in aliases}
+        read = {field.name for field in fields(self)}
+        return {
+            name: value
+            for name, value in raw.items()
+            if name not in read
+            and value not in (None, [], {}, *_choices(assumed.get(name)))
+            and not (len(name) <= _LONGEST_NAME and patterns.fullmatch(name))
+        }
+
     def require(self, **allowed: object) -> None:
         """Refuses settings that the runtime would ignore, giving a file that loads and computes something else."""
         for name, wanted in allowed.items():
-            choices = wanted if isinstance(wanted, tuple) else (wanted,)
+            choices = _choices(wanted)
             if (value := getattr(self, name)) not in choices:
                 raise UnsupportedError(
                     f"config.json: {name} is {value!r}; for this architecture the runtime has only "
@@ -60,6 +94,10 @@ class Config:
     def require_multiple(self, name: str, of: int) -> None:
         if (value := getattr(self, name)) % of:
             raise FormatError(f"config.json: {name} is {value}; it must be a multiple of {of}")
+
+
+def _choices(wanted: object) -> tuple[object, ...]:
+    return wanted if isinstance(wanted, tuple) else (wanted,)
 
 
 def checked(name: str, value: Any, hint: Any) -> Any:

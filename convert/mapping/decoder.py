@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
-from . import rope
+from . import patterns, rope
 from .config import Config
 from .header import Header, Settings
 from .rope import Rope
@@ -29,9 +29,14 @@ class DecoderConfig(Config):
 
     FIXED = {"hidden_act": ("silu", "swish"), "rotary_fraction": 1}
     STATED_AS = {"key_heads": "num_key_value_heads", "head_size": "head_dim"}
+    # Models that were renamed or merged into another family keep Qwen's keys. `sliding_window` itself is judged.
+    HARMLESS = ("is_decoder", "max_window_layers", "use_sliding_window", "use_mrope", "max_seq(uence)?_len(gth)?")
+    ASSUMED = {"rope_interleaved": False, "use_qk_norm": False, "position_embedding_type": "rope"}
     ROPE_TYPES: ClassVar[tuple[str, ...]] = rope.ANYWHERE
     USUAL_ROPE: ClassVar[Mapping[str, Any]] = {}
     """What transformers takes when a config has no RoPE settings."""
+    SCALES_QUERIES: ClassVar[bool] = False
+    """Whether the family obeys `llama_4_scaling_beta`."""
 
     architectures: list[str] | None = None
     vocab_size: int = 32000
@@ -86,13 +91,34 @@ class DecoderConfig(Config):
 
     @cached_property
     def rope(self) -> Rope:
-        outside = {
-            name: getattr(self, name) for name in ("rope_theta", "partial_rotary_factor", "max_position_embeddings")
+        defaults = {"rope_theta": self.rope_theta, "partial_rotary_factor": self.partial_rotary_factor}
+        lengths = {
+            "max_position_embeddings": self.max_position_embeddings,
+            "original_max_position_embeddings": self.original_max_position_embeddings,
         }
-        original = {"original_max_position_embeddings": self.original_max_position_embeddings}
-        merged = Rope.merge(outside, self.stated_rope, original)
+        merged = Rope.merge(defaults, self.stated_rope, lengths)
         merged.require(rope_type=self.ROPE_TYPES)
         return merged
+
+    @property
+    def rope_sections(self) -> Mapping[str, Mapping[str, Any]]:
+        """Every dictionary of RoPE settings, by where it stands in the config."""
+        return {"rope_parameters": self.rope_parameters or {}, "rope_scaling": self.rope_scaling or {}}
+
+    def unknown_keys(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        unknown = super().unknown_keys(raw)
+        if unknown.get("layer_types") == [patterns.FULL] * self.num_hidden_layers:
+            del unknown["layer_types"]
+        if isinstance(window := unknown.get("sliding_window"), int) and (
+            raw.get("use_sliding_window") is False or not 0 < window < self.max_position_embeddings
+        ):
+            del unknown["sliding_window"]
+        for place, section in self.rope_sections.items():
+            nested = self.rope.unknown_keys(section)
+            if not self.SCALES_QUERIES and (beta := section.get("llama_4_scaling_beta")):
+                nested["llama_4_scaling_beta"] = beta
+            unknown |= {f"{place}.{name}": value for name, value in nested.items()}
+        return unknown
 
     def require_heads_fill_width(self) -> None:
         """For the architectures in which llama.cpp derives the shapes of attention from the width alone."""
@@ -121,10 +147,14 @@ def rope_metadata(c: DecoderConfig) -> Metadata:
     return c.rope.metadata(c.head_size)
 
 
-def without_window(c: DecoderConfig, window: int | None) -> Metadata:
-    """`rope_metadata`, for the architectures in which llama.cpp attends to every earlier token."""
+def warn_of_window(c: DecoderConfig, window: int | None) -> None:
     if window and window < c.max_position_embeddings:
         warn(f"llama.cpp has no sliding window for this architecture: results differ past {window} tokens")
+
+
+def without_window(c: DecoderConfig, window: int | None) -> Metadata:
+    """`rope_metadata`, for the architectures in which llama.cpp attends to every earlier token."""
+    warn_of_window(c, window)
     return rope_metadata(c)
 
 

@@ -17,6 +17,12 @@ PLUS_ONE = (Add(1),)
 class HybridConfig(decoder.DecoderConfig):
     FIXED = {"hidden_act": "silu", "attention_bias": False}
     STATED_AS = {**decoder.DecoderConfig.STATED_AS, "period": "full_attention_interval"}
+    ASSUMED = {
+        "attn_output_gate": True,
+        "output_gate_type": ("silu", "swish"),
+        "norm_topk_prob": True,
+        "decoder_sparse_step": 1,
+    }
 
     num_attention_heads: int = 16
     num_key_value_heads: int | None = 2

@@ -75,6 +75,7 @@ class GroupedConfig(decoder.DecoderConfig):
     """DeepSeek's scheme: dense layers first, then shared experts beside routed ones that are chosen by groups."""
 
     ALIASES = {"n_routed_experts": ("num_experts", "num_local_experts")}
+    HARMLESS = ("num_(routed|shared)_experts", "qk_head_dim")  # shown by the weights
 
     n_routed_experts: int
     num_experts_per_tok: int

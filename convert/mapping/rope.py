@@ -24,6 +24,8 @@ _LLAMA3_CONTEXT = 8192
 @dataclass(frozen=True, kw_only=True)
 class Rope(Config):
     ALIASES = {"rope_type": ("type",)}
+    # transformers leaves `type` as it was when it renames a kind. For text, all the axes of M-RoPE count alike.
+    HARMLESS = ("type", "mrope_interleaved", "finetuned")
 
     rope_type: str = "default"
     rope_theta: float
@@ -85,12 +87,13 @@ class Rope(Config):
             raise FormatError(f"config.json: RoPE cannot turn {count} of a head's {head_size} values in pairs")
         return count
 
-    def metadata(self, head_size: int) -> Metadata:
+    def metadata(self, head_size: int, *, reads_betas: bool = False) -> Metadata:
+        """`reads_betas` is for the architectures in which llama.cpp takes YaRN's betas from the file."""
         keys: Metadata = {"rope.freq_base": self.rope_theta, "rope.dimension_count": self.dimensions(head_size)}
         if self.rope_type in ("linear", "yarn"):
             keys |= {"rope.scaling.type": self.rope_type, "rope.scaling.factor": self.stretch}
         if self.rope_type == "yarn":
-            keys |= self._yarn()
+            keys |= self._yarn(reads_betas)
         elif self.rope_type == "longrope":
             keys |= self._longrope()
         elif self.rope_type == "dynamic":
@@ -107,11 +110,12 @@ class Rope(Config):
                     raise FormatError(f"config.json: {name}_factor must hold {count // 2} positive numbers")
                 yield Computed(f"rope_factors_{name}.weight", np.array(divisors))
 
-    def _yarn(self) -> Metadata:
+    def _yarn(self, reads_betas: bool) -> Metadata:
         keys: Metadata = {"rope.scaling.original_context_length": self.original_context}
         fast, slow = self.beta_fast or _USUAL_BETAS[0], self.beta_slow or _USUAL_BETAS[1]
         if (fast, slow) != _USUAL_BETAS:
-            warn(f"run llama.cpp with --yarn-beta-fast {fast:g} --yarn-beta-slow {slow:g}")
+            if not reads_betas:
+                warn(f"run llama.cpp with --yarn-beta-fast {fast:g} --yarn-beta-slow {slow:g}")
             keys |= {"rope.scaling.yarn_beta_fast": fast, "rope.scaling.yarn_beta_slow": slow}
         if not self.truncate:
             warn("llama.cpp ignores YaRN's truncate=false, so some positions turn at slightly different rates")

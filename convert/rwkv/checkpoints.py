@@ -12,7 +12,7 @@ from ...quant.errors import FormatError, warn
 from ..mapping.config import Config
 from ..mapping.rules import Pool, Rename
 from .transforms import Fuse
-from .weights import BLENDS, NORM_EPSILON, Sizes, Weights, conform
+from .weights import BLENDS, HEAD_NORM_EPSILON, NORM_EPSILON, Sizes, Weights, conform
 
 _RENAMES = {
     # Lightning, DataParallel and torch.compile, then transformers' base models.
@@ -44,6 +44,14 @@ class RwkvConfig(Config):
     """What a config.json can add to the tensors, or be checked against."""
 
     ALIASES = {"layer_norm_epsilon": ("norm_eps",)}
+    HARMLESS = (
+        # Shown by the weights.
+        "(attention_hidden|intermediate|head)_size|hidden_ratio|num_(attention_)?heads|value_dim|.*_low_rank_dim",
+        "time_(mix|decay)_extra_dim|norm_bias",
+        # The length in training, and the choice of kernels.
+        "context_length|max_position_embeddings|rescale_every|attn_mode|fuse_.*|use_l2warp",
+    )
+    ASSUMED = {"norm_first": True, "embedding_layer_norm_fused": False, "group_norm_epsilon": HEAD_NORM_EPSILON}
 
     vocab_size: int | None = None
     hidden_size: int | None = None
@@ -64,6 +72,7 @@ def read(stored: Mapping[str, Tensor], settings: Mapping[str, Any], file: str) -
     """`settings` are those of the model's config.json, and empty for a checkpoint that has none."""
     config = RwkvConfig.read(settings)
     config.require(layer_norm_epsilon=NORM_EPSILON, head_size_divisor=8, hidden_act="sqrelu")
+    config.warn_of_unknown_keys(settings)
     pool = Pool(dict(stored))
     for pattern, replacement in _RENAMES.items():
         pool.left.update(Rename(pattern, replacement).forward(pool))
