@@ -110,7 +110,7 @@ class WeightFiles:
         saves = _saves([name for name in self._present if "/" not in name and not _NOT_WEIGHTS.fullmatch(name)])
         saves = [save for save in saves if save.first.endswith(SUFFIXES[0])] or saves
         stems = tuple(usual.rpartition(".")[0] for usual in self.usual_names)
-        saves = [save for save in saves if save.total > 1 and save.first.startswith(stems)] or saves
+        saves = [save for save in saves if _SHARD.fullmatch(save.first) and save.first.startswith(stems)] or saves
         if not saves:
             remedy = "download them with `hf download`"
             if "zero_to_fp32.py" in self._present:
