@@ -1,7 +1,7 @@
 """A family: how the checkpoints of one architecture become a model in one target format."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -13,16 +13,19 @@ from ..formats.tensors import Tensor
 from ..quant.errors import warn
 from ..quant.roles import is_quantizable
 from .generation import end_tokens
+from .mapping import mtp, reranking
 from .mapping.config import MOST_EXPERTS, MOST_LAYERS, Config
 from .mapping.header import Header, Settings
-from .mapping.pooling import read_pooling
+from .mapping.pooling import read_modules, read_pooling
 from .mapping.rules import Rule, apply_rules
 from .vocabulary import read_vocabulary
 
 C = TypeVar("C", bound=Config)
 
+MOST_TOKENS = 1 << 21
 _LIMITS = {"block_count": MOST_LAYERS, "expert_count": MOST_EXPERTS}
 _MAY_BE_ZERO = ("leading_dense_block_count", "attention.shared_kv_layers", "embedding_length_per_layer_input")
+_NO_MTP = "--mtp changes nothing: this checkpoint has no multi-token prediction layer that llama.cpp runs"
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class Family(Generic[C]):
     """For export, the settings that `keys` do not give back. A family without it is not exported."""
     recognises: Callable[[Header], bool] = lambda _: True
     """Whether a file is this family's, where several share a target."""
+    reranks: bool = False
+    """Whether llama.cpp has a head for scores in this architecture."""
+    mtp_requested: bool = False
     format: str = "gguf"
 
     def read_config(self, raw: Mapping[str, Any]) -> C:
@@ -83,24 +89,49 @@ class Family(Generic[C]):
 
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         raw = text_config(checkpoint.config)
+        if is_embedder := "Pooling" in read_modules(checkpoint.folder):
+            raw["architectures"] = ["AutoModel"]  # sentence-transformers loads no head, whatever class the config names
         config = self.read_config(raw)
-        rules = list(self.rules(config))
+        rules = [rule for rule in self.rules(config) if self.mtp_requested or not isinstance(rule, mtp.OnRequest)]
         own = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
         own |= read_pooling(checkpoint.folder)
-        tensors = apply_rules(rules, checkpoint.tensors)
-        # Configs miscount the layers that predict further tokens, so the weights decide.
-        if further := sum(name.endswith(".nextn.eh_proj.weight") for name in tensors):
-            own |= {"block_count": whole_number(own, "block_count") + further, "nextn_predict_layers": further}
-        if not (getattr(config, "has_own_head", True) or getattr(config, "tie_word_embeddings", True)):
+        vocabulary = _vocabulary(checkpoint, tokenizer, raw, config)
+        if reranker := reranking.read_reranker(checkpoint, own, vocabulary, supported=self.reranks):
+            own |= reranker.keys()
+            vocabulary |= reranker.prompt_keys
+        has_head = getattr(config, "has_own_head", True) or getattr(config, "tie_word_embeddings", True)
+        if not (has_head or is_embedder or reranker):
             warn("this is a base model, with no output head: it gives embeddings, and any text from it is nonsense")
-        size = tensors["token_embd.weight"].shape[0]
-        if "token_types.weight" in tensors:
-            raw["type_vocab_size"] = tensors["token_types.weight"].shape[0]
-        if tokenizer.path:  # it may come without the model's list of end tokens
-            raw |= end_tokens(checkpoint.folder)
-        vocabulary = read_vocabulary(tokenizer.path or checkpoint.folder, size=size, config=raw, pre=tokenizer.pre)
+
+        # Only now are the weights opened, which may download them.
+        tensors = apply_rules(rules, checkpoint.tensors)
+        if reranker:
+            tensors = reranker.with_head(tensors)
+        # Configs miscount their MTP layers, so the weights decide.
+        if mtp_layers := mtp.count_layers(tensors):
+            own |= {"block_count": whole_number(own, "block_count") + mtp_layers, "nextn_predict_layers": mtp_layers}
+        elif self.mtp_requested:
+            warn(_NO_MTP)
         metadata = {"general.architecture": self.target} | {f"{self.target}.{key}": value for key, value in own.items()}
         return Model("gguf", metadata | vocabulary, in_working_precision(tensors), checkpoint.sources)
+
+
+def _vocabulary(checkpoint: Checkpoint, tokenizer: TokenizerChoice, raw: dict[str, Any], config: Any) -> Metadata:
+    """The rules hold the weights to the config's sizes, so these can stand for them."""
+    config.require_at_most("vocab_size", MOST_TOKENS)
+    if segments := getattr(config, "type_vocab_size", None):
+        raw = raw | {"type_vocab_size": segments}
+    if tokenizer.path:  # it may come without the model's list of end tokens
+        raw = raw | end_tokens(checkpoint.folder)
+    return read_vocabulary(tokenizer.path or checkpoint.folder, size=config.vocab_size, config=raw, pre=tokenizer.pre)
+
+
+def with_mtp(converter: Converter) -> Converter:
+    """The same converter, writing also those multi-token prediction layers that older llama.cpp builds refuse."""
+    if isinstance(converter, Family):
+        return replace(converter, mtp_requested=True)
+    warn(_NO_MTP)
+    return converter
 
 
 def classes(model_type: str, stem: str, *others: str) -> tuple[str, ...]:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ...quant.errors import UnsupportedError, warn
 from ..family import Family, classes
-from ..mapping import decoder, experts, rope
+from ..mapping import decoder, experts, mtp, rope
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Either, Group, Rule, Split
 from ..mapping.steps import Reshape, Transpose
 
-# llama.cpp takes a model of these depths for V2-Lite, and does not read the rank of its queries.
+# llama.cpp takes a model of these depths, or of that depth and vocabulary, for a lite one, whose queries have no rank.
 LITE_DEPTHS = 26, 27
+LITE_SIZES = 48, 128256
 LATENT_NORM_EPS = 1e-6
 
 
@@ -119,6 +120,8 @@ def rope_metadata(c: DeepSeekConfig) -> Metadata:
         raise UnsupportedError(
             "config.json: for this architecture llama.cpp's YaRN needs mscale and mscale_all_dim to be equal"
         )
+    if c.rope.rope_type == "dynamic":  # transformers would scale attention by it here too
+        c.rope.require(mscale_all_dim=(None, 0))
     keys = decoder.rope_metadata(c)
     if c.rope.rope_type == "yarn" and c.rope.mscale_all_dim:
         keys.pop("rope.scaling.attn_factor", None)
@@ -148,16 +151,23 @@ def attention(c: DeepSeekConfig) -> Iterator[Rule]:
     yield decoder.linear("o_proj", "attn_output", (hidden, heads * c.v_head_dim))
 
 
+def block(c: DeepSeekConfig, number: int) -> Iterator[Rule]:
+    yield from decoder.pre_norms(c)
+    yield Group("self_attn.", "", attention(c))
+    yield from experts.grouped(c, number, biased=c.topk_method == "noaux_tc")
+
+
 def rules(c: DeepSeekConfig) -> Iterator[Rule]:
     c.require_positive("qk_nope_head_dim")
-    last = c.num_hidden_layers
-    if last in LITE_DEPTHS:
+    depth = c.num_hidden_layers
+    if depth in LITE_DEPTHS or (depth, c.vocab_size) == LITE_SIZES:
         c.require(q_lora_rank=None)
     yield from decoder.ends(c)
-    for number in range(last):
-        feed_forward = experts.grouped(c, number, biased=c.topk_method == "noaux_tc")
-        yield decoder.layer(number, *decoder.pre_norms(c), Group("self_attn.", "", attention(c)), *feed_forward)
-    yield decoder.further_tokens(rf"^model\.layers\.{last}\.", sign=f"model.layers.{last}.eh_proj.weight")
+    for number in range(depth):
+        yield decoder.layer(number, *block(c, number))
+    if c.q_lora_rank:
+        yield mtp.OnRequest(mtp.last_layer(c, block(c, depth)))
+    yield mtp.drop_last_layer(c, mtp.NOT_ASKED_FOR if c.q_lora_rank else "llama.cpp's MTP layer needs a q_lora_rank")
 
 
 def is_v3(file: Header) -> bool:
@@ -180,7 +190,7 @@ def restore(file: Header) -> Settings:
         "q_lora_rank": file.count("attention.q_lora_rank", 0) or None,
         "qk_nope_head_dim": key - turned,
         "v_head_dim": value,
-        "num_nextn_predict_layers": 0,
+        "num_nextn_predict_layers": file.count("nextn_predict_layers", 0),
     }
     if not is_v3(file) and settings["n_group"] > 1:
         settings["topk_method"] = "group_limited_greedy"

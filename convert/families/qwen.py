@@ -2,15 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ...formats.metadata import Metadata
+from ...quant.errors import warn
 from ..family import Family, classes
-from ..mapping import decoder
-from ..mapping.rules import Rule
+from ..mapping import decoder, reranking
+from ..mapping.header import Header, Settings
+from ..mapping.rules import Rule, Weight
+
+CLASSIFIER = "Qwen3ForSequenceClassification"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen2Config(decoder.DecoderConfig):
+    HARMLESS = ("layer_types",)  # says which layers have the window, which is warned of for any
+
     vocab_size: int = 151936
     intermediate_size: int = 22016
     num_key_value_heads: int | None = 32
@@ -22,12 +29,44 @@ class Qwen2Config(decoder.DecoderConfig):
 @dataclass(frozen=True, kw_only=True)
 class Qwen3Config(Qwen2Config):
     FIXED = Qwen2Config.FIXED | {"attention_bias": False}
+    ASSUMED = {"use_qk_norm": True}
 
     head_dim: int | None = 128
 
 
+@dataclass(frozen=True, kw_only=True)
+class DenseQwen3Config(Qwen3Config):
+    """It may be a classifier, as rerankers are."""
+
+    id2label: dict[str, Any] | None = None
+    num_labels: int = 2
+
+    @property
+    def is_classifier(self) -> bool:
+        return CLASSIFIER in (self.architectures or ())
+
+    @property
+    def has_own_head(self) -> bool:
+        return super().has_own_head and not self.is_classifier
+
+    @property
+    def labels(self) -> list[str]:
+        self.require_positive("num_labels")
+        self.require_at_most("num_labels", self.hidden_size)
+        names = self.id2label or {}
+        return [str(names.get(str(index), f"LABEL_{index}")) for index in range(len(names) or self.num_labels)]
+
+
 def metadata(c: Qwen2Config) -> Metadata:
     return decoder.without_window(c, c.sliding_window if c.use_sliding_window else None)
+
+
+def qwen3_metadata(c: DenseQwen3Config) -> Metadata:
+    if not c.is_classifier:
+        return metadata(c)
+    if len(c.labels) > 1:
+        warn(f"llama.cpp gives the probability of each label, and reranks by that of the first, {c.labels[0]!r:.60}")
+    return metadata(c) | {reranking.LABELS: c.labels}
 
 
 def qwen2_layers(c: Qwen2Config, *feed_forward: Rule, bias: bool = True) -> Iterator[Rule]:
@@ -45,9 +84,18 @@ def qwen2_rules(c: Qwen2Config) -> Iterator[Rule]:
     yield from qwen2_layers(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size))
 
 
-def qwen3_rules(c: Qwen3Config) -> Iterator[Rule]:
+def qwen3_rules(c: DenseQwen3Config) -> Iterator[Rule]:
     yield from decoder.ends(c)
     yield from qwen3_layers(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size))
+    if c.is_classifier:
+        yield Weight("score.weight", reranking.HEAD, (len(c.labels), c.hidden_size))
+
+
+def qwen3_restore(file: Header) -> Settings:
+    if reranking.HEAD not in file.tensors:
+        return decoder.restore(file)
+    labels = {str(index): label for index, label in enumerate(file.get(reranking.LABELS, list, ["LABEL_0"]))}
+    return decoder.restore(file) | {"architectures": [CLASSIFIER], "id2label": labels}
 
 
 FAMILIES = [
@@ -63,12 +111,13 @@ FAMILIES = [
     ),
     Family(
         name="Qwen3",
-        architectures=classes("qwen3", "Qwen3"),
+        architectures=classes("qwen3", "Qwen3", CLASSIFIER),
         target="qwen3",
-        config=Qwen3Config,
+        config=DenseQwen3Config,
         keys=decoder.KEYS,
-        metadata=metadata,
+        metadata=qwen3_metadata,
         rules=qwen3_rules,
-        restore=decoder.restore,
+        restore=qwen3_restore,
+        reranks=True,
     ),
 ]

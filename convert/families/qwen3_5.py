@@ -10,7 +10,7 @@ from ...quant.errors import UnsupportedError
 from ..family import Family, classes
 from ..mapping import decoder, delta_net, experts
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Group, Maybe, Rule
+from ..mapping.rules import Drop, Maybe, Rule
 from ..mapping.steps import Deal, Step
 
 
@@ -34,8 +34,6 @@ class Qwen35MoeConfig(Qwen35Config):
 
 MOE_KEYS = delta_net.KEYS | experts.KEYS | experts.WIDTH | experts.SHARED_WIDTH
 del MOE_KEYS["feed_forward_length"]
-
-PREDICTOR_NORMS = {"pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "norm": "shared_head_norm"}
 
 
 def metadata(c: Qwen35Config) -> Metadata:
@@ -62,13 +60,8 @@ def delta_network(c: Qwen35Config) -> Iterator[Rule]:
 
 def model(c: Qwen35Config, *feed_forward: Rule) -> Iterator[Rule]:
     yield from delta_net.model(c, delta_network(c), feed_forward)
-    predictor = (
-        decoder.linear("fc", "nextn.eh_proj", (c.hidden_size, 2 * c.hidden_size)),
-        Group("", "nextn.", decoder.norms(PREDICTOR_NORMS, c.hidden_size, delta_net.PLUS_ONE)),
-        Group("layers.0.", "", (*delta_net.norms(c), *delta_net.attention(c), *feed_forward)),
-    )
-    yield Maybe(Group("mtp.", f"blk.{c.num_hidden_layers}.", predictor))
-    yield decoder.further_tokens(r"^mtp\.")
+    yield Maybe(delta_net.mtp_layer(c, feed_forward))
+    yield Drop(r"^mtp\.", "llama.cpp runs only one MTP layer", warns=True)
 
 
 def moe_rules(c: Qwen35MoeConfig) -> Iterator[Rule]:

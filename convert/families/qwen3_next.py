@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..family import Family, classes
-from ..mapping import decoder, delta_net, experts
-from ..mapping.rules import Either, Rule, Split
+from ..mapping import decoder, delta_net, experts, mtp
+from ..mapping.rules import Drop, Either, Rule, Split
 from ..mapping.steps import Collect
 
 
@@ -45,7 +45,8 @@ def rules(c: Qwen3NextConfig) -> Iterator[Rule]:
         *experts.gated_shared(c.hidden_size, c.shared_expert_intermediate_size),
     )
     yield from delta_net.model(c, delta_network(c), feed_forward)
-    yield decoder.further_tokens(r"^mtp\.")
+    yield mtp.OnRequest(delta_net.mtp_layer(c, feed_forward))
+    yield Drop(r"^mtp\.", mtp.NOT_ASKED_FOR, warns=True)
 
 
 FAMILIES = [

@@ -213,10 +213,6 @@ def ends(c: DecoderConfig, *, always_head: bool = False, final_norm: Rule | None
     yield from c.rope.rules(c.head_size)
 
 
-def further_tokens(pattern: str, sign: str | None = None) -> Rule:
-    return Drop(pattern, "they predict further tokens, which llama.cpp cannot do with them", warns=True, sign=sign)
-
-
 def layer(number: int, *rules: Rule) -> Rule:
     return Group(f"model.layers.{number}.", f"blk.{number}.", rules)
 

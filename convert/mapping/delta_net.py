@@ -93,6 +93,16 @@ def norms(c: HybridConfig) -> Iterator[Rule]:
     return decoder.norms(decoder.NORMS_BY_PLACE, c.hidden_size, PLUS_ONE)
 
 
+def mtp_layer(c: HybridConfig, feed_forward: Sequence[Rule]) -> Rule:
+    own_norms = {"pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "norm": "shared_head_norm"}
+    rules = (
+        decoder.linear("fc", "nextn.eh_proj", (c.hidden_size, 2 * c.hidden_size)),
+        Group("", "nextn.", decoder.norms(own_norms, c.hidden_size, PLUS_ONE)),
+        Group("layers.0.", "", (*norms(c), *attention(c), *feed_forward)),
+    )
+    return Group("mtp.", f"blk.{c.num_hidden_layers}.", rules)
+
+
 def model(c: HybridConfig, delta_network: Iterable[Rule], feed_forward: Sequence[Rule]) -> Iterator[Rule]:
     c.require(linear_value_head_dim=c.linear_key_head_dim)
     c.require_multiple("linear_num_value_heads", c.linear_num_key_heads)

@@ -39,7 +39,7 @@ class Packed(Rule):
         scales = source.take_raw(f"{name}_scales", by_block)
         if shape[-1] % _BLOCK or {codes.type, scales.type} != {TensorType.I8}:
             raise FormatError(f"{source.prefix + name!r} is not stored as MXFP4's bytes, in whole blocks of {_BLOCK}")
-        return self.rule.forward(Pool({name: _Blocks(TensorType.MXFP4, shape, codes, scales)}))
+        return self.rule.forward(Pool({name: Blocks(TensorType.MXFP4, shape, codes, scales)}))
 
     def backward(self, target: Pool) -> Named:
         for name, tensor in self.rule.backward(target):
@@ -50,7 +50,7 @@ class Packed(Rule):
 
 
 @dataclass(frozen=True)
-class _Blocks(Tensor):
+class Blocks(Tensor):
     codes: Tensor
     scales: Tensor
 

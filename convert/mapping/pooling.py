@@ -11,29 +11,37 @@ from .header import Header
 # By llama.cpp's number: the name of the mode, and of the flag that older files have instead.
 _MODES = {1: ("mean", "mean_tokens"), 2: ("cls", "cls_token"), 3: ("lasttoken", "lasttoken")}
 _FLAG = "pooling_mode_"
+_CONFIGURED = ("Pooling", "LogitScore")
+_KNOWN = (*_CONFIGURED, "Transformer", "Normalize")
 
 
-def read_pooling(folder: Path) -> Metadata:
+def read_modules(folder: Path) -> dict[str, Path]:
+    """sentence-transformers' modules by type, each with the path of its config."""
     if not (path := folder / "modules.json").is_file():
         return {}
     modules = parse_json(f'{{"modules": {read_text(path)}}}', path)["modules"]
-    keys: Metadata = {}
+    found = {}
     for module in modules if isinstance(modules, list) else [None]:
         match module:
             case {"type": str(kind), "path": str(name)} if name.isprintable() and name == Path(name).name != "..":
-                pass
+                short = next((known for known in _KNOWN if kind.endswith(known)), kind)
+                found[short] = config = folder / name / "config.json"
             case _:
                 raise FormatError(f"{path}: not a list of modules, each with a type and a folder beside this file")
-        if kind.endswith("Pooling"):
-            keys = _pooling(folder / name / "config.json")
-        elif not kind.endswith(("Transformer", "Normalize")):
-            warn(f"{path}: llama.cpp does not run the module {kind!r:.80}, so its embeddings will differ")
-    return keys
+        if short in _CONFIGURED and not config.is_file():
+            raise FormatError(f"{config}: missing, though modules.json names it; download the whole model")
+    return found
+
+
+def read_pooling(folder: Path) -> Metadata:
+    modules = read_modules(folder)
+    for kind in modules:
+        if kind not in _KNOWN:
+            warn(f"{folder / 'modules.json'}: llama.cpp does not run the module {kind!r:.80}, so results will differ")
+    return _pooling(modules["Pooling"]) if "Pooling" in modules else {}
 
 
 def _pooling(path: Path) -> Metadata:
-    if not path.is_file():
-        raise FormatError(f"{path}: missing, though modules.json names it; download the whole model")
     settings = read_json(path)
     flags = [name.removeprefix(_FLAG) for name, chosen in settings.items() if name.startswith(_FLAG) and chosen]
     stated = settings.get("pooling_mode") or flags
