@@ -144,7 +144,7 @@ def test_c6_the_block_count_describes_what_is_written(case, form, kept, declared
     file = ggufsmith.open_model(path)
     blocks = {name.split(".")[1] for name in file.tensors if name.startswith("blk.")}
     assert file.metadata[f"{file.metadata['general.architecture']}.block_count"] == len(blocks) == 3 + (stored and kept)
-    assert any("further tokens" in str(warning.message) for warning in recwarn) == (stored and not kept)
+    assert any("--mtp" in str(warning.message) for warning in recwarn) == (stored and not kept)
     tokens, logits = llama.logits(path, PROMPT)
     assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < EXACT
     if kept:

@@ -32,6 +32,10 @@ class Case(NamedTuple):
         """The prompt's tokens, and what `tiny_models.logits` should give for them."""
         return (llama.embeddings if self.model_type in tiny_models.ENCODERS else llama.logits)(path, PROMPT)
 
+    def evaluate(self, path, *, older=False):
+        """The prompt in llama.cpp. Its values should be those of `tiny_models.outputs`."""
+        return llama.evaluate(path, PROMPT, embeddings=self.model_type in tiny_models.ENCODERS, older=older)
+
 
 def rope(rope_type, **settings):
     stretched = {"rope_theta": 5000.0, "factor": 4.0, "original_max_position_embeddings": 64}

@@ -86,9 +86,15 @@ def load(folder):
     return model
 
 
-def logits(model, tokens):
-    """After the last token. For an encoder, the embeddings of all tokens, end to end."""
+def outputs(model, tokens):
+    """The logits at every position. For a model with no head, the embeddings."""
     torch = needs.module("torch")
     with torch.no_grad():
-        output = model(input_ids=torch.tensor([tokens]))
-    return (output.logits[0, -1] if "logits" in output else output.last_hidden_state.flatten()).numpy()
+        output = model(input_ids=torch.tensor([tokens]), use_cache=False)
+    return (output.logits if "logits" in output else output.last_hidden_state)[0].numpy()
+
+
+def logits(model, tokens):
+    """After the last token. For an encoder, the embeddings of all tokens, end to end."""
+    values = outputs(model, tokens)
+    return values.flatten() if model.config.model_type in ENCODERS else values[-1]

@@ -1,0 +1,148 @@
+"""A program that runs models in libllama. It reads pickled requests, and writes pickled log lines and answers.
+
+It is a process of its own because two builds cannot share one, and llama.cpp aborts on a model that it dislikes.
+"""
+
+import ctypes
+import os
+import pickle
+import re
+import sys
+from contextlib import ExitStack
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int8, c_int32, c_size_t, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+F32, FLASH_ATTENTION_OFF, NO_POOLING, RANK_POOLING, MTP_CONTEXT = 0, 0, 0, 4, 1
+# An F32 cache adds no error of its own.
+CONTEXT = {"n_ctx": 256, "n_batch": 256, "n_ubatch": 256, "n_threads": 1, "n_threads_batch": 1, "swa_full": False}
+CONTEXT |= {"type_k": F32, "type_v": F32, "flash_attn_type": FLASH_ATTENTION_OFF}
+ONE_BY_ONE = 3
+"""The last tokens go in singly, as in generation, which tries the cache and other kernels than a prompt does."""
+
+OnLog = ctypes.CFUNCTYPE(None, c_int32, c_char_p, c_void_p)
+
+
+class Batch(ctypes.Structure):
+    _fields_ = (
+        ("n_tokens", c_int32),
+        *((name, c_void_p) for name in ("token", "embd", "pos", "n_seq_id", "seq_id", "logits")),
+    )
+
+
+def struct(header, name):
+    """A struct as this build's llama.h declares it, since builds add and move fields."""
+    body = re.sub("//.*", "", re.search(rf"struct {name} {{(.*?)}};", header, re.DOTALL)[1])
+
+    def kind(declared):
+        if "*" in declared or declared.endswith("callback"):
+            return c_void_p
+        if declared.startswith("enum") or declared.endswith("int32_t"):
+            return c_int32
+        return {"bool": c_bool, "float": c_float, "size_t": c_size_t}[declared]
+
+    fields = [(field, kind(declared.strip())) for declared, field in re.findall(r"([^;]+)\b(\w+);", body)]
+    return type(name, (ctypes.Structure,), {"_fields_": fields})
+
+
+def bind(library, header):
+    model_params, context_params = (struct(header, f"llama_{name}_params") for name in ("model", "context"))
+    signatures = {
+        "model_default_params": (model_params,),
+        "context_default_params": (context_params,),
+        "model_load_from_file": (c_void_p, c_char_p, model_params),
+        "init_from_model": (c_void_p, c_void_p, context_params),
+        "tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
+        "decode": (c_int32, c_void_p, Batch),
+        **dict.fromkeys(("model_get_vocab", "get_memory"), (c_void_p, c_void_p)),
+        **dict.fromkeys(("model_free", "free"), (None, c_void_p)),
+        **dict.fromkeys(("vocab_n_tokens", "model_n_embd_out", "model_n_cls_out", "pooling_type"), (c_int32, c_void_p)),
+        **dict.fromkeys(
+            ("get_logits_ith", "get_embeddings_ith", "get_embeddings_seq"), (POINTER(c_float), c_void_p, c_int32)
+        ),
+    }
+    llama = ctypes.CDLL(library)
+    for name, (result, *arguments) in signatures.items():
+        function = getattr(llama, f"llama_{name}")
+        function.restype, function.argtypes = result, arguments
+    return llama
+
+
+def changed(params, changes):
+    for name, value in changes.items():
+        getattr(params, name)  # ctypes would let an unknown field be set
+        setattr(params, name, value)
+    return params
+
+
+def tokenize(llama, vocabulary, text):
+    data = text.encode()
+    ids = (c_int32 * (len(data) + 8))()
+    return ids[: llama.llama_tokenize(vocabulary, data, len(data), ids, len(ids), True, True)]
+
+
+def decode(llama, context, tokens, states=None):
+    """Appends tokens to the context's one sequence, and asks for the output of each."""
+    ids, wanted = (c_int32 * len(tokens))(*tokens), (c_int8 * len(tokens))(*[1] * len(tokens))
+    batch = Batch(len(tokens), token=ctypes.addressof(ids), logits=ctypes.addressof(wanted))
+    if states is not None:
+        batch.embd = states.ctypes.data
+    if status := llama.llama_decode(context, batch):
+        raise RuntimeError(f"llama_decode returned {status}")
+
+
+def rows(read, context, count, width):
+    return np.array([np.ctypeslib.as_array(read(context, index), (width,)) for index in range(count)])
+
+
+def evaluate(llama, send, path, prompt, embeddings=False, mtp_states=None):
+    is_draft = mtp_states is not None
+    with ExitStack() as stack:
+        params = changed(llama.llama_model_default_params(), {"load_mtp": True} if is_draft else {})
+        if not (model := llama.llama_model_load_from_file(os.fsencode(path), params)):
+            raise RuntimeError("the model does not load")
+        stack.callback(llama.llama_model_free, model)
+        send("loaded", None)
+        settings = CONTEXT | {"embeddings": embeddings, "ctx_type": MTP_CONTEXT * is_draft}
+        if not (context := llama.llama_init_from_model(model, changed(llama.llama_context_default_params(), settings))):
+            raise RuntimeError("the model gets no context")
+        stack.callback(llama.llama_free, context)
+
+        vocabulary = llama.llama_model_get_vocab(model)
+        tokens = tokenize(llama, vocabulary, prompt) if isinstance(prompt, str) else list(prompt)
+        if embeddings:
+            decode(llama, context, tokens)
+            pooling = llama.llama_pooling_type(context)
+            width = (llama.llama_model_n_cls_out if pooling == RANK_POOLING else llama.llama_model_n_embd_out)(model)
+            if pooling == NO_POOLING:
+                return tokens, rows(llama.llama_get_embeddings_ith, context, len(tokens), width)
+            return tokens, rows(llama.llama_get_embeddings_seq, context, 1, width)
+        logits = []
+        for part in np.split(np.arange(len(tokens)), range(max(1, len(tokens) - ONE_BY_ONE), len(tokens))):
+            decode(llama, context, [tokens[index] for index in part], mtp_states[part] if is_draft else None)
+            logits.append(rows(llama.llama_get_logits_ith, context, len(part), llama.llama_vocab_n_tokens(vocabulary)))
+        return tokens, np.concatenate(logits)
+
+
+def main(library, header):
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def send(kind, content):
+        pickle.dump((kind, content), answers)
+        answers.flush()
+
+    llama = bind(library, Path(header).read_text(encoding="utf-8"))
+    on_log = OnLog(lambda level, text, _: send("log", (level, text.decode(errors="replace"))))
+    llama.llama_log_set(on_log, None)
+    llama.llama_backend_init()
+    while sys.stdin.buffer.peek():
+        try:
+            send("answer", evaluate(llama, send, **pickle.load(sys.stdin.buffer)))
+        except RuntimeError as error:
+            send("failure", str(error))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
