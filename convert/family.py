@@ -92,6 +92,7 @@ class Family(Generic[C]):
         if is_embedder := "Pooling" in read_modules(checkpoint.folder):
             raw["architectures"] = ["AutoModel"]  # sentence-transformers loads no head, whatever class the config names
         config = self.read_config(raw)
+        config.warn_of_unknown_keys(raw)
         rules = [rule for rule in self.rules(config) if self.mtp_requested or not isinstance(rule, mtp.OnRequest)]
         own = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
         own |= read_pooling(checkpoint.folder)
