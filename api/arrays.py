@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .arguments import checked
 from .convert.chunks import CHUNK_VALUES
 from .convert.executors import on_threads, thread_count
 from .quant import codec
@@ -15,6 +16,7 @@ from .quant.types import TensorType
 T = TypeVar("T", bound=np.generic)
 
 
+@checked
 def quantize_array(
     x: ArrayLike,
     type: str,
@@ -46,6 +48,7 @@ def quantize_array(
     return _by_rows(encode, values, np.empty((*values.shape[:-1], target.nbytes(columns)), np.uint8), threads)
 
 
+@checked
 def dequantize_array(blocks: ArrayLike, type: str, threads: int | None = None) -> NDArray[np.float32]:
     """Decodes what `quantize_array` returns."""
     source, data = TensorType.parse(type), np.asarray(blocks)

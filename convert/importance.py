@@ -40,10 +40,12 @@ def match(
 
     Several matrices are merged as llama-imatrix merges them.
     """
-    if isinstance(matrices, Imatrix):  # SHIM
-        matrices = [matrices]
     if include and exclude:
         raise OptionError("--include-weights and --exclude-weights cannot be used together")
+    for part in (*include, *exclude):
+        if not any(part in name for matrix in matrices for name in matrix.entries):
+            option = "--include-weights" if include else "--exclude-weights"
+            warn(f"{option} {part!r} has no effect: no entry of an --imatrix has that text in its name")
     if not matrices:
         return {}
 
@@ -64,7 +66,8 @@ def match(
     lacking = [
         name
         for name, tensor in model.tensors.items()
-        if name not in matched and wanted(name) and layer_of(name) is not None and is_quantizable(name, tensor.shape)
+        if name not in matched and wanted(name) and layer_of(name) is not None
+        if is_quantizable(name, tensor.shape, model.architecture)
     ]
     if lacking:
         warn(f"{named}: no entry for {len(lacking)} tensors, such as {lacking[0]!r}; they are quantized without one")
@@ -133,8 +136,6 @@ def require(
 
 def provenance(matrices: Sequence[Imatrix], entries: int) -> Metadata:
     """The keys that llama-quantize records, with no folder names, since files get published."""
-    if isinstance(matrices, Imatrix):  # SHIM
-        matrices = [matrices]
     keys: Metadata = {
         "quantize.imatrix.file": ", ".join(PurePath(matrix.source.name).name for matrix in matrices),
         "quantize.imatrix.dataset": ", ".join(PurePath(matrix.dataset).name for matrix in matrices if matrix.dataset),

@@ -51,9 +51,8 @@ def _rwkv_choice(name: str, tensor: Tensor, recipe: Recipe) -> Choice:
         return fitted(asked, "asked for", tensor)
     if not base.is_quantized:
         return Choice(TensorType.F32, "decay or mixing") if ".time_" in name else Choice(base, "base type")
-    for pattern, type in () if recipe.pure else recipe.patterns:
-        if pattern.search(name):
-            return fitted(type, f"--tensor-type {pattern.pattern}", tensor)
+    if matched := recipe.pattern_for(name):
+        return fitted(*matched, tensor)
     if name in ends or _RWKV_LOW_RANK.search(name):
         return Choice(TensorType.F16 if tensor.type is TensorType.BF16 else tensor.type, "sensitive")
     return fitted(base, "base type", tensor)

@@ -1,5 +1,6 @@
 """Which tensors depart from their mix's base type: llama-quantize's choices, as a table. The first rule to fit wins."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from .types import TensorType as T
 class Traits:
     """All that the rules ask about a model."""
 
-    falcon: bool
+    architecture: str
     is_70b: bool
     experts: int
     queries_per_key: int
@@ -25,6 +26,7 @@ class Site:
     """All that they ask about a tensor. It is number `index` of the `count` in its role."""
 
     model: Traits
+    name: str
     role: Role
     shape: tuple[int, ...]
     mix: Mix
@@ -44,6 +46,12 @@ def _first(count: int) -> When:
     return When(f"first {count} layers", lambda s: s.index < count)
 
 
+def _named(architecture: str, pattern: str) -> When:
+    return When(
+        f"small in {architecture}", lambda s: s.model.architecture == architecture and bool(re.search(pattern, s.name))
+    )
+
+
 def _is_sensitive(s: Site) -> bool:
     eighth = s.count // 8
     return s.index < eighth or s.index >= 7 * s.count // 8 or (s.index - eighth) % 3 == 2
@@ -58,11 +66,11 @@ GROUPED = When("4 or more queries a key", lambda s: s.model.queries_per_key >= 4
 FOUR_EXPERTS = When("4 or more experts", lambda s: s.model.experts >= 4)
 EIGHT_EXPERTS = When("8 experts", lambda s: s.model.experts == 8)
 LARGE = When("a 70B model", lambda s: s.model.is_70b)
-FALCON = When("Falcon", lambda s: s.model.falcon)
-NOT_FALCON = When("not Falcon", lambda s: not s.model.falcon)
+FALCON = When("Falcon", lambda s: s.model.architecture == "falcon")
+NOT_FALCON = When("not Falcon", lambda s: s.model.architecture != "falcon")
 IMATRIX = When("with an imatrix", lambda s: s.model.has_imatrix)
 NO_IMATRIX = When("no imatrix", lambda s: not s.model.has_imatrix)
-STACKED = When("stacked experts", lambda s: len(s.shape) > 2 and s.shape[-3] > 1)
+STACKED = When("stacked experts", lambda s: "_exps." in s.name or "_chexps." in s.name)
 AWKWARD_ROWS = When("rows that are not whole blocks", lambda s: not s.mix.base.holds(s.shape[-1]))
 
 _IQ1 = {"IQ1_S", "IQ1_M"}
@@ -90,7 +98,7 @@ RULES: dict[Role, list[Rule]] = {
         *_MXFP4,
         (_IQ1 | _IQ2_SMALL, ALWAYS, T.Q2_K),
         (_IQ2_LARGE | {"IQ3_XXS"}, ALWAYS, T.IQ3_S),
-        ({"TQ1_0", "TQ2_0"}, ALWAYS, T.Q4_K),
+        ({"TQ1_0", "TQ2_0", "Q2_0"}, ALWAYS, T.Q4_K),
     ],
     Role.VALUE: [
         *_MXFP4,
@@ -150,7 +158,11 @@ RULES: dict[Role, list[Rule]] = {
     ],
     Role.GATE: [*_MXFP4, ({"IQ3_XS"}, INNER, T.IQ3_XXS)],
     Role.UP: [*_MXFP4, ({"IQ3_XS"}, INNER, T.IQ3_XXS)],
-    Role.OTHER: _MXFP4,
+    Role.OTHER: [
+        (_EVERY, _named("glm5-next", r"attn_q_[ab]|nextn\.eh_proj"), T.Q8_0),
+        (_EVERY, _named("muse-spark", r"ffn_latent|attn_gate\.weight"), T.Q8_0),
+        *_MXFP4,
+    ],
 }
 
 

@@ -42,6 +42,7 @@ MIXES = {
         "IQ1_S": {"IQ1_S": 24},
         "TQ2_0": {"TQ2_0": 37},
         "TQ1_0": {"TQ1_0": 36},
+        "Q2_0": {"Q2_0": 41},
         "Q1_0": {"Q1_0": 40},
     }.items()
     for name, id in ids.items()
@@ -59,7 +60,7 @@ _FALLBACKS = {
     TensorType[wanted]: TensorType[given]
     for given, names in {
         "IQ4_NL": "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S IQ4_XS",
-        "Q4_0": "Q2_K Q3_K TQ1_0 TQ2_0",
+        "Q4_0": "Q2_0 Q2_K Q3_K TQ1_0 TQ2_0",
         "Q5_0": "Q4_K",
         "Q5_1": "Q5_K",
         "Q8_0": "Q6_K",

@@ -10,7 +10,7 @@ class Role(Enum):
 
     OUTPUT = r"^output\.weight$"
     EMBEDDING = r"^(per_layer_)?token_embd\.weight$"
-    VALUE = r"attn_(qkv|kv_b|v)\.weight"
+    VALUE = r"attn_(qkv|qkv_gate|kv_b|v)\.weight"
     KEY = r"attn_k\.weight"
     QUERY = r"attn_q\.weight"
     ATTENTION_OUTPUT = r"attn_output\.weight"
@@ -27,9 +27,24 @@ _NEVER_QUANTIZED = re.compile(
     | ^(position_embd|token_types)\.weight$ | ssm_conv1d | shortconv\.conv\.weight | attn_rel_b\.weight
     | time_mix_(first|[wva][012]|g[12]|decay_w[12]|lerp_fused)\.weight
     | \.(position_embd|rel_pos|patch_embd|patch_merger) | sam\.(pos_embd|neck\.|net_)
+    | (ffn_gate_tid2eid|engram_gate|indexer\.[kq]_proj|conv2d_spatial)\.weight
+    | conv_dw | ^a\.(conv1d|gen\.wav\.quant)\. | a\.rvq\.codebook | mm\.a\.code_embd
     """,
     re.VERBOSE,
 )
+_INDEXER = r"indexer\.(attn_q_b|attn_k|proj)"
+_INKLING = r"(_conv|_clip|_res_query|attn_rel_bias)\.weight|\.loop_"
+_NEVER_QUANTIZED_IN = {
+    "glm5-next": _INDEXER + r"|hc_|indexer_compressor_(gate|ape)|(ssm_([fg]_[ab]|beta)|attn_(kv_a_mqa|[kv]_b))\.weight",
+    "inkling2": _INKLING,
+    "inkling2_loop": _INKLING,
+    "kimi-k31": _INDEXER,
+    "limite": r"attn_(ve_)?gate\.weight|mudd_",
+    "metis16": r"^(depth_mem|cont)_|stream_embd|attn_pass_lora|ffn_exp_embd|hc_",
+    "vllm-decision2": r"^decision\.",
+    "xing4_0": "hc_",
+    "zaya1": "ffn_router_|cca_conv_grp",
+}
 _LAYER = re.compile(r"blk\.(\d{1,9})\.")
 
 
@@ -42,7 +57,10 @@ def layer_of(name: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def is_quantizable(name: str, shape: tuple[int, ...]) -> bool:
+def is_quantizable(name: str, shape: tuple[int, ...], architecture: str = "") -> bool:
+    """By llama-quantize's rules. `projectors` and `diffusion` protect more."""
+    if (own := _NEVER_QUANTIZED_IN.get(architecture)) and re.search(own, name):
+        return False
     return math.prod(shape[:-1]) > 1 and name.endswith("weight") and not _NEVER_QUANTIZED.search(name)
 
 

@@ -1,11 +1,12 @@
 import re
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
 from ... import quantize_model
-from ...formats.text import read_text
+from ...convert.type_patterns import split_rule
+from ...quant.errors import warn
 from ...quant.mixes import MIXES, is_mix
 from .. import options
 from ..outputs import report, report_compression
@@ -27,25 +28,25 @@ _PARSERS = {"int": int, "float": float, "str": str, "bool": {"true": True, "fals
 @click.option("--output-tensor-type", metavar="TYPE", help="The type of output.weight.")
 @click.option("--token-embedding-type", metavar="TYPE", help="The type of the token embeddings.")
 @click.option("--tensor-type", multiple=True, metavar="REGEX=TYPE", help="The type of the tensors that match.")
-@click.option("--tensor-type-file", multiple=True, metavar="FILE", help="More of these, between spaces or lines.")
+@click.option("--tensor-type-file", multiple=True, metavar="FILE", help="A file of such rules; # starts a comment.")
 @click.option("--prune-layers", multiple=True, metavar="N,N,...", help="Remove these layers.")
 @click.option("--override-kv", multiple=True, metavar="KEY=KIND:VALUE", help="Set a key to an int, float, bool or str.")
 @click.option("--keep-split", is_flag=True, help="Write the same shards as the input has.")
+@click.option("--max-buffer-size", type=int, metavar="MIB", help="Hold at most this much of the weights at once.")
 @options.dry_run
 def command(
     words: tuple[str, ...],
     tensor_type: tuple[str, ...],
-    tensor_type_file: tuple[str, ...],
     prune_layers: tuple[str, ...],
     override_kv: tuple[str, ...],
     **arguments: Any,
 ) -> None:
     """Quantize a model file, with llama-quantize's arguments."""
     source, output, type, threads = _positionals(words)
-    rules = [*tensor_type, *(word for file in tensor_type_file for word in read_text(Path(file)).split())]
-    tensor_types: dict[str, str] = {}
-    for rule in rules:
-        tensor_types.setdefault(*_parts(r"(.+)=(\w+)", rule, "--tensor-type"))
+    # As in llama-quantize, the first rule for a pattern holds, and the last value for a key.
+    tensor_types = _first_of_each("--tensor-type", map(split_rule, tensor_type))
+    settings = list(map(_override, override_kv))
+    overrides = dict(settings) | _first_of_each("--override-kv", reversed(settings))
     with showing_progress() as progress:
         result = quantize_model(
             source,
@@ -54,7 +55,7 @@ def command(
             threads=threads,
             tensor_types=tensor_types,
             prune_layers=[click.INT(word) for listed in prune_layers for word in listed.split(",")],
-            override_kv=dict(map(_override, override_kv)),
+            override_kv=overrides,
             progress=progress,
             **arguments,
         )
@@ -71,16 +72,19 @@ def _positionals(words: tuple[str, ...]) -> tuple[str, str | None, str, int | No
     return words[0], words[1] if has_output else None, rest[0], click.INT(rest[1]) if rest[1:] else None
 
 
+def _first_of_each(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    kept: dict[str, Any] = {}
+    for key, value in pairs:
+        if kept.setdefault(key, value) != value:
+            warn(f"{option} gives {key!r} two values; {kept[key]!r} is used, and {value!r} is not")
+    return kept
+
+
 def _override(text: str) -> tuple[str, Any]:
-    key, setting = _parts(r"([^=]+)=((?:int|float|bool|str):.*)", text, "--override-kv")
-    kind, _, value = setting.partition(":")
+    if not (found := re.fullmatch(r"([^=]+)=(int|float|bool|str):(.*)", text, re.DOTALL)):
+        raise click.UsageError(f"--override-kv: cannot read {text!r}")
+    key, kind, value = found.groups()
     try:
         return key, _PARSERS[kind](value)  # type: ignore[operator]
     except (ValueError, KeyError):
         raise click.UsageError(f"--override-kv: {value!r} is not a valid {kind}") from None
-
-
-def _parts(pattern: str, text: str, option: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(pattern, text, re.DOTALL)):
-        raise click.UsageError(f"{option}: cannot read {text!r}")
-    return found[1], found[2]
