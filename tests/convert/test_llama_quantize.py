@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.formats.gguf import read_file
+from ggufsmith.formats.sources import FileSource
 from ggufsmith.quant.mixes import MIXES
 from support import cli, llama, needs
 from support.checkpoints import save_gguf, seeded, stored_tensors
 from support.imatrices import random_importance, save_imatrix, save_legacy_imatrix
+from support.quantizing import library_types, our_types, their_types
 
 # Each takes other branches of the rules: (architecture, layers, heads, key heads, experts, row length, tied).
 MODELS = {
@@ -26,7 +29,7 @@ MODELS = {
 }
 
 
-def save_model(path, architecture, layers, heads, key_heads, experts, columns, tied):
+def save_model(path, architecture, layers, heads, key_heads, experts, columns, tied, more=()):
     """llama-quantize looks only at names and row lengths, so two rows stand for a matrix."""
     attention = ["attn_qkv"] if architecture == "falcon" else ["attn_q", "attn_k", "attn_v"]
     layer = dict.fromkeys([*attention, "attn_output"], (2, columns)) | {"attn_norm": (columns,)}
@@ -35,7 +38,7 @@ def save_model(path, architecture, layers, heads, key_heads, experts, columns, t
         layer |= {f"{part}_shexp": (2, columns)} if architecture == "qwen2moe" else {}
     layer |= {"ffn_gate_inp": (experts, columns)} if experts else {}
     shapes = {f"blk.{n}.{name}.weight": shape for n in range(layers) for name, shape in layer.items()}
-    shapes |= dict.fromkeys(["token_embd.weight"] + ["output.weight"] * (not tied), (4, columns))
+    shapes |= dict.fromkeys(["token_embd.weight"] + ["output.weight"] * (not tied), (4, columns)) | dict(more)
     keys = {
         "general.file_type": np.uint32(1),
         "general.quantization_version": np.uint32(2),
@@ -62,10 +65,14 @@ def models(tmp_path_factory):
     return {name: save_model(tmp_path_factory.mktemp("model") / "f16.gguf", *sizes) for name, sizes in MODELS.items()}
 
 
-def comparable(*paths):
-    """The code-book types promise ggml's error or less, not its bytes."""
-    stored = stored_tensors(*paths)
-    return {name: (type, None if re.match("IQ[123]", type) else data) for name, (type, data) in stored.items()}
+def comparable(path):
+    """The IQ1 to IQ3 types promise ggml's error or less, not its bytes."""
+    content = path.read_bytes()  # the gguf package does not know the newest types
+    tensors = read_file(FileSource.open(path)).tensors
+    return {
+        name: (t.type.name, None if re.match("IQ[123]", t.type.name) else content[t.offset : t.offset + t.nbytes])
+        for name, t in tensors.items()
+    }
 
 
 def compare(source, out, *flags, type="Q4_K_M"):
@@ -75,9 +82,7 @@ def compare(source, out, *flags, type="Q4_K_M"):
     assert [path.name.replace("ours", "theirs") for path in ours] == [path.name for path in theirs]
     for our, their in zip(ours, theirs, strict=True):
         assert comparable(our) == comparable(their)
-    # Ours name the imatrix without its folder.
-    paths = {"quantize.imatrix.file": None}
-    assert ggufsmith.open_model(ours[0]).metadata | paths == ggufsmith.open_model(theirs[0]).metadata | paths
+    assert ggufsmith.open_model(ours[0]).metadata == ggufsmith.open_model(theirs[0]).metadata
 
 
 def test_every_mix_of_llama_quantize_is_known():
@@ -95,10 +100,83 @@ def test_every_mix_chooses_the_same_types(models, model, imatrix):
     for mix in MIXES.values():
         if mix.name == "Q1_0" and model == "awkward rows":  # llama-quantize has no fallback for it, and stops
             continue
-        log = llama.run("llama-quantize", "--dry-run", *["--imatrix", matrix] * imatrix, source, mix.name)
-        lines = re.findall(r"\] (\S+) +- \[.*type = +(\w+), size = .*?MiB(?: ->.*\((\w+)\))?$", log, re.M)
-        plan = ggufsmith.quantize_model(source, None, mix.name, imatrix=matrix, dry_run=True).outputs[0]
-        assert [(t.name, t.type) for t in plan.tensors] == [(n, (new or old).upper()) for n, old, new in lines], mix
+        theirs = their_types(source, mix.name, *["--imatrix", matrix] * imatrix)
+        assert list(our_types(source, mix.name, imatrix=matrix).items()) == list(theirs.items()), mix
+
+
+def test_every_flag_of_llama_quantize_is_known():
+    usage = subprocess.run([needs.llama_cpp("bin/llama-quantize"), "--help"], capture_output=True, text=True).stdout
+    theirs, ours = (set(re.findall(r"--[a-z-]+", text)) for text in (usage, cli.succeed("quantize", "--help").stdout))
+    assert "--max-buffer-size" in theirs
+    assert theirs <= ours
+
+
+def names_to_protect():
+    """Tensor names made of every string that llama-quantize looks for in one, and near misses."""
+    source = needs.llama_cpp("src/src/llama-quant.cpp").read_text()
+    parts = re.findall(r'name\.(?:r?find\(|compare\(0, \d+, )"([^"]+)"', source)
+    assert len(parts) > 80
+    names = {f"{start}{part}" for part in parts for start in ("", "blk.0.", "blk.1.x_")}
+    return sorted({name if name.endswith("weight") else f"{name}x.weight" for name in names} - {"weight"})
+
+
+def test_the_same_tensors_are_protected_in_every_architecture_with_rules_of_its_own(tmp_path):
+    source = needs.llama_cpp("src/src/llama-quant.cpp").read_text()
+    table = dict(re.findall(r'(LLM_ARCH_\w+), +"(.+?)"', needs.llama_cpp("src/src/llama-arch.cpp").read_text()))
+    architectures = sorted({table[constant] for constant in re.findall(r"LLM_ARCH_\w+", source)})
+    shapes = dict.fromkeys(names_to_protect(), (2, 256))
+    for architecture in architectures:
+        path = save_gguf(tmp_path / f"{architecture}.gguf", seeded(shapes), architecture, block_count=2)
+        for mix in "Q4_K_M", "MXFP4_MOE", "Q2_0":
+            ours = our_types(path, mix)
+            assert ours == library_types(architecture, 2, {name: shapes[name] for name in ours}, MIXES[mix].id)
+
+
+def test_integer_tensors_are_copied(out):
+    tables = {"blk.0.ffn_gate_tid2eid.weight": np.int32, "blk.1.routes.weight": np.int64, "x.weight": np.int8}
+    tensors = {name: np.arange(512).astype(dtype).reshape(2, 256) for name, dtype in tables.items()}
+    source = save_gguf(out / "in.gguf", tensors, "deepseek4")
+    for flags in ["Q4_K_M"], ["F16"], ["--pure", "--tensor-type", "weight=q8_0", "Q4_0"]:
+        cli.succeed("quantize", source, out / "q.gguf", *flags)
+        assert stored_tensors(out / "q.gguf") == stored_tensors(source)
+
+
+def test_only_experts_are_mxfp4(tmp_path, out):
+    stacks = {"blk.0.attn_k_b.weight": (4, 2, 256), "blk.0.ffn_up_chexps.weight": (1, 2, 256)}
+    compare(save_model(tmp_path / "f16.gguf", "llama", 1, 4, 4, 4, 256, False, stacks), out, type="MXFP4_MOE")
+    types = {name: type for name, (type, _) in comparable(out / "ours.gguf").items()}
+    assert [types[name] for name in stacks] == ["Q8_0", "MXFP4"]
+
+
+def test_a_pattern_sets_per_layer_embeddings_apart(tmp_path, out):
+    table = {"per_layer_token_embd.weight": (4, 256)}
+    source = save_model(tmp_path / "f16.gguf", "llama", 1, 4, 4, 0, 256, False, table)
+    compare(source, out, "--token-embedding-type", "q8_0", "--tensor-type", "token_embd=q4_1")
+
+
+def test_fp8_is_written_and_read(models, out, tmp_path):
+    compare(models["dense"], out, "--tensor-type", "ffn=f8_e4m3", type="Q8_0")
+    source = (out / "theirs.gguf").rename(tmp_path / "fp8.gguf")
+    compare(source, out, type="Q8_0")
+
+
+@pytest.mark.parametrize("second", ["second.gguf", "second.dat"])
+def test_several_matrices_are_merged_as_by_llama_imatrix(models, out, tmp_path, second):
+    source = models["8 experts"]
+    shapes = {name: tensor.shape for name, tensor in ggufsmith.open_model(source).tensors.items()}
+    # Small whole numbers, so that sums do not depend on their order.
+    first = {name: np.ceil(means) for name, means in random_importance(shapes).items()}
+    other = {name: means[::-1, ::-1] * 8 for name, means in first.items() if "attn_q" not in name}
+    first["blk.0.ffn_up_exps.weight"][2] = 0
+    del first["blk.1.attn_k.weight"]
+    save = save_imatrix if second.endswith(".gguf") else save_legacy_imatrix
+    files = save(tmp_path / second, other), save_imatrix(tmp_path / "first.gguf", first, tokens=700)
+    llama.run("llama-imatrix", "--in-file", ",".join(map(str, files)), "-o", tmp_path / "both.gguf", "-m", source)
+    llama.run("llama-quantize", "--imatrix", tmp_path / "both.gguf", source, out / "theirs.gguf", "Q4_K_M")
+    flags = "--search", "reference", "--imatrix", files[0], "--imatrix", files[1]
+    assert "warning" not in cli.succeed("quantize", *flags, source, out / "ours.gguf", "Q4_K_M").stderr
+    assert comparable(out / "ours.gguf") == comparable(out / "theirs.gguf")
+    assert ggufsmith.open_model(out / "ours.gguf").metadata["quantize.imatrix.file"] == f"{second}, first.gguf"
 
 
 # These spend seconds building llama-quantize's tables, for bytes that are not compared. Their types are, above.
@@ -115,6 +193,7 @@ def test_every_mix_gives_the_same_bytes(models, mix, out):
     [
         "--pure",
         "--pure --tensor-type attn_q=q8_0",
+        "--max-buffer-size 1",
         "--leave-output-tensor",
         "--output-tensor-type q5_1",
         "--token-embedding-type Q2_K",

@@ -8,7 +8,7 @@ from ggufsmith.quant.types import TensorType
 
 COLUMNS = 768
 FLOATS = [TensorType.F32, TensorType.F16, TensorType.BF16]
-QUANTIZED = sorted(codec.ENCODABLE - set(FLOATS), key=str)
+QUANTIZED = sorted((type for type in codec.ENCODABLE if type.is_quantized), key=str)
 SCALAR = [type for type in QUANTIZED if type not in grids.TYPES]
 """The types whose values are rounded one by one."""
 

@@ -1,10 +1,13 @@
 """Decoded values, judged bit for bit by the gguf package and by libggml."""
 
+import re
+
 import gguf
 import numpy as np
 
 from ggufsmith.quant import codec
 from ggufsmith.quant.types import TensorType
+from support import needs
 
 from .samples import FLOATS, QUANTIZED, each_of
 
@@ -20,7 +23,7 @@ def assert_same_bits(values, expected):
     assert np.array_equal(values.view(np.int32)[numbers], expected.view(np.int32)[numbers])
 
 
-@each_of({*QUANTIZED, *FLOATS} - {TensorType.Q1_0})  # the package has no decoder for that one
+@each_of({*QUANTIZED, *FLOATS} - {TensorType.Q1_0, TensorType.Q2_0})  # the package has no decoder for those
 def test_any_bytes_decode_as_in_the_gguf_package(type, every_isa):
     blocks = any_blocks(type)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -28,12 +31,13 @@ def test_any_bytes_decode_as_in_the_gguf_package(type, every_isa):
     assert_same_bits(codec.decode(blocks, type), expected)
 
 
-@each_of(QUANTIZED)
+@each_of([*QUANTIZED, TensorType.F8_E4M3])
 def test_any_bytes_decode_as_in_libggml(ggml, type, every_isa):
     blocks = any_blocks(type)
     assert_same_bits(codec.decode(blocks, type), ggml.decode(blocks, type))
 
 
 def test_the_type_table_is_libggmls(ggml):
-    for type in TensorType:
-        assert ggml.describe(type.id) == (type.name, type.block_size, type.block_bytes)
+    header = needs.llama_cpp("src/ggml/include/ggml.h").read_text()
+    ids = [int(id) for id in re.findall(r"^ +GGML_TYPE_(?!COUNT)\w+ += (\d+),", header, re.M)]
+    assert {t.id: (t.name, t.block_size, t.block_bytes) for t in TensorType} == {id: ggml.describe(id) for id in ids}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ggufsmith.quant import codec, isa
+from ggufsmith.quant.errors import WeightError
 from ggufsmith.quant.types import TensorType
 
 from .samples import (
@@ -58,3 +59,16 @@ def test_arbitrary_matrices(ggml, type, weighted):
 def test_rows_that_end_inside_a_tile(ggml, real_weights, type, weighted):
     for columns in 32, 96, 480:
         assert_same_bytes(ggml, real_weights[:19, :columns], type, importance_of(1, columns) if weighted else None)
+
+
+def test_every_half_in_range_rounds_to_the_same_fp8(ggml):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    halves = halves[np.abs(halves) < 464]
+    values = np.stack([halves, np.nextafter(halves, np.float32(0)), np.nextafter(halves, 2 * halves)])
+    assert_same_bytes(ggml, values, TensorType.F8_E4M3, None)
+
+
+@pytest.mark.parametrize(("value", "cause"), [(465, "overflows F8_E4M3"), (np.nan, "NaN")])
+def test_what_fp8_cannot_hold_is_refused(value, cause):
+    with pytest.raises(WeightError, match=f"row 1: .*{cause}"):
+        codec.encode(np.array([[464, 1], [0, value]], np.float32), TensorType.F8_E4M3)

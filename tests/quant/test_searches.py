@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ggufsmith.quant import codec
+from ggufsmith.quant.types import TensorType
 from support.ggml import squared_error
 
 from .samples import COLUMNS, SCALAR, each_of, importance_of, sample, with_and_without_importance
@@ -55,3 +56,13 @@ def test_only_the_ratios_of_importance_matter(type, search):
     expected = codec.encode(values, type, importance=importance, search=search)
     for factor in 2.0**-100, 2.0**100:
         assert np.array_equal(codec.encode(values, type, importance=importance * factor, search=search), expected)
+
+
+@with_and_without_importance
+def test_q2_0_keeps_ternary_weights_and_best_uses_its_fourth_level(ggml, weighted):
+    importance = importance_of(1) if weighted else None
+    ternary = (np.random.default_rng(0).integers(-1, 2, (32, COLUMNS)) / 8).astype(np.float32)
+    for search in codec.SEARCHES:
+        blocks = codec.encode(ternary, TensorType.Q2_0, importance=importance, search=search)
+        assert np.array_equal(ggml.decode(blocks, TensorType.Q2_0), ternary)
+    assert error_ratios(ggml, sample(), TensorType.Q2_0, importance)[1] < 0.3

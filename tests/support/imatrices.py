@@ -16,7 +16,7 @@ def random_importance(shapes):
     }
 
 
-def save_imatrix(path, importance):
+def save_imatrix(path, importance, tokens=3):
     """An expert whose importance is all zero is recorded as never chosen."""
     writer = gguf.GGUFWriter(path, "unused")
     writer.add_type("imatrix")
@@ -24,7 +24,7 @@ def save_imatrix(path, importance):
     writer.add_uint32("imatrix.chunk_count", 3)
     writer.add_uint32("imatrix.chunk_size", 512)
     for name, means in importance.items():
-        counts = (np.arange(3, 3 + len(means), dtype=np.float32) * means.any(axis=1))[:, None]
+        counts = (np.arange(tokens, tokens + len(means), dtype=np.float32) * means.any(axis=1))[:, None]
         writer.add_tensor(f"{name}.in_sum2", means * counts)
         writer.add_tensor(f"{name}.counts", counts)
     writer.write_header_to_file()
