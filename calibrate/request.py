@@ -1,6 +1,7 @@
 """What a user asks of a run over text. Nothing here imports torch, so a wrong request is refused at once."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -9,6 +10,9 @@ from ..formats.locations import StrPath
 from ..formats.sources import FileSource
 from ..quant.errors import UnsupportedError
 from .text import CHUNKS, CONTEXT, Text
+
+# The bounds of the `torch` extra, which an environment with older versions can lack and still convert.
+_LIBRARIES = {"torch": "2.13", "transformers": "5"}
 
 
 @dataclass(frozen=True)
@@ -20,11 +24,20 @@ class Request:
     def of(
         cls, purpose: str, texts: Sequence[StrPath], chunks: int | None, context: int | None, device: str | None
     ) -> "Request":
-        if not all(map(find_spec, ("torch", "transformers"))):
+        if lacking := [f"{name} {least}" for name, least in _LIBRARIES.items() if not _has(name, least)]:
             raise UnsupportedError(
-                f'{purpose} needs torch and transformers: run `pip install ".[torch]"` in the source folder'
+                f'{purpose} needs {" and ".join(lacking)} or later: run `pip install ".[torch]"` in the source folder'
             )
         # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         lengths = CHUNKS if chunks is None else chunks, CONTEXT if context is None else context
         return cls(Text(tuple(dict.fromkeys(map(FileSource.open, texts))), *lengths), device)
+
+
+def _has(library: str, least: str) -> bool:
+    from importlib.metadata import version  # slow to import
+
+    def numbers(text: str) -> list[int]:
+        return [int(number) for number in re.findall(r"\d+", text)]
+
+    return bool(find_spec(library)) and numbers(version(library)) >= numbers(least)

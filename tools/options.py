@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import click
 
@@ -61,11 +60,9 @@ def tokenizer(command: Callable[..., None]) -> Callable[..., None]:
     return path(pre(command))
 
 
-class Size(click.ParamType[int]):
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            return size_in_bytes(value)
-        except OptionError as error:
-            self.fail(str(error), param, ctx)
+def size(text: str) -> int:
+    """A type of option, which click shows under this function's name."""
+    try:
+        return size_in_bytes(text)
+    except OptionError as error:
+        raise click.BadParameter(str(error)) from None

@@ -12,7 +12,9 @@ PROGRAM = [sys.executable, "-c", "from ggufsmith.tools.start import main; main()
 
 
 def invoke(*words):
-    return CliRunner().invoke(cli, [str(word) for word in words], catch_exceptions=False)
+    runner = CliRunner()
+    runner.mix_stderr = False  # click 8.1 joins the two streams otherwise
+    return runner.invoke(cli, [str(word) for word in words], catch_exceptions=False)
 
 
 def succeed(*words):

@@ -1,12 +1,11 @@
 import json
 
-import click
 import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.arguments import size_in_bytes
 from ggufsmith.tools import progress
-from ggufsmith.tools.options import Size
 from support import cli
 from support.checkpoints import save_gguf
 
@@ -61,10 +60,10 @@ def test_a_log_gets_progress_with_the_time_left(monkeypatch, capsys):
     ("text", "size"), [("12", 12), ("4.5G", 4_500_000_000), ("500 mb", 500_000_000), ("2KiB", 2048)]
 )
 def test_sizes(text, size):
-    assert Size()(text) == size
+    assert size_in_bytes(text) == size
 
 
 @pytest.mark.parametrize("text", ["", "0", "-1G", "1,5G", "1X"])
 def test_bad_sizes(text):
-    with pytest.raises(click.BadParameter):
-        Size()(text)
+    with pytest.raises(ggufsmith.OptionError):
+        size_in_bytes(text)

@@ -27,10 +27,10 @@ from ..progress import showing_progress
     "--calibrate", multiple=True, metavar="TEXT", help="Run the model on this text, and round so as to lose less."
 )
 @options.running
-@click.option("--target-size", type=options.Size(), multiple=True, help="Choose types to fit a size, such as 7.5G.")
+@click.option("--target-size", type=options.size, multiple=True, help="Choose types to fit a size, such as 7.5G.")
 @click.option("--target-bpw", type=float, multiple=True, metavar="N", help="Choose types to fit N bits per weight.")
 @click.option("--stream", is_flag=True, help="Read a Hub model by range requests; only the output touches the disk.")
-@click.option("--split-max-size", type=options.Size(), help="Write shards of at most this size, such as 45G.")
+@click.option("--split-max-size", type=options.size, help="Write shards of at most this size, such as 45G.")
 @click.option("--resume", is_flag=True, help="Go on from an interrupted run of the same command.")
 @click.option("--executor", type=click.Choice(EXECUTORS), default="local", help="Threads here, or Ray tasks.")
 @options.dry_run
