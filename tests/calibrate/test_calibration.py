@@ -166,3 +166,8 @@ def test_the_free_disk_must_hold_the_scratch_files_too(name, saved, text, tmp_pa
         ggufsmith.convert_model(saved(name), tmp_path / "m.gguf", **options)
     assert int(re.search(r"needs ([\d,]+)", str(caught.value))[1].replace(",", "")) < 1.5 * max(used)
     assert not list(tmp_path.iterdir())
+
+
+def test_beside_transformers_4_the_commands_say_what_to_upgrade(text, tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", {"torch": "2.13.0+cpu", "transformers": "4.57.6"}.get)
+    assert "transformers 5 or later" in refusal("convert", save_llama(tmp_path / "model"), "--calibrate", text)

@@ -37,7 +37,7 @@ from ..progress import showing_progress
 def command(**arguments: Any) -> None:
     """Convert and quantize a checkpoint in one pass.
 
-    SOURCE is a folder, a weight file, or a name on the Hugging Face Hub (owner/model, or owner/model@revision).
+    SOURCE is a folder, a weight file, or a name on the Hugging Face Hub (owner/model[@revision][/subfolder]).
     """
     with showing_progress() as progress:
         result = convert_model(**arguments, progress=progress)
