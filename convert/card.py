@@ -19,7 +19,15 @@ _TEXTS = {
     "basename": "basename", "description": "description", "size_label": "size_label", "license": "license",
     "license.name": "license_name", "license.link": "license_link", "url": "url",
 }  # fmt: skip
-_FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,1000000}?)\n---\s*$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,1000000}?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+class _CardLoader(yaml.BaseLoader):
+    """Leaves every value but null as text, so Norwegian ("no") is not read as false."""
+
+
+_CardLoader.add_implicit_resolver("null", re.compile(r"(~|null|Null|NULL|)\Z"), None)
+_CardLoader.add_constructor("null", lambda *_: None)
 
 
 def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
@@ -68,8 +76,8 @@ def _guess(card: dict[str, Any], title: str, parameters: int) -> gguf.Metadata:
 def _model_card(checkpoint: Checkpoint) -> dict[str, Any]:
     readme = checkpoint.folder / "README.md"
     front = _FRONT_MATTER.match(read_text(readme)) if readme.exists() else None
-    # BaseLoader leaves every value as text, so Norwegian ("no") is not read as false.
-    return dict(yaml.load(front[1].expandtabs(2), yaml.BaseLoader) or {}) if front else {}
+    card = dict(yaml.load(front[1].expandtabs(2), _CardLoader) or {}) if front else {}
+    return {key: value for key, value in card.items() if value is not None}
 
 
 def _texts(value: object) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..formats.metadata import Metadata, Value, plain
 from ..formats.text import read_json
+from ..quant.errors import warn
 from .mapping.header import Settings, shortest
 
 FILENAME = "generation_config.json"
@@ -26,12 +27,20 @@ def end_tokens(folder: Path) -> Settings:
 
 
 def sampling_keys(folder: Path) -> Metadata:
+    keys: Metadata = {}
     settings = _read(folder)
-    return {
-        key: np.int32(settings[name]) if name == "top_k" else float(settings[name])
-        for name, key in _SAMPLING.items()
-        if _is_modest(settings.get(name))
-    }
+    for name, key in _SAMPLING.items():
+        if (value := settings.get(name)) is None:
+            continue
+        is_whole = name == "top_k"
+        if _is_modest(value) and not (is_whole and value % 1):
+            keys[key] = np.int32(value) if is_whole else float(value)
+        else:
+            warn(
+                f"{folder / FILENAME}: {name} is {value!r:.40}, so llama.cpp will use its own default; "
+                f"write it as a {'whole ' * is_whole}number below 2^31, without quotes"
+            )
+    return keys
 
 
 def restore(metadata: Mapping[str, Value], tokens: Settings) -> Settings:

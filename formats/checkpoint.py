@@ -1,6 +1,5 @@
 """A Hugging Face checkpoint: its config, and its weights in one file or in shards."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -44,11 +43,7 @@ class Checkpoint:
 
     @property
     def title(self) -> str:
-        """`owner/name` for a model from the Hub or its cache; otherwise the name of the folder."""
-        folder = Path(os.path.normpath(self.folder.absolute()))
-        if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
-            return folder.parent.parent.name.removeprefix("models--").replace("--", "/", 1)
-        return folder.name
+        return self.repository.title
 
     @cached_property
     def config(self) -> dict[str, Any]:

@@ -1,19 +1,22 @@
 """Models on the Hugging Face Hub, through its library's login, endpoint and cache."""
 
+import glob
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
 import huggingface_hub
 from huggingface_hub import errors
-from huggingface_hub.utils import httpx
 
-from ..quant.errors import TransferError
+from ..quant.errors import TransferError, warn
+from .hub_names import HubName
 from .remote import HttpSource
 from .sources import ByteSource, FileSource
+from .transport import HttpError, cause_of
 
 _CONNECTIONS = 8
 _SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja", "README.md"]
@@ -25,29 +28,46 @@ _OTHER_FILES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "metal/*", "ru
 class HubRepository:
     """One revision of a model. Its small files are in the cache; its weights are fetched, or streamed, on demand."""
 
-    name: str
-    folder: Path
+    address: HubName
+    snapshot: Path
+    """The cache's folder for this revision, which is named by its commit."""
     stream: bool
 
     @classmethod
-    def fetch(cls, name: str, *, stream: bool) -> Self:
-        repository, _, revision = name.partition("@")
-        with _reporting(name):
-            folder = huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=_SMALL_FILES, ignore_patterns=_OTHER_FILES
-            )
-        return cls(repository, Path(folder), stream)
+    def fetch(cls, address: HubName, *, stream: bool) -> Self:
+        with _reporting(str(address)):
+            repository = cls(address, _fetch_small_files(address), stream)
+        if not repository.folder.is_dir():
+            raise TransferError(f"{address}: no config.json was found there; check the name of the model or subfolder")
+        return repository
+
+    @property
+    def name(self) -> str:
+        return f"{self.address.repository}/{self.address.path}".removesuffix("/")
+
+    @property
+    def title(self) -> str:
+        return "-".join(filter(None, (self.address.repository, *self.address.path.split("/"))))
+
+    @property
+    def folder(self) -> Path:
+        return self.snapshot / self.address.path
 
     @property
     def commit(self) -> str:
-        return self.folder.name
+        return self.snapshot.name
 
     def filenames(self) -> list[str]:
+        return self._filenames
+
+    @cached_property
+    def _filenames(self) -> list[str]:
         with _reporting(self.name):
-            try:
-                return huggingface_hub.list_repo_files(self.name, revision=self.commit)
-            except (errors.OfflineModeIsEnabled, httpx.TransportError):
-                return [path.name for path in self.folder.iterdir()]
+            paths = _listing(self.address.repository, self.commit)
+        if paths is None:
+            return [path.name for path in self.folder.iterdir()]
+        prefix = self.address.prefix
+        return [path.removeprefix(prefix) for path in paths if path.startswith(prefix)]
 
     def open(self, filenames: Sequence[str]) -> list[ByteSource]:
         pool = ThreadPoolExecutor(_CONNECTIONS)
@@ -57,19 +77,45 @@ class HubRepository:
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _open(self, filename: str) -> ByteSource:
+        repository, path = self.address.repository, self.address.prefix + filename
         with _reporting(self.name):
             if not (self.folder / filename).exists():
                 if self.stream:
-                    return HttpSource.open(huggingface_hub.hf_hub_url(self.name, filename, revision=self.commit))
-                huggingface_hub.hf_hub_download(self.name, filename, revision=self.commit)
+                    return HttpSource.open(huggingface_hub.hf_hub_url(repository, path, revision=self.commit))
+                huggingface_hub.hf_hub_download(repository, path, revision=self.commit)
         return FileSource.open(self.folder / filename)
 
 
-def open_file(repository: str, filename: str) -> HttpSource:
-    """One file of a repository, which may be written `owner/name@revision`."""
-    name, _, revision = repository.partition("@")
-    with _reporting(repository):
-        return HttpSource.open(huggingface_hub.hf_hub_url(name, filename, revision=revision or None))
+def open_file(address: HubName) -> HttpSource:
+    with _reporting(address.repository):
+        return HttpSource.open(huggingface_hub.hf_hub_url(address.repository, address.path, revision=address.revision))
+
+
+def _listing(repository: str, revision: str | None) -> list[str] | None:
+    """The paths of a repository's files, or None while the Hub is out of reach."""
+    try:
+        return huggingface_hub.list_repo_files(repository, revision=revision)
+    except errors.HfHubHTTPError:
+        raise
+    except (errors.OfflineModeIsEnabled, HttpError):
+        return None
+
+
+def _fetch_small_files(address: HubName) -> Path:
+    download = partial(huggingface_hub.snapshot_download, address.repository, revision=address.revision)
+    wanted, others = ([glob.escape(address.prefix) + end for end in ends] for ends in (_SMALL_FILES, _OTHER_FILES))
+    try:
+        return Path(download(allow_patterns=wanted, ignore_patterns=others))
+    except errors.LocalEntryNotFoundError as error:
+        if _listing(address.repository, address.revision) is not None:
+            raise
+        # transformers caches only what it reads, which leaves out the model card.
+        try:
+            snapshot = Path(download(local_files_only=True, ignore_patterns="*"))
+        except errors.LocalEntryNotFoundError:
+            raise error from None
+        warn(f"{address}: offline, so files that are not cached are left out. {cause_of(error).partition('. ')[0]}")
+        return snapshot
 
 
 @contextmanager
@@ -82,6 +128,5 @@ def _reporting(name: str) -> Iterator[None]:
         raise TransferError(
             f"{name}: no such folder here, and no such model on the Hub; for a private one, run `hf auth login`"
         ) from None
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError, errors.OfflineModeIsEnabled, httpx.HTTPError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise TransferError(f"{name}: not a folder here, and the Hub did not give it: {cause}") from None
+    except (HttpError, errors.EntryNotFoundError, errors.OfflineModeIsEnabled) as error:
+        raise TransferError(f"{name}: not a folder here, and the Hub did not give it: {cause_of(error)}") from None

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
+from .hub_names import HubName
 from .sources import ByteSource, FileSource, Location
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-_HUB_NAME = r"\w[\w.-]*/\w[\w.-]*(?:@[\w.-]+)?"
 _FILE_SUFFIXES = (".gguf", ".safetensors", ".bin", ".pt", ".pth", ".json")
 
 
@@ -24,6 +24,10 @@ class Repository(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def title(self) -> str:
+        """`owner/name` for a model from the Hub or its cache; otherwise the name of the folder."""
 
     @property
     def folder(self) -> Path:
@@ -42,6 +46,13 @@ class Folder:
     def name(self) -> str:
         return str(self.folder)
 
+    @property
+    def title(self) -> str:
+        folder = Path(os.path.normpath(self.folder.absolute()))
+        if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
+            return folder.parent.parent.name.removeprefix("models--").replace("--", "/", 1)
+        return folder.name
+
     def filenames(self) -> list[str]:
         return [path.name for path in self.folder.iterdir() if path.exists()]
 
@@ -57,23 +68,23 @@ def open_file(name: StrPath) -> Location:
 
             # A link copied from the Hub's pages shows the file; `resolve` gives it.
             return HttpSource.open(re.sub(r"^(https://huggingface\.co/[^/]+/[^/]+)/blob/", r"\1/resolve/", name))
-        if _is_elsewhere(name) and (found := re.fullmatch(rf"(?:hf://)?({_HUB_NAME})/(.+)", name)):
+        if _is_elsewhere(name) and (address := HubName.parse(name)) and address.path:
             from . import hub
 
-            return hub.open_file(found[1], found[2])
+            return hub.open_file(address)
     return FileSource.open(name)
 
 
 def open_repository(name: StrPath, *, stream: bool = False) -> Repository:
-    """A folder, or `owner/name` on the Hub with an optional `@revision`. A folder that exists always wins."""
+    """A folder, or `owner/name[@revision][/subfolder]` on the Hub. A folder that exists always wins."""
     if Path(name).is_dir():
         return Folder(Path(name))
     if isinstance(name, str) and not name.endswith(_FILE_SUFFIXES):
-        found = re.fullmatch(rf"(?:hf://|https://huggingface\.co/)?({_HUB_NAME})/?", name)
-        if found:
+        address = HubName.parse(name)
+        if address and (not address.path or _is_elsewhere(name)):
             from .hub import HubRepository
 
-            return HubRepository.fetch(found[1], stream=stream)
+            return HubRepository.fetch(address, stream=stream)
     raise FileNotFoundError(errno.ENOENT, "no such file or folder, and not a Hub name (owner/model)", os.fspath(name))
 
 

@@ -3,31 +3,36 @@
 import errno
 import re
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any, Self
+from http.client import responses
+from typing import Self
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 import numpy as np
-from huggingface_hub import constants
-from huggingface_hub.errors import HfHubHTTPError
-from huggingface_hub.utils import build_hf_headers, http_stream_backoff, httpx
+from huggingface_hub.errors import OfflineModeIsEnabled
 
-from ..quant.errors import FormatError, TransferError, UnsupportedError
+from ..quant.errors import FormatError, TransferError, UnsupportedError, warn
 from .sources import Bytes
+from .transport import HttpError, InvalidUrl, Reply, cause_of, send
 
 RETRIES = 5
 FIRST_WAIT_SECONDS = 1.0
+# The Hub counts requests in windows of five minutes.
+MAX_WAIT_SECONDS = 600
 # From a server that ignores ranges, this much is read and thrown away at most. It covers any header.
 MAX_SKIPPED_BYTES = 256 << 20
 
 _HEAD_BYTES = 192 << 10
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+# In a RateLimit header: no request remains, for so many seconds.
+_SPENT_LIMIT = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)")
 
 # The Hub limits the rate of requests, and answers each with a signed link. That link is used until it expires.
-_redirects: dict[str, str] = {}
+_links: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class HttpSource:
         filled, stalls = len(known), 0
         data[:filled] = np.frombuffer(known, np.uint8)
         with _reporting(self.url):
-            # The Hub's library retries until a reply begins. One that breaks off later is continued here.
+            # A request is repeated until a reply begins. One that breaks off later is continued here.
             while filled < count:
                 before = filled
                 for piece in self._pieces(offset + filled, count - filled):
@@ -90,55 +95,85 @@ class HttpSource:
             yield from _body(reply, offset - position, count)
 
 
-def _body(reply: Any, skip: int, count: int) -> Iterator[bytes]:
+def _body(reply: Reply, skip: int, count: int) -> Iterator[bytes]:
     """`count` bytes of a reply after the first `skip`, or fewer if the connection breaks."""
     position = -skip
-    with suppress(httpx.TransportError):
-        for piece in reply.iter_raw():
+    with suppress(HttpError):
+        for piece in reply.body:
             yield piece[max(-position, 0) : max(count - position, 0)]
             position += len(piece)
             # A range is read to its end, which leaves the connection fit for the next request. A whole file is not.
-            if position > count or (position == count and reply.status_code == HTTPStatus.OK):
+            if position > count or (position == count and reply.status == HTTPStatus.OK):
                 return
 
 
 @contextmanager
-def _request(url: str, offset: int, count: int) -> Iterator[Any]:
-    if shortcut := _redirects.get(url):
-        with _get(shortcut, offset, count) as reply:
-            if reply.is_success:
+def _request(url: str, offset: int, count: int) -> Iterator[Reply]:
+    refused = set()
+    for link in (link for link in _ways_to(url) if link not in refused):
+        with _answered("GET", link, {"Range": f"bytes={offset}-{offset + count - 1}"}) as reply:
+            if reply.status in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+                _links[url] = reply.url
                 yield reply
                 return
-    with _get(url, offset, count) as reply:
-        if reply.status_code == HTTPStatus.NOT_FOUND:
-            raise FileNotFoundError(errno.ENOENT, "not found on the server", _public(url))
-        if not reply.is_success:
-            answer = f"{reply.status_code} {reply.reason_phrase}"
-            advice = "; check the name, or log in with `hf auth login`" if reply.status_code in (401, 403) else ""
-            raise TransferError(f"{_public(url)}: the server answered {answer}{advice}")
-        _redirects[url] = str(reply.url) if reply.history else ""
+        if reply.status in _PASSING_FAULTS:
+            break
+        refused.add(link)
+    raise _refusal(url, reply.status)
+
+
+def _ways_to(url: str) -> Iterator[str]:
+    """The last link that worked, then a fresh one, then the address itself, for a server that mishandles HEAD."""
+    if url in _links:
+        yield _links[url]
+    # With no range, since huggingface.co signs a link for the range that asked for it.
+    with _answered("HEAD", url, {}) as reply:
+        if reply.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise _refusal(url, reply.status)
+        b"".join(reply.body)  # which frees the connection for the next request
+    yield reply.url
+    yield url
+
+
+@contextmanager
+def _answered(method: str, url: str, headers: Mapping[str, str]) -> Iterator[Reply]:
+    """The first reply that is not a passing fault, or the last one."""
+    for attempt in range(RETRIES):
+        wait = FIRST_WAIT_SECONDS * 2 ** min(attempt, 3)
+        reply = None
+        with ExitStack() as stack:
+            with suppress(HttpError):
+                reply = stack.enter_context(send(method, url, headers))
+            if reply and reply.status not in _PASSING_FAULTS:
+                yield reply
+                return
+        if reply and (asked := _wait_asked(reply)) > wait:
+            wait = asked
+            warn(f"{_public(url)}: the server limits the rate of requests; waiting {wait:.0f} s")
+        time.sleep(wait)
+    with send(method, url, headers) as reply:
         yield reply
 
 
-def _get(url: str, offset: int, count: int) -> AbstractContextManager[Any]:
-    # The login goes to the Hub alone. httpx drops it on a redirect to another host.
-    headers = build_hf_headers() if url.startswith(constants.ENDPOINT + "/") else {}
-    return http_stream_backoff(
-        "GET",
-        url,
-        headers=headers | {"Range": f"bytes={offset}-{offset + count - 1}", "Accept-Encoding": "identity"},
-        follow_redirects=True,
-        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-        max_retries=RETRIES,
-        base_wait_time=FIRST_WAIT_SECONDS,
-    )
+def _wait_asked(reply: Reply) -> float:
+    spent = _SPENT_LIMIT.search(reply.headers.get("ratelimit", ""))
+    seconds = spent[1] if spent else reply.headers.get("retry-after", "")
+    return min(float(seconds) + 1, MAX_WAIT_SECONDS) if seconds.isdecimal() else 0
 
 
-def _extent(url: str, reply: Any) -> tuple[int, int]:
+def _refusal(url: str, status: int) -> Exception:
+    if status == HTTPStatus.NOT_FOUND:
+        return FileNotFoundError(errno.ENOENT, "not found on the server", _public(url))
+    answer = f"{status} {responses.get(status, '')}".strip()
+    advice = "; check the name, or log in with `hf auth login`" if status in (401, 403) else ""
+    return TransferError(f"{_public(url)}: the server answered {answer}{advice}")
+
+
+def _extent(url: str, reply: Reply) -> tuple[int, int]:
     """Where in the file a reply starts, and the size of the file."""
     if found := _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", "")):
         return int(found[1]), int(found[2])
-    if reply.status_code == HTTPStatus.OK and reply.headers.get("content-length", "").isdecimal():
+    if reply.status == HTTPStatus.OK and reply.headers.get("content-length", "").isdecimal():
         return 0, int(reply.headers["content-length"])
     raise UnsupportedError(f"{_public(url)}: the server does not tell the file's size; download it instead")
 
@@ -147,9 +182,9 @@ def _extent(url: str, reply: Any) -> tuple[int, int]:
 def _reporting(url: str) -> Iterator[None]:
     try:
         yield
-    except (httpx.HTTPError, httpx.InvalidURL, HfHubHTTPError) as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise TransferError(f"{_public(url)}: {cause}") from None
+    except (HttpError, InvalidUrl, OfflineModeIsEnabled) as error:
+        # requests quotes the address, with its signature.
+        raise TransferError(f"{_public(url)}: {_public(cause_of(error))}") from None
 
 
 def _public(url: str) -> str:

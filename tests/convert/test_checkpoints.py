@@ -7,6 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
+from huggingface_hub.repocard import metadata_load
 from safetensors.numpy import save_file
 
 import ggufsmith
@@ -276,6 +277,37 @@ def test_spaces_after_the_dashes_of_a_model_card_change_nothing(checkpoint, conv
     clean = converted(checkpoint)
     (checkpoint / "README.md").write_text(card.replace("\n", " \n"))
     assert converted(checkpoint) == clean != bare
+
+
+@pytest.mark.parametrize(
+    "card",
+    [
+        "\n---\nlicense: mit\ntags:\n- a\n- b\n---\n# Tiny\n",
+        " \r\n\r\n---\r\n\r\nlicense: mit\r\ntags: [a]\r\n\r\n---",
+        "---\nlicense: null\nbase_model:\ndatasets: ~\ntags: ['null', null]\n---\n",
+        "---\nlicense: mit\nbase_model: [null]\nmodel-index:\n- name: x\n  results: []\n---\n",
+        "# Tiny\n---\nlicense: mit\n---\n",
+    ],
+)
+def test_the_licence_and_tags_are_those_that_the_hub_reads(checkpoint, out, card):
+    (checkpoint / "README.md").write_bytes(card.encode())
+    theirs = metadata_load(checkpoint / "README.md") or {}
+    metadata = ggufsmith.open_model(ggufsmith.convert_model(checkpoint, out).path).metadata
+    assert metadata.get("general.license") == theirs.get("license")
+    assert metadata.get("general.tags", []) == list(filter(None, theirs.get("tags", [])))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("temperature", "0.7"), ("top_p", [0.9]), ("min_p", np.nan), ("top_k", True), ("top_k", 0.5)]
+)
+def test_a_sampling_setting_that_is_not_a_number_is_named(checkpoint, out, name, value):
+    write_json(checkpoint / "generation_config.json", {"repetition_penalty": 2, "top_k": None} | {name: value})
+    (line,) = [
+        line for line in cli.succeed("convert", checkpoint, "-o", out).stderr.splitlines() if "generation_" in line
+    ]
+    assert f"{name} is {value!r}" in line
+    metadata = ggufsmith.open_model(next(out.iterdir())).metadata
+    assert [key for key in metadata if ".sampling." in key] == ["general.sampling.penalty_repeat"]
 
 
 def test_a_damaged_model_card_costs_only_its_own_keys(checkpoint, out):

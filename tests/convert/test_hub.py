@@ -2,8 +2,11 @@
 
 import pytest
 
+import ggufsmith
 from support import cli
+from support.checkpoints import llama_weights, save_llama, stored_tensors
 from support.server import COMMIT, REPOSITORY, serving
+from support.tokenizers import update_json
 
 
 @pytest.fixture
@@ -39,6 +42,7 @@ def test_downloaded_offline_and_streamed_runs_agree(convert, server, large, out,
     resolved = [(path, str(headers)) for _, path, headers in server.requests if "/resolve/" in path]
     assert resolved
     assert all(COMMIT in path and "hf_secret" in headers for path, headers in resolved)
+    assert sum(path.endswith(".safetensors") for path, _ in resolved) == 1
 
     convert()
     assert (out / "m.gguf").read_bytes() == streamed
@@ -67,3 +71,44 @@ def test_a_dry_run_reads_only_headers(convert, server, out):
 
 def test_an_unknown_name(convert):
     assert "no such model on the Hub" in convert(name="owner/absent", status=1)
+
+
+def test_a_subfolder_of_a_pull_request(convert, server, checkpoint, out, tmp_path):
+    tuned = save_llama(checkpoint / "checkpoint-25", {name: 2 * w for name, w in llama_weights().items()})
+    expected = stored_tensors(ggufsmith.convert_model(tuned, tmp_path / "local.gguf", search="reference").path)
+    server.folder, server.revisions = checkpoint, ["refs/pr/1"]
+    name = f"{REPOSITORY}@refs/pr/1/{tuned.name}"
+    for flags, environment in (["--stream"], {}), ([], {}), ([], {"HF_HUB_OFFLINE": "1"}):
+        convert(*flags, name=name, **environment)
+        assert stored_tensors(out / "m.gguf") == expected
+        (out / "m.gguf").unlink()
+    assert all(f"/{tuned.name}/" in path for _, path, _ in server.requests if not path.startswith("/api/"))
+    assert "subfolder" in convert(name=f"{REPOSITORY}@refs/pr/1/absent", status=1)
+
+
+def test_a_cached_model_converts_offline_without_its_card(convert, server, checkpoint, out, tmp_path):
+    (checkpoint / "README.md").write_text("# Tiny\n")
+    server.folder = checkpoint
+    assert "did not give it" in convert(HF_HUB_OFFLINE="1", status=1)
+    convert()
+    online = (out / "m.gguf").read_bytes()
+    (out / "m.gguf").unlink()
+    (card,) = (tmp_path / "home").rglob("README.md")
+    card.unlink()
+    convert(HF_HUB_OFFLINE="1")
+    assert (out / "m.gguf").read_bytes() == online
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "cause"),
+    [
+        ("config.json", {"hidden_act": "relu"}, "hidden_act"),
+        ("config.json", {"quantization_config": {"quant_method": "novel"}}, "novel"),
+        ("tokenizer.json", {"model": {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}}, "WordLevel"),
+    ],
+)
+def test_config_and_tokenizer_are_judged_before_any_download(convert, server, checkpoint, file, changes, cause):
+    update_json(checkpoint / file, **changes)
+    server.folder = checkpoint
+    assert cause in convert(status=1)
+    assert not [path for _, path, _ in server.requests if path.endswith(".safetensors")]

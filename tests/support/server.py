@@ -7,7 +7,7 @@ import time
 from collections import deque
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 COMMIT = "c0ffee" * 6 + "0123"
 REPOSITORY = "owner/Tiny-1M"
@@ -16,8 +16,9 @@ REPOSITORY = "owner/Tiny-1M"
 class Server(ThreadingHTTPServer):
     """Serves a folder at `url/NAME`, and as `REPOSITORY` of a Hub that redirects to signed links.
 
-    Each range request for a file takes one entry of `faults`: a status, "drop" (half of the body), "hang up" (none
-    of it), "stall", or None. `lasting_fault` applies once they are used up.
+    As on huggingface.co, a link holds only for the range that asked for it, if one did. `revisions` are the names of
+    its commit. Each range request for a file takes one entry of `faults`: a status, "drop" (half of the body),
+    "hang up" (none of it), "stall", or None. `lasting_fault` applies once they are used up.
     """
 
     daemon_threads = True
@@ -29,6 +30,10 @@ class Server(ThreadingHTTPServer):
         self.faults = deque()
         self.lasting_fault = None
         self.ignore_ranges = False
+        self.fault_headers = {}
+        self.refuse_head = False
+        self.revisions = ["main"]
+        self.link_host = ""
         self.signature = 0
         self.latency = 0
         self.bytes_sent = 0
@@ -66,26 +71,41 @@ class _Handler(BaseHTTPRequestHandler):
         path = unquote(address.path)
         server.requests.append((self.command, path, dict(self.headers)))
         time.sleep(server.latency)
-        if path.startswith("/api/"):
-            self._describe(path)
-        elif found := re.fullmatch(f"/{REPOSITORY}/resolve/(?:main|{COMMIT})/(.+)", path):
-            if "Range" in self.headers:
-                self._reply(302, {"Location": f"/{found[1]}?{server.signature}"})
-            else:
-                self._file(found[1])
-        elif address.query and address.query != str(server.signature):
+        revision = "|".join((*server.revisions, COMMIT))
+        wanted = self.headers.get("Range", "")
+        if server.refuse_head and self.command == "HEAD":
+            self._reply(405)
+        elif path.startswith("/api/"):
+            self._describe(path, revision)
+        elif found := re.fullmatch(f"/{REPOSITORY}/resolve/(?:{revision})/(.+)", path):
+            self._resolve(found[1], wanted)
+        elif address.query not in ("", str(server.signature), f"{server.signature}{wanted}"):
             self._reply(403)
         else:
             self._file(path[1:])
 
-    def _describe(self, path):
-        files = [file for file in sorted(self.server.folder.iterdir()) if file.is_file()]
+    def _resolve(self, name, wanted):
+        """Small files are given at once, and weights by a link."""
+        server, file = self.server, self.server.folder / name
+        if not (file.is_file() and (wanted or name.endswith((".safetensors", ".bin", ".gguf")))):
+            return self._file(name)
+        link = f"{server.link_host}/{quote(name)}?{server.signature}{wanted}"
+        linked = {"X-Linked-Etag": f'"{_version(file)}"', "X-Linked-Size": file.stat().st_size}
+        return self._reply(302, {"Location": link, "X-Repo-Commit": COMMIT, **linked})
+
+    def _describe(self, path, revision):
+        folder = self.server.folder
+        files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
         if not path.startswith(f"/api/models/{REPOSITORY}"):
             return self._reply(404, {"X-Error-Code": "RepoNotFound"})
+        if not re.fullmatch(f"/api/models/{REPOSITORY}(/(tree|revision)/({revision})/?)?", path):
+            return self._reply(404, {"X-Error-Code": "RevisionNotFound"})
         if "/tree/" in path:
-            answer = [{"type": "file", "path": f.name, "size": f.stat().st_size, "oid": _version(f)} for f in files]
+            answer = [
+                {"type": "file", "path": n, "size": f.stat().st_size, "oid": _version(f)} for n, f in files.items()
+            ]
         else:
-            answer = {"id": REPOSITORY, "sha": COMMIT, "siblings": [{"rfilename": file.name} for file in files]}
+            answer = {"id": REPOSITORY, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
         return self._reply(200, {"Content-Type": "application/json"}, json.dumps(answer).encode())
 
     def _file(self, name):
@@ -97,7 +117,7 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(IndexError):
             fault = server.faults.popleft() if wanted else None
         if isinstance(fault, int):
-            return self._reply(fault)
+            return self._reply(fault, server.fault_headers)
         size = file.stat().st_size
         status, start, stop = 200, 0, size
         headers = {"ETag": f'"{_version(file)}"', "X-Repo-Commit": COMMIT}

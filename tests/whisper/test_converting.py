@@ -5,12 +5,13 @@ import shutil
 import wave
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
 import ggufsmith
 from support import needs, whisper
 from support.cli import refusal, succeed
 from support.memory import on_linux, peak_bytes, save_zeros
-from support.tokenizers import write_json
+from support.tokenizers import update_json, write_json
 
 THEIR_TYPES = ("Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K")
 OTHER_TYPES = ("F16", "BF16", "IQ4_NL", "IQ4_XS", "IQ3_S")
@@ -100,6 +101,31 @@ def test_a_model_that_whisper_cpp_would_get_wrong_is_refused(seeded, file, chang
     path = shutil.copytree(seeded(width=64, bands=80), tmp_path / "source") / file
     write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | changes)
     assert said in refusal("convert", path.parent, "-o", tmp_path)
+
+
+@pytest.mark.parametrize("says_tied", [True, False])
+def test_a_stored_head_must_equal_the_embedding(seeded, says_tied, tmp_path):
+    source = shutil.copytree(seeded(width=64, bands=80), tmp_path / "source")
+    clean = convert(source, tmp_path, "F16").read_bytes()
+    update_json(source / "config.json", tie_word_embeddings=says_tied)
+    if not says_tied:
+        assert "'proj_out.weight' is missing" in refusal("convert", source, "-o", tmp_path)
+    weights = load_file(path := source / "model.safetensors")
+    weights["proj_out.weight"] = weights["model.decoder.embed_tokens.weight"].copy()
+    save_file(weights, path)
+    assert convert(source, tmp_path, "F16").read_bytes() == clean
+    weights["proj_out.weight"][-1, -1] += 0.01
+    save_file(weights, path)
+    assert "proj_out.weight differs" in refusal("convert", source, "-o", tmp_path)
+
+
+def test_a_tied_matrix_may_be_stored_as_the_head(seeded, tmp_path):
+    source = shutil.copytree(seeded(width=64, bands=80), tmp_path / "source")
+    clean = convert(source, tmp_path, "F16").read_bytes()
+    weights = load_file(path := source / "model.safetensors")
+    weights["proj_out.weight"] = weights.pop("model.decoder.embed_tokens.weight")
+    save_file(weights, path)
+    assert convert(source, tmp_path, "F16").read_bytes() == clean
 
 
 @on_linux

@@ -3,15 +3,19 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
 
 from ....formats import whisper_cpp
 from ....formats.checkpoint import Checkpoint
 from ....formats.metadata import Metadata
 from ....formats.model import Model
-from ....quant.errors import FormatError, OptionError
+from ....formats.tensors import Tensor
+from ....quant.errors import FormatError, OptionError, UnsupportedError
 from ...family import TokenizerChoice
 from ...mapping.config import Config
-from ...mapping.rules import Drop, Rename, Rule, Weight, apply_rules
+from ...mapping.rules import Drop, Pool, Rename, Rule, Weight, apply_rules
 from ...mapping.steps import Reshape
 from ...vocabulary.settings import read_object
 from .audio import check_features, mel_filters
@@ -20,6 +24,13 @@ from .tokens import read_tokens
 
 @dataclass(frozen=True, kw_only=True)
 class WhisperConfig(Config):
+    HARMLESS = (
+        "apply_spec_augment|mask_(time|feature)_.*",  # training
+        "classifier_proj_size|use_weighted_layer_sum|median_filter_width",  # other heads, and word timestamps
+        "num_hidden_layers|is_encoder_decoder|is_decoder",
+    )
+    ASSUMED = {"is_causal": True}
+
     vocab_size: int = 51865
     num_mel_bins: int = 80
     d_model: int = 384
@@ -35,6 +46,9 @@ class WhisperConfig(Config):
     scale_embedding: bool = False
     tie_word_embeddings: bool = True
 
+
+_HEAD = "proj_out.weight"
+_ROWS_AT_ONCE = 1024
 
 # In the order of `whisper_cpp.SIZE_KEYS`.
 SIZES = (
@@ -60,14 +74,29 @@ NAMES = {
 }
 
 
-def rules(metadata: Metadata) -> Iterator[Rule]:
+def rules(metadata: Metadata, *, tied: bool = True) -> Iterator[Rule]:
     yield Rename(r"^(?=(en|de)coder\.)", "model.")
+    if tied:  # of two tied tensors, a checkpoint may keep either
+        yield Rename(r"^proj_out\.weight$", "model.decoder.embed_tokens.weight")
     yield Drop(r"^proj_out\.weight$", "tied to the token embedding")
     for target, shape in whisper_cpp.shapes(metadata).items():
         source = f"model.{target}"
         for pattern, replacement in NAMES.items():
             source = re.sub(pattern, replacement, source)
         yield Weight(source, target, shape[:1] if target.endswith(".bias") else shape, [Reshape(shape)])
+
+
+def _require_tied(checkpoint: Checkpoint, embedding: Tensor) -> None:
+    """Training can part the two whatever the config says, and transformers then loads both."""
+    head = Pool(dict(checkpoint.tensors)).take(_HEAD, embedding.shape)
+    bounds = [*range(0, head.row_count, _ROWS_AT_ONCE), head.row_count]
+    if not all(
+        np.array_equal(head.values(*rows), embedding.values(*rows), equal_nan=True) for rows in pairwise(bounds)
+    ):
+        raise UnsupportedError(
+            f"{checkpoint.repository.name}: {_HEAD} differs from the token embedding, and whisper.cpp uses one matrix "
+            "for both; fine-tune with the two tied, or with both frozen"
+        )
 
 
 @dataclass(frozen=True)
@@ -81,15 +110,18 @@ class Whisper:
             raise OptionError("--pre-tokenizer: whisper.cpp uses none; leave it out")
         c = WhisperConfig.read(checkpoint.config)
         c.require_positive(*SIZES)
-        c.require(activation_function="gelu", scale_embedding=False, tie_word_embeddings=True)
+        c.require(activation_function="gelu", scale_embedding=False)
         c.require(encoder_ffn_dim=4 * c.d_model, decoder_ffn_dim=4 * c.d_model)
+        c.warn_of_unknown_keys(checkpoint.config)
         check_features(read_object(checkpoint.folder / "preprocessor_config.json"))
         sizes = {key: getattr(c, name) for key, name in zip(whisper_cpp.SIZE_KEYS, SIZES, strict=True)}
         metadata: Metadata = {"general.architecture": "whisper", **sizes}
         if flaw := whisper_cpp.flaw_in_sizes(metadata):
             raise FormatError(f"config.json: whisper.cpp cannot run this model: {flaw}")
         metadata[whisper_cpp.TOKENS] = read_tokens(tokenizer.path or checkpoint.folder, c.vocab_size)
-        tensors = apply_rules(rules(metadata), checkpoint.tensors)
+        tensors = apply_rules(rules(metadata, tied=c.tie_word_embeddings), checkpoint.tensors)
+        if _HEAD in checkpoint.tensors or not c.tie_word_embeddings:
+            _require_tied(checkpoint, tensors["decoder.token_embedding.weight"])
         metadata[whisper_cpp.FILTERS] = mel_filters(c.num_mel_bins).ravel()
         return Model(self.format, metadata, tensors, checkpoint.sources)
 
