@@ -1,11 +1,11 @@
-"""GLM-4.5 to 4.7: DeepSeek V3's experts with plain attention, and a last layer that predicts one further token."""
+"""GLM-4.5 to 4.7: DeepSeek V3's experts with plain attention, and a multi-token prediction (MTP) layer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
 from ..family import Family, classes
-from ..mapping import decoder, experts
+from ..mapping import decoder, experts, mtp
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Maybe, Rule
 from . import glm4
@@ -31,10 +31,6 @@ class Glm4MoeConfig(experts.GroupedConfig):
     first_k_dense_replace: int = 1
 
 
-PREDICTOR_NORMS = {"enorm": "nextn.enorm", "hnorm": "nextn.hnorm", "shared_head.norm": "nextn.shared_head_norm"}
-PREDICTOR_TABLES = {"embed_tokens": "nextn.embed_tokens", "shared_head.head": "nextn.shared_head_head"}
-
-
 def metadata(c: Glm4MoeConfig) -> Metadata:
     return decoder.rope_metadata(c) | experts.group_metadata(c) | {"expert_gating_func": experts.SIGMOID}
 
@@ -47,19 +43,12 @@ def block(c: Glm4MoeConfig, number: int) -> Iterator[Rule]:
     yield from experts.grouped(c, number, biased=True)
 
 
-def predictor(c: Glm4MoeConfig) -> Iterator[Rule]:
-    yield decoder.linear("eh_proj", "nextn.eh_proj", (c.hidden_size, 2 * c.hidden_size))
-    yield from decoder.norms(PREDICTOR_NORMS, c.hidden_size)
-    for source, target in PREDICTOR_TABLES.items():
-        yield Maybe(decoder.linear(source, target, (c.vocab_size, c.hidden_size)))
-
-
 def rules(c: Glm4MoeConfig) -> Iterator[Rule]:
     last = c.num_hidden_layers
     yield from decoder.ends(c)
     for number in range(last):
         yield decoder.layer(number, *block(c, number))
-    yield Maybe(decoder.layer(last, *predictor(c), *block(c, last)))
+    yield Maybe(mtp.last_layer(c, block(c, last)))
 
 
 def restore(file: Header) -> Settings:

@@ -32,6 +32,7 @@ _FIRST_LINE = re.compile(rb"""(\xef\xbb\xbf)?(\d+ )?b?['"]""")
 # llama.cpp matches every token in plain text, so the text of this one must never occur there.
 _END_OF_TEXT = "<|rwkv_tokenizer_end_of_text|>"
 _END_OF_TURN = r"\n\n"
+_FIM_ENDS = {"pad": "eos", "sep": "eot"}
 # The comment is how llama.cpp recognises the template when it does not run Jinja.
 _CHAT_TEMPLATE = (
     "{#- rwkv-world -#}"
@@ -94,6 +95,9 @@ def _world_keys(path: Path, size: int, config: Mapping[str, Any]) -> Metadata:
     fit(vocabulary, size)
     roles = {"bos": 0, "eos": 0} | ({"eot": tokens.index(_END_OF_TURN)} if _END_OF_TURN in known else {})
     ids = {keys.TOKEN_IDS[role]: index for role, index in roles.items()}
+    # llama.cpp warns of an end token whose text it does not know, unless one of these keys names it too. They serve
+    # only infill, which stays off without a prefix, a suffix and a middle token.
+    ids |= {f"tokenizer.ggml.fim_{key}_token_id": roles[role] for key, role in _FIM_ENDS.items() if role in roles}
     return table_keys(vocabulary) | ids | {keys.TEMPLATE: _CHAT_TEMPLATE} | template_keys(settings)
 
 

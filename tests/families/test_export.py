@@ -46,7 +46,8 @@ def rewritten(path, *, without=(), change=lambda tensors: tensors, **keys):
 @pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
 def test_transformers_loads_it_with_the_same_logits(tiny, tmp_path):
     folder = export_model(tiny.path, tmp_path / "back").path
-    assert llama.relative_error(tiny_models.logits(tiny_models.load(folder), tiny.tokens), tiny.expected) < 2e-5
+    back, source = (tiny_models.outputs(model, tiny.tokens) for model in (tiny_models.load(folder), tiny.model))
+    assert llama.row_errors(back, source).max() < 2e-5
     assert Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids == tiny.tokens
 
 
