@@ -108,7 +108,7 @@ def _subtract(pieces_a: Pieces, pieces_b: Pieces) -> _Sums:
     for a, b in zip(map(_held, pieces_a), map(_held, pieces_b), strict=True):
         same = a.type is b.type and a.source == b.source
         identical &= same
-        if not (is_readable(a.type) and is_readable(b.type)):
+        if not (is_readable(a) and is_readable(b)):
             noise = math.nan
             continue
         reference = a.numpy().astype(np.float64)

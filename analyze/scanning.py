@@ -9,9 +9,9 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from ..formats.gguf.unknown_types import Opaque
 from ..formats.tensors import Stored, Tensor
 from ..quant import codec
-from ..quant.types import TensorType
 
 T = TypeVar("T")
 Pieces: TypeAlias = Iterator[Stored]
@@ -58,8 +58,8 @@ def pieces_of(tensor: Tensor, length: int = PIECE_VALUES) -> Pieces:
         yield replace(tensor, shape=(count,), offset=tensor.offset + tensor.type.nbytes(start))
 
 
-def is_readable(type: TensorType) -> bool:
-    return type in codec.DECODABLE or not type.is_quantized
+def is_readable(tensor: Tensor) -> bool:
+    return not isinstance(tensor, Opaque) and (tensor.type in codec.DECODABLE or not tensor.type.is_quantized)
 
 
 def sum_of_squares(values: NDArray[np.float64]) -> float:

@@ -24,12 +24,12 @@ class Statistics:
 
 def measure(tensors: Mapping[str, Tensor], scan: Scan) -> dict[str, Statistics]:
     """Leaves out the tensors whose type cannot be decoded."""
-    readable = {name: tensor for name, tensor in tensors.items() if is_readable(tensor.type)}
+    readable = {name: tensor for name, tensor in tensors.items() if is_readable(tensor)}
     return scan.map(lambda _, pieces: _statistics(pieces), readable)
 
 
 def first_values(tensor: Tensor, count: int) -> list[float]:
-    if not (count > 0 and tensor.size and is_readable(tensor.type)):
+    if not (count > 0 and tensor.size and is_readable(tensor)):
         return []
     values: list[float] = next(pieces_of(tensor, count * tensor.type.block_size)).numpy()[:count].tolist()
     return values

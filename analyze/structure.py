@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..formats.gguf import keys
+from ..formats.metadata import whole_number
 from ..formats.model import Model
 
 MAX_BLOCKS = 1 << 12
 
 
 class _Windows(NamedTuple):
-    period: int
-    """One block in this many sees the whole context, unless the file gives a pattern. With 0, none does."""
+    period: int = 1
+    """One block in this many sees the whole context, unless the file gives a period or flags. With 0, none does."""
     default: int = 0
     """The window if the file gives none."""
     fixed: int = 0
@@ -25,26 +27,23 @@ class _Windows(NamedTuple):
 
 
 # Other architectures cache the whole context, even if their files state a window.
-_WINDOWS = {
-    "afmoe": _Windows(4),
-    "cohere2": _Windows(4),
-    "exaone-moe": _Windows(4),
+_WINDOWS_BY_NAMES = {
+    "afmoe cohere2 exaone-moe limite mellum muse-glimmer olmo2": _Windows(4),
+    "beam domynedge dots3note flint gemma4 granite_swa kolibri1 lfm3 maion-coder maple mimo2 muse-spark": _Windows(),
+    "spark2_5 step35": _Windows(),
+    "cohere2moe laguna": _Windows(4, full_first=True),
+    "deepseek4 lfm2": _Windows(0),
     "exaone4": _Windows(4, default=4096),
-    "gemma-embedding": _Windows(6),
+    "gemma-embedding gemma-embedding2 gemma3": _Windows(6),
     "gemma2": _Windows(2, default=4096),
-    "gemma3": _Windows(6),
-    "gemma3n": _Windows(5),
-    "gemma4": _Windows(1),
+    "gemma3n ricursive": _Windows(5),
     "gpt-oss": _Windows(2),
-    "lfm2": _Windows(0),
     "llama4": _Windows(4, default=8192, fixed=8192),
-    "mimo2": _Windows(1),
     "modern-bert": _Windows(3, full_first=True),
-    "olmo2": _Windows(4),
     "plamo3": _Windows(8),
     "smallthinker": _Windows(4, fixed=4096, full_first=True),
-    "step35": _Windows(1),
 }
+_WINDOWS = {name: rule for names, rule in _WINDOWS_BY_NAMES.items() for name in names.split()}
 _EXAONE4_WINDOWED_BLOCKS = 64
 _GEMMA3N_CACHED_BLOCKS = 20
 
@@ -54,18 +53,28 @@ def _names(words: str) -> frozenset[str]:
 
 
 _RECURRENT = _names("arwkv7 mamba mamba2 rwkv6 rwkv6qwen2 rwkv7")
-_RECURRENT_WITHOUT_HEADS = _names("granitehybrid jamba kimi-linear lfm2 lfm2moe plamo2")
-_RECURRENT_WITHOUT_HEADS_OR_FEED_FORWARD = _names("nemotron_h nemotron_h_moe")
-_ATTENDING_AT_INTERVALS = _names("qwen35 qwen35moe qwen3next")
-_UNCACHED = _names(
-    "bert dream eurobert gemma-embedding jina-bert-v2 jina-bert-v3 llada llada-moe modern-bert neo-bert nomic-bert "
-    "nomic-bert-moe rnd1 wavtokenizer-dec"
+_RECURRENT_WITHOUT_HEADS = _names(
+    "bailingmoe3 glm5-next granitehybrid jamba kimi-k3 kimi-k31 kimi-linear lfm2 lfm2moe lfm3 metis16 plamo2"
 )
-_PREDICTORS_UNCACHED = _names("bailingmoe2 glm-dsa glm4 glm4moe mimo2 qwen35 qwen35moe")
+_RECURRENT_WITHOUT_HEADS_OR_FEED_FORWARD = _names("nemotron_h nemotron_h_moe")
+# With the interval that holds if the file gives none.
+_ATTENDING_AT_INTERVALS = {"minimax-01": 8} | dict.fromkeys(
+    _names("clef clover_moe qwen35 qwen35moe qwen3next qwen4exp zonos3"), 4
+)
+_UNCACHED = _names(
+    "bert clef dream eurobert gemma-embedding gemma-embedding2 jina-bert-v2 jina-bert-v3 kokoro llada llada-moe "
+    "modern-bert neo-bert nomic-bert nomic-bert-moe rnd1 tiny-voca wavtokenizer-dec"
+)
 _EXPERTS_DIVIDE_FEED_FORWARD = _names(
-    "glm4moe grovemoe llada-moe nemotron_h_moe qwen2moe qwen35moe qwen3moe qwen3next qwen3vlmoe rnd1"
+    "glm4moe grovemoe hy_v3 llada-moe mellum nemotron_h nemotron_h_moe qwen2moe qwen35moe qwen3moe qwen3next "
+    "qwen3vlmoe rnd1"
 )
 _SHARED_EXPERT_IS_FEED_FORWARD = _names("hunyuan-moe qwen2moe qwen35moe qwen3next")
+_SHARED_EXPERT_IS_ONE_EXPERT = _names("exaone-moe hy_v3 llama4")
+_SHARED_LENGTH_UNREAD = _names(
+    "afmoe bailingmoe deepseek deepseek2 deepseek2-ocr deepseek32 deepseek4 dots1 dots3note glm-dsa glm4moe glm5-next "
+    "hy_v4 kimi-k3 kimi-k31 kimi-linear llama4 minimax-m3 mistral-large4 mistral4 xing4_0"
+)
 
 
 @dataclass(frozen=True)
@@ -90,13 +99,19 @@ class Structure:
         self.width = self.number("embedding_length")
         self.block_count = self.number("block_count")
         self.predictor_count = self.number("nextn_predict_layers")
-        """The last blocks, which predict further tokens and which ordinary decoding does not run."""
+        """The last blocks, for multi-token prediction (MTP), which ordinary decoding does not run."""
+        first = f"blk.{self.block_count - self.predictor_count}.nextn.eh_proj.weight"
+        if self.architecture == "deepseek4" and first not in model.tensors:  # llama.cpp then ignores the key
+            self.predictor_count = 0
         self.expert_count = self.number("expert_count")
-        self.experts_used = self.number("expert_used_count")
+        self.experts_used = self.largest("expert_used_count")
+        self.segment_count = whole_number(model.metadata, keys.SEGMENT_COUNT)
+        labels = model.metadata.get(self.key("classifier.output_labels"))
+        self.label_count = len(labels) if isinstance(labels, list) else 0
         self.is_latent = bool(self.number("attention.key_length_mla") and self.number("attention.value_length_mla"))
 
     def key(self, suffix: str) -> str:
-        return f"{self.architecture}.{suffix}"
+        return suffix if suffix.startswith("xielu.") else f"{self.architecture}.{suffix}"
 
     def number(self, suffix: str, default: int = 0, block: int | None = None) -> int:
         """A count under the architecture's prefix. With `block`, it may also be an array with one for each block."""
@@ -105,15 +120,28 @@ class Structure:
             value = value[block]
         return int(value) if isinstance(value, int | np.integer | np.bool_) and value >= 0 else default
 
+    def largest(self, suffix: str) -> int:
+        """Of a count that may be given for each block."""
+        return max(self.number(suffix, block=block) for block in range(min(self.block_count, MAX_BLOCKS) or 1))
+
+    def is_predictor(self, block: int) -> bool:
+        return block >= self.block_count - self.predictor_count
+
+    def borrows_cache(self, block: int) -> bool:
+        return self.number("attention.kv_source_map", block, block) != block
+
+    def has_array(self, suffix: str) -> bool:
+        return isinstance(self._metadata.get(self.key(suffix)), np.ndarray)
+
     @cached_property
     def blocks(self) -> list[Block]:
         return [self._block(number) for number in range(min(self.block_count, MAX_BLOCKS))]
 
-    @property
+    @cached_property
     def expert_length(self) -> int:
         whole = self.number("feed_forward_length", block=0)
         parts = max(self.experts_used, 1) if self.architecture in _EXPERTS_DIVIDE_FEED_FORWARD else 1
-        return self.number("expert_feed_forward_length") or whole // parts
+        return self.largest("expert_feed_forward_length") or whole // parts
 
     @property
     def shared_expert_length(self) -> int:
@@ -121,6 +149,10 @@ class Structure:
         stated, count = self.number("expert_shared_feed_forward_length"), self.number("expert_shared_count") or 1
         if self.architecture == "bailingmoe2":
             stated *= count
+        if self.architecture in _SHARED_EXPERT_IS_ONE_EXPERT:
+            count = 1
+        if self.architecture in _SHARED_LENGTH_UNREAD:
+            stated = 0
         if self.architecture in _SHARED_EXPERT_IS_FEED_FORWARD:
             return stated or self.number("feed_forward_length", block=0)
         return stated or self.expert_length * count
@@ -144,13 +176,17 @@ class Structure:
         return self.number(f"attention.{name}_swa", length) if window else length
 
     def _recurs(self, number: int, kv_heads: int, feed_forward: int) -> bool:
+        if self.is_predictor(number):
+            return False
         if self.architecture in _RECURRENT_WITHOUT_HEADS:
             return not kv_heads
         if self.architecture in _RECURRENT_WITHOUT_HEADS_OR_FEED_FORWARD:
             return not kv_heads and not feed_forward
         if self.architecture in _ATTENDING_AT_INTERVALS:
-            interval = self.number("full_attention_interval") or 4
-            return number < self._cached_count() and (number + 1) % interval != 0
+            if self.has_array("attention.recurrent_layers"):
+                return bool(self.number("attention.recurrent_layers", block=number))
+            interval = self.number("full_attention_interval") or _ATTENDING_AT_INTERVALS[self.architecture]
+            return (number + 1) % interval != 0
         return self.architecture in _RECURRENT or self.architecture == "falcon-h1"
 
     def _window(self, number: int) -> int:
@@ -158,7 +194,7 @@ class Structure:
         if not rule or (self.architecture == "exaone4" and self.block_count != _EXAONE4_WINDOWED_BLOCKS):
             return 0
         pattern = "attention.sliding_window_pattern"
-        if rule.period == 1:  # these give a flag for each block
+        if rule.period and self.has_array(pattern):
             slides = bool(self.number(pattern, block=number))
         elif period := rule.period and self.number(pattern, rule.period):
             slides = number % period != (0 if rule.full_first else period - 1)
@@ -172,4 +208,5 @@ class Structure:
             return _GEMMA3N_CACHED_BLOCKS
         if self.architecture == "gemma4":
             return self.block_count - self.number("attention.shared_kv_layers")
-        return self.block_count - (self.predictor_count if self.architecture in _PREDICTORS_UNCACHED else 0)
+        # A draft model has only predictors.
+        return self.block_count - self.predictor_count or self.block_count

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from ..formats.gguf import keys
+from ..formats.gguf.unknown_types import type_name
 from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..formats.tensors import Tensor
@@ -105,7 +106,7 @@ def summarize(model: Model) -> Summary:
         chat_templates={
             key.removeprefix(keys.TEMPLATE)[1:] or "default": text for key, text in keys.templates(model.metadata)
         },
-        by_type=_shares(model.tensors, lambda name: model.tensors[name].type.name),
+        by_type=_shares(model.tensors, lambda name: type_name(model.tensors[name])),
         by_role=by_role,
     )
 

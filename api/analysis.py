@@ -1,18 +1,22 @@
 """What a model file is, whether it is sound, and how it differs from another."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from .analyze.checks import check_all
+from .analyze.checks import check_all, unverified
 from .analyze.checks.findings import Finding, error
 from .analyze.difference import Difference, compare
 from .analyze.memory import Memory, estimate
 from .analyze.scanning import Scan
 from .analyze.statistics import Statistics, measure
 from .analyze.summary import Summary, summarize
+from .arguments import checked, listed
 from .convert.executors import thread_count
 from .convert.pipeline import Progress
 from .formats.containers import read_model
+from .formats.gguf import shards
+from .formats.gguf.unknown_types import Opaque, UnknownTypeError
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
 from .models import OpenModel, TensorInfo
@@ -30,12 +34,16 @@ class Inspection:
     tensors: tuple[TensorInfo, ...]
     """Those that were asked for."""
     statistics: dict[str, Statistics]
+    unknown_type: str = ""
+    """Says which tensor has a type that this version does not know, if one does. Such sizes are taken from offsets."""
 
 
 @dataclass(frozen=True)
 class Verdict:
     findings: tuple[Finding, ...]
     """Errors first."""
+    unverified: str = ""
+    """Why it cannot be told whether llama.cpp loads the file, even if there are no errors. Empty if it can."""
 
     @property
     def ok(self) -> bool:
@@ -43,33 +51,40 @@ class Verdict:
         return all(finding.severity != "error" for finding in self.findings)
 
 
+@checked
 def inspect_model(
     path: StrPath,
     *,
     context: int | None = None,
-    tensor: str | None = None,
+    tensor: str | Sequence[str] | None = None,
     stats: bool = False,
     progress: Progress | None = None,
 ) -> Inspection:
     """Describes a file, a URL or a Hub file. Only `stats` reads more than the header.
 
-    `tensor` is a name or a shell pattern, and narrows `tensors` and `statistics`. `context` is a number of tokens.
+    `tensor` is a name, a shell pattern or several, and narrows `tensors` and `statistics`. `context` counts tokens.
     """
     if context is not None and not 0 < context <= _MAX_CONTEXT:
         raise OptionError(f"the context must be between 1 and {_MAX_CONTEXT:,} tokens, not {context}")
-    model = read_model(open_file(path))
+    source = open_file(path)
+    try:
+        model = read_model(source)
+    except UnknownTypeError:
+        model = shards.read(source, keep_unknown=True)
     if context and model.format != "gguf":
         raise UnsupportedError(f"{model.sources[0].name}: memory is estimated for GGUF only; leave out --context")
-    opened, names = OpenModel(model), _matching(model, tensor)
+    opened, names = OpenModel(model), _selected(model, tensor)
     return Inspection(
         opened,
         summarize(model),
         estimate(model, context) if context else None,
         tuple(opened.tensors[name] for name in names),
         measure({name: model.tensors[name] for name in names}, _scan(progress)) if stats else {},
+        next((str(found.error()) for found in model.tensors.values() if isinstance(found, Opaque)), ""),
     )
 
 
+@checked
 def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
     """Reads a whole model, and says whether it will load and is sane. A damaged header is a finding like any other."""
     source = open_file(path)
@@ -78,9 +93,10 @@ def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
     except (FormatError, UnsupportedError) as fault:
         cause, _, remedy = str(fault).removeprefix(f"{source.name}: ").partition("; ")
         return Verdict((error(source.name, cause, remedy) if remedy else error(source.name, cause),))
-    return Verdict(tuple(check_all(model, _scan(progress))))
+    return Verdict(tuple(check_all(model, _scan(progress))), unverified(model))
 
 
+@checked
 def diff_models(a: StrPath, b: StrPath, *, progress: Progress | None = None) -> Difference:
     """Compares metadata, types and values. Errors are relative to `a`. How either is split makes no difference."""
     return compare(read_model(open_file(a)), read_model(open_file(b)), _scan(progress))
@@ -90,9 +106,13 @@ def _scan(progress: Progress | None) -> Scan:
     return Scan(thread_count(), progress)
 
 
-def _matching(model: Model, pattern: str | None) -> list[str]:
-    if pattern is None:
+def _selected(model: Model, patterns: str | Sequence[str] | None) -> list[str]:
+    if patterns is None:
         return list(model.tensors)
+    return list(dict.fromkeys(name for pattern in listed(patterns) for name in _matching(model, pattern)))
+
+
+def _matching(model: Model, pattern: str) -> list[str]:
     if names := [pattern] if pattern in model.tensors else [n for n in model.tensors if fnmatchcase(n, pattern)]:
         return names
     raise GGUFSmithError(f"{model.sources[0].name}: no tensor matches {pattern!r}; --tensor '*' lists them all")

@@ -1,14 +1,16 @@
 """Changes to a GGUF file that leave its tensors as they are: new metadata, splitting and merging."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .analyze.checks import check_header
+from .arguments import Size, checked, listed, size_in_bytes
 from .convert.pipeline import Progress, Run, write_files
 from .convert.plan import PlannedFile, copy_of
 from .formats.containers import read_model
-from .formats.gguf import journal, read_file, shards, spec
+from .formats.gguf import journal, read_file, shards, slips, spec
 from .formats.gguf.changes import changed
 from .formats.gguf.refit import refitted_header
 from .formats.locations import StrPath, open_file
@@ -17,6 +19,9 @@ from .formats.model import Model
 from .formats.output import PendingFile
 from .formats.sources import FileSource, Location
 from .quant.errors import GGUFSmithError, UnsupportedError, warn
+
+# The names of blobs in the Hub's cache, and in Ollama's store.
+_HASH = re.compile(r"(sha256[-:])?[0-9a-f]{64}|[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -28,12 +33,13 @@ class Written:
     """False if only a header was written."""
 
 
+@checked
 def edit_model(
     path: StrPath,
     output: StrPath | None = None,
     *,
     set: Mapping[str, object] | None = None,
-    remove: Collection[str] = (),
+    remove: str | Collection[str] = (),
     progress: Progress | None = None,
 ) -> Written:
     """Sets and removes metadata, in `output` or else in place. It first undoes any edit that was interrupted.
@@ -41,6 +47,7 @@ def edit_model(
     A value takes the standard type of its key, or else the type that the key has, or else one that suits it. A key
     written `KEY:TYPE` chooses the type. Where that is not a string, a value may be given as JSON text.
     """
+    remove = listed(remove)
     source = open_file(path)
     if output is not None:
         model = _edited(_read(source), set or {}, remove)
@@ -56,7 +63,15 @@ def edit_model(
         if journal.roll_back(real):
             warn(f"{source.name}: an earlier edit was interrupted, and has been undone")
         source = FileSource.open(path)
-        model = _edited(_read(source), set or {}, remove)
+        model = _read(source)
+        if _drop_header_copy(source, model):
+            model = _read(source := FileSource.open(path))
+        model = _edited(model, set or {}, remove)
+        if (set or remove) and real.parent.name == "blobs" and _HASH.fullmatch(real.name):
+            warn(
+                f"{source.name}: this changes a download cache's copy, which is named by its hash and which other "
+                "programs take for the published file; use -o to write a file of your own"
+            )
         if not (set or remove) or _replace_header(source, model):
             return Written((Path(path),), real.stat().st_size, copied=False)
     finally:
@@ -64,15 +79,17 @@ def edit_model(
     return replace(_rewrite(real, model, progress), paths=(Path(path),))
 
 
+@checked
 def split_model(
     path: StrPath,
     prefix: StrPath,
-    max_size: int,
+    max_size: Size,
     *,
     no_tensor_first_split: bool = False,
     progress: Progress | None = None,
 ) -> Written:
     """Writes `PREFIX-00001-of-0000N.gguf` and so on, of at most `max_size` bytes each. A tensor is never divided."""
+    max_size = size_in_bytes(max_size)
     model = _read(source := open_file(path))
     if Path(prefix).is_dir() or str(prefix).endswith("/"):
         prefix = Path(prefix, source.filename)
@@ -84,6 +101,7 @@ def split_model(
     return _write(files, model, progress)
 
 
+@checked
 def merge_model(first_shard: StrPath, output: StrPath, *, progress: Progress | None = None) -> Written:
     """Joins the shards of a split model, which are found beside the first."""
     if shards.is_shard_name(Path(output).name):
@@ -101,11 +119,15 @@ def _read(source: Location) -> Model:
 
 
 def _edited(model: Model, values: Mapping[str, object], remove: Collection[str]) -> Model:
-    """Warns of each error that the change brings in."""
+    """Warns of what looks like a slip, and of each error that the change brings in."""
     result = replace(model, metadata=changed(model.metadata, values, remove, model.sources[0].name))
+    slipped = list(slips.find(model.metadata, result.metadata))
+    for slip in slipped:
+        warn(slip)
     if errors := [finding for finding in check_header(result) if finding.severity == "error"]:
+        said = " ".join(slipped)
         known = {finding.subject for finding in check_header(model) if finding.severity == "error"}
-        if new := [finding for finding in errors if finding.subject not in known]:
+        if new := [finding for finding in errors if finding.subject not in known and finding.cause not in said]:
             more = f" ({len(new) - 1} more: see `ggufsmith check`)" if new[1:] else ""
             warn(f"the edited file has an error: {new[0].subject}: {new[0].cause}{more}")
     return result
@@ -116,12 +138,17 @@ def _write(files: Sequence[PlannedFile], model: Model, progress: Progress | None
     return Written(tuple(file.path for file in files), sum(file.layout.size for file in files), copied=True)
 
 
+def _drop_header_copy(source: FileSource, model: Model) -> bool:
+    """An edit that stopped in its first or last step left the file whole, and only the copy to remove."""
+    if not (tensors := shards.tensors_by_file(model)[0].values()):
+        return False
+    data = range(min(t.offset for t in tensors), max(t.offset + t.nbytes for t in tensors))
+    return journal.drop_copy(source, data, spec.alignment_of(model.metadata, source.name))
+
+
 def _replace_header(source: FileSource, model: Model) -> bool:
-    file = read_file(source)
-    if header := refitted_header(file, model.metadata):
-        end = max(tensor.offset + tensor.nbytes for tensor in shards.tensors_by_file(file)[0].values())
-        journal.drop_copy(source, end, spec.alignment_of(file.metadata, source.name))
-        journal.replace_header(FileSource.open(source.path), header)
+    if header := refitted_header(read_file(source), model.metadata):
+        journal.replace_header(source, header)
     return bool(header)
 
 

@@ -7,7 +7,9 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from .analyze.statistics import first_values
+from .arguments import checked
 from .formats.containers import read_model
+from .formats.gguf.unknown_types import type_name
 from .formats.gguf.values import type_of
 from .formats.locations import StrPath, open_file
 from .formats.metadata import plain
@@ -58,7 +60,7 @@ class OpenModel:
     @cached_property
     def tensors(self) -> dict[str, TensorInfo]:
         return {
-            name: TensorInfo(name, t.type.name, t.shape, t.offset, t.nbytes, t.source.name, t)
+            name: TensorInfo(name, type_name(t), t.shape, t.offset, t.nbytes, t.source.name, t)
             for name, t in self._model.tensors.items()
             if isinstance(t, Stored)
         }
@@ -70,6 +72,7 @@ class OpenModel:
         pass
 
 
+@checked
 def open_model(path: StrPath) -> OpenModel:
     """Opens a file, a URL, or `owner/name/file` on the Hub. The first shard of a split model stands for all of it."""
     return OpenModel(read_model(open_file(path)))

@@ -195,7 +195,8 @@ def _templates(summary: Summary) -> str:
 def _memory(memory: Memory) -> str:
     parts = {"weights": memory.weights, "KV cache": memory.kv_cache, "recurrent state": memory.recurrent_state}
     terms = " + ".join(f"{format_size(size)} {name}" for name, size in parts.items() if size)
-    return f"{format_size(memory.total)} for {memory.context:,} tokens" + (terms and f": {terms}")
+    doubt = " (a guess: ggufsmith has no record of this architecture)" if memory.guessed else ""
+    return f"{format_size(memory.total)} for {memory.context:,} tokens" + (terms and f": {terms}") + doubt
 
 
 def _sides(key: KeyDifference) -> Iterator[str]:

@@ -3,21 +3,23 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
+from ...formats.gguf.runtimes import is_for_llama_cpp
 from ...formats.model import Model
 from ..scanning import Scan
 from ..summary import kind_of
-from . import companions, container, metadata, shapes, tensors, values, vocabulary
+from . import companions, container, metadata, ollama, shapes, tensors, values, vocabulary
+from .architectures import ARCHITECTURES, LLAMA_CPP_BUILD
 from .findings import Finding
 
 Check: TypeAlias = Callable[[Model], Iterator[Finding]]
 
-_FOR_ALL_GGUF: tuple[Check, ...] = (container.check, metadata.check_types)
+_FOR_ALL_GGUF: tuple[Check, ...] = (container.check, container.check_text, metadata.check_types)
 _BY_KIND: dict[str, tuple[Check, ...]] = {
-    "model": (metadata.check_sizes, tensors.check, shapes.check, vocabulary.check),
+    "model": (ollama.check, metadata.check_sizes, tensors.check, shapes.check, vocabulary.check),
     "vocabulary": (vocabulary.check,),
     "adapter": (companions.check_adapter,),
     "imatrix": (companions.check_imatrix,),
-    "projector": (tensors.check_numbering,),
+    "projector": (tensors.check_numbering, companions.check_projector),
     "control vector": (),
 }
 
@@ -33,3 +35,17 @@ def check_all(model: Model, scan: Scan) -> list[Finding]:
     """Errors first."""
     packing = container.check_packing(model) if model.format == "gguf" else ()
     return sorted([*check_header(model), *packing, *values.check(model, scan)], key=lambda finding: finding.severity)
+
+
+def unverified(model: Model) -> str:
+    """Why these checks cannot tell whether llama.cpp loads the file, or nothing if they can."""
+    kind = kind_of(model) if model.format == "gguf" else None
+    if kind == "projector":
+        return "ggufsmith has no record of the keys and tensors that each projector needs"
+    if kind == "model" and model.architecture in shapes.WITHOUT_SHAPES:
+        return f"ggufsmith has no record of the shapes that {model.architecture} needs"
+    if kind != "model" or model.architecture in ARCHITECTURES:
+        return ""
+    if is_for_llama_cpp(model.metadata):
+        return f"ggufsmith has no record of the keys and tensors that {model.architecture} needs"
+    return f"llama.cpp {LLAMA_CPP_BUILD} does not know its architecture"

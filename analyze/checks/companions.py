@@ -1,9 +1,10 @@
-"""Files that go with a model: adapters and importance matrices."""
+"""Files that go with a model: adapters, projectors and importance matrices."""
 
 from collections.abc import Iterator
 
 from ...formats import imatrix
 from ...formats.model import Model
+from ...quant import projectors
 from .findings import Finding, edit, error
 
 _A, _B = ".lora_a", ".lora_b"
@@ -21,6 +22,14 @@ def check_adapter(model: Model) -> Iterator[Finding]:
                 yield error(name, f"its shape {tensor.shape} and the other factor's {b.shape} differ in rank")
         elif not name.endswith((_A, _B, "_norm.weight")):
             yield error(name, "an adapter can hold only pairs of factors", "merge the adapter into its base model")
+
+
+def check_projector(model: Model) -> Iterator[Finding]:
+    kinds = projectors.kinds_of(model.metadata)
+    for name, tensor in model.tensors.items():
+        if projectors.unusable(name, tensor.shape, tensor.type, kinds):
+            remedy = "quantize the 16-bit projector again with ggufsmith, which keeps such tensors as floats"
+            yield error(name, f"llama.cpp loads it, then crashes: it cannot compute with it in {tensor.type}", remedy)
 
 
 def check_imatrix(model: Model) -> Iterator[Finding]:

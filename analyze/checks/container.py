@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator
 
-from ...formats.gguf import journal, shards, spec
+from ...formats.gguf import journal, keys, shards, spec
+from ...formats.gguf.runtimes import is_for_llama_cpp
+from ...formats.gguf.values import is_utf8
 from ...formats.model import Model
-from .findings import Finding, edit, error, warning
+from .findings import REMAKE, Finding, edit, error, warning
+
+_GGML = "llama.cpp and other programs that use ggml's reader"
+_OTHER_RUNTIME = "use the runtime that the file was made for, such as ComfyUI-GGUF"
 
 
 def check(model: Model) -> Iterator[Finding]:
@@ -15,12 +20,29 @@ def check(model: Model) -> Iterator[Finding]:
             yield error(key, "llama.cpp reads no array of arrays", edit("remove", key))
         if not key:
             yield error("metadata", "a key has no name", edit("remove", key))
+    report, remedy = (error, REMAKE) if is_for_llama_cpp(model.metadata) else (warning, _OTHER_RUNTIME)
     for name, tensor in model.tensors.items():
         if not spec.is_short(name):
-            cause = f"llama.cpp loads no name longer than {spec.MAX_NAME_BYTES} bytes"
-            yield warning(name, cause, "use the runtime that the file was made for")
+            yield report(name, f"{_GGML} load no name longer than {spec.MAX_NAME_BYTES} bytes", remedy)
+        if (rank := len(tensor.shape)) > spec.GGML_MAX_RANK:
+            yield report(name, f"it has {rank} dimensions, and {_GGML} load {spec.GGML_MAX_RANK} at most", remedy)
         if not tensor.size:
             yield error(name, f"its shape is {tensor.shape}, so it holds nothing")
+
+
+def check_text(model: Model) -> Iterator[Finding]:
+    """ggml takes any bytes for a string, but the gguf package and whatever prints JSON do not."""
+    for key, value in model.metadata.items():
+        if not is_utf8(key):
+            yield error(key, "its name is not UTF-8", edit("remove", key))
+        elif not is_utf8(value) and key in (keys.TOKENS, keys.MERGES):
+            # Some converters store tokens that are part of a character as they are, and llama.cpp decodes them so.
+            yield warning(key, "some of its text is not UTF-8, which not every program can read")
+        elif not is_utf8(value):
+            yield error(key, "its text is not UTF-8", edit("set", f"{key}=VALUE"))
+    for name in model.tensors:
+        if not is_utf8(name):
+            yield error(name, "its name is not UTF-8")
 
 
 def check_packing(model: Model) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Weights and scales that are not finite, and stretches of zeros that a download left unfilled."""
+"""Weights and scales that are not finite, floats under a quantized type, and zeros that a download left unfilled."""
 
 import re
 from collections.abc import Iterator
@@ -7,17 +7,21 @@ import numpy as np
 
 from ...formats.model import Model
 from ...formats.tensors import Tensor
-from ..scanning import PIECE_VALUES, Pieces, Scan, is_readable
+from ..scanning import PIECE_VALUES, Pieces, Scan, is_readable, pieces_of
 from ..summary import kind_of
 from .findings import Finding, error, warning
 
 # RWKV's low-rank terms start from zero, and stay so where a model has no use for them.
 _MAY_BE_ZERO = re.compile(r"time_mix_(decay_)?[wavg][12]\.")
+_REQUANTIZE = "convert or quantize the model again; an earlier ggufsmith wrote such files when given search=None"
+_SAMPLE_VALUES, _LEAST_FLOATS = 1 << 14, 256
+# The top bytes, less the sign, that weights from 1e-4 to 4 have as F16. Those of BF16 and F32 are among them.
+_TOP_BYTES = range(0x04, 0x45)
 
 
 def check(model: Model, scan: Scan) -> Iterator[Finding]:
-    readable = {name: tensor for name, tensor in model.tensors.items() if is_readable(tensor.type)}
-    for name in sorted({tensor.type.name for tensor in model.tensors.values() if not is_readable(tensor.type)}):
+    readable = {name: tensor for name, tensor in model.tensors.items() if is_readable(tensor)}
+    for name in sorted({tensor.type.name for tensor in model.tensors.values() if not is_readable(tensor)}):
         yield warning(
             name, "this type cannot be decoded, so its values went unchecked", "use llama.cpp's --check-tensors"
         )
@@ -28,6 +32,8 @@ def check(model: Model, scan: Scan) -> Iterator[Finding]:
 
 
 def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Finding | None:
+    if tensor.type.is_quantized and tensor.size and _holds_floats(tensor):
+        return error(name, f"it is marked {tensor.type}, but its bytes are 16-bit or 32-bit floats", _REQUANTIZE)
     bad, first, empty = 0, 0, 0
     for number, piece in enumerate(pieces):
         values = piece.numpy()
@@ -51,3 +57,16 @@ def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Findi
         cause = f"{empty / tensor.size:.0%} of it is long runs of zeros, as in an unfinished download"
         return warning(name, cause, "compare the file's checksum with the published one")
     return None
+
+
+def _holds_floats(tensor: Tensor) -> bool:
+    """In floats, only each top byte keeps to a few exponents, with either sign. Neighbouring codes are all alike."""
+    sample = next(pieces_of(tensor, _SAMPLE_VALUES)).rows(0, 1).reshape(-1)
+    for width in (2, 4):
+        words = sample[: len(sample) // width * width].reshape(-1, width)
+        words = words[words.any(axis=1)]
+        if len(words) >= _LEAST_FLOATS:
+            below, top = np.isin(words[:, -2:] & 0x7F, _TOP_BYTES).mean(axis=0)
+            if top > 0.9 and below < 0.7 and 0.2 < (words[:, -1] >> 7).mean() < 0.8:
+                return True
+    return False

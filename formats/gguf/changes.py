@@ -29,6 +29,10 @@ def changed(metadata: Metadata, new: Mapping[str, object], remove: Collection[st
             raise OptionError("a key needs a name")
         present = values.type_of(metadata[key]) if key in metadata else None
         result[key] = values.convert(key, given, type or keys.standard_type(key, architecture) or present)
+        if not (values.is_utf8(key) and values.is_utf8(result[key])):
+            raise OptionError(
+                f"{key}: GGUF's text is UTF-8, and this is not; check the terminal's or script's encoding"
+            )
     return result
 
 

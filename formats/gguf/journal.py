@@ -31,8 +31,10 @@ def saved_header(source: ByteSource) -> range | None:
     if len(start) < _MARK.size or not start.startswith(_EDITING):
         return None
     _, offset, length = _MARK.unpack(start)
-    plausible = _MARK.size <= length <= min(offset - len(_COPY_TAG), spec.MAX_HEADER_BYTES + spec.MAX_ALIGNMENT)
-    return range(offset, offset + length) if plausible and offset + length <= source.size else None
+    tag = offset - len(_COPY_TAG)
+    plausible = _MARK.size <= length <= min(tag, spec.MAX_HEADER_BYTES + spec.MAX_ALIGNMENT)
+    is_copy = plausible and offset + length <= source.size and source.read(tag, len(_COPY_TAG)).tobytes() == _COPY_TAG
+    return range(offset, offset + length) if is_copy else None
 
 
 def replace_header(source: FileSource, header: bytes) -> None:
@@ -59,14 +61,19 @@ def roll_back(path: Path) -> bool:
     source = FileSource.open(path)
     if saved := saved_header(source):
         _install(path, source.read(saved.start, len(saved)).tobytes())
+        _truncate(path, saved.start - len(_COPY_TAG))
     return bool(saved)
 
 
-def drop_copy(source: FileSource, data_end: int, alignment: int) -> None:
-    """Cuts off the copy that a crash left behind the last tensor."""
-    tail = source.read(data_end, min(source.size - data_end, alignment + len(_COPY_TAG))).tobytes()
-    if _COPY_TAG in tail:
-        _truncate(source.path, data_end + tail.index(_COPY_TAG))
+def drop_copy(source: FileSource, data: range, alignment: int) -> bool:
+    """Cuts off the copy that a crash left behind the tensors, which lie in `data`. False if there is none."""
+    # It follows their padding, unless the file had more bytes of its own. Then a whole copy is found from the end.
+    for start in (data.stop, max(data.stop, source.size - data.start - len(_COPY_TAG))):
+        tail = source.read(start, min(source.size - start, alignment + len(_COPY_TAG))).tobytes()
+        if _COPY_TAG in tail:
+            _truncate(source.path, start + tail.index(_COPY_TAG))
+            return True
+    return False
 
 
 def _install(path: Path, header: bytes) -> None:

@@ -1,6 +1,7 @@
 """Reads one GGUF file. Every count, offset and size is checked here, so that nothing later has to."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -15,10 +16,13 @@ from ..sources import ByteSource, head
 from ..tensors import Stored
 from ..text import refuse_placeholder
 from . import journal, spec
+from .unknown_types import Opaque
+
+_TYPES = {type.id: type for type in TensorType}
 
 
-def read_file(source: ByteSource) -> Model:
-    """The header of one file, which may be a single shard of a model."""
+def read_file(source: ByteSource, *, keep_unknown: bool = False) -> Model:
+    """The header of one file, which may be a single shard. With `keep_unknown`, some tensors may be `Opaque`."""
     refuse_placeholder(source.name, head(source))
     header = _Header(source)
     if saved := journal.saved_header(source):
@@ -34,6 +38,12 @@ def read_file(source: ByteSource) -> Model:
     start = spec.padded(header.position - origin, alignment)
     tensors = {name: replace(tensor, offset=start + tensor.offset) for name, tensor in tensors.items()}
     header.check_placement(tensors, alignment)
+    if unknown := [tensor for tensor in tensors.values() if isinstance(tensor, Opaque)]:
+        if not keep_unknown:
+            raise unknown[0].error()
+        starts = sorted(tensor.offset for tensor in tensors.values())
+        ends = [*starts, source.size]
+        tensors |= {t.name: replace(t, extent=ends[bisect_right(starts, t.offset)] - t.offset) for t in unknown}
     return Model("gguf", metadata, tensors, (source,))
 
 
@@ -74,13 +84,11 @@ class _Header(Cursor):
             if name in tensors:
                 raise self.error(f"{what} appears twice")
             (rank,) = self.unpack("I", what)
-            if rank > spec.MAX_RANK:
-                raise self.error(f"{what} has {rank} dimensions; GGUF allows {spec.MAX_RANK}")
+            self._check_limit(rank, spec.MAX_RANK, f"dimensions for {what}")
             *dimensions, type_id, offset = self.unpack(f"{rank}QIQ", what)
-            try:
-                tensor = Stored(TensorType(type_id), tuple(reversed(dimensions)), self.source, offset)
-            except ValueError:
-                raise self.error(f"{what} has type {type_id}, which is retired, from a fork, or damaged") from None
+            place = tuple(reversed(dimensions)), self.source, offset
+            type = _TYPES.get(type_id)
+            tensor = Stored(type, *place) if type else Opaque(TensorType.I8, *place, name, type_id)
             if math.prod(max(length, 1) for length in dimensions) >> 56:
                 raise self.error(f"{what} has the impossible shape {tensor.shape}")
             if not tensor.type.holds(tensor.columns):

@@ -11,7 +11,7 @@ from ..metadata import Metadata, Value, whole_number
 from ..model import Entry, Model
 from ..sources import Location
 from ..tensors import Stored, Tensor
-from . import spec
+from . import runtimes, spec
 from .reader import read_file
 from .writer import layout
 
@@ -21,9 +21,9 @@ MAX_SHARDS = 0xFFFF
 _SUFFIX = re.compile(r"-\d{5}-of-\d{5}\.gguf$")
 
 
-def read(source: Location) -> Model:
+def read(source: Location, *, keep_unknown: bool = False) -> Model:
     """A whole model, given its only file or its first shard."""
-    first = read_file(source)
+    first = read_file(source, keep_unknown=keep_unknown)
     count = whole_number(first.metadata, COUNT)
     if count <= 1:
         return first
@@ -39,7 +39,7 @@ def read(source: Location) -> Model:
             sources.append(source.sibling(name))
         except FileNotFoundError:
             raise FormatError(f"{source.name}: its shard {name} is missing; put all {count} side by side") from None
-        shard = read_file(sources[-1])
+        shard = read_file(sources[-1], keep_unknown=keep_unknown)
         marks = whole_number(shard.metadata, NUMBER), whole_number(shard.metadata, COUNT)
         if marks != (number, count) or any(name in tensors for name in shard.tensors):
             raise FormatError(f"{sources[-1].name}: not shard {number + 1} of the same split as {source.filename}")
@@ -81,6 +81,8 @@ def divide(path: Path, metadata: Metadata, groups: Sequence[list[Entry]]) -> lis
     """The path, metadata and tensors of each shard."""
     if len(groups) > MAX_SHARDS:
         raise OptionError(f"{len(groups):,} shards are more than GGUF can number; choose a larger shard size")
+    # Only the first shard states the architecture.
+    runtimes.refuse_long_names(metadata, (entry.name for group in groups for entry in group))
     total = sum(map(len, groups))
     return [
         (

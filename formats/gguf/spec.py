@@ -30,11 +30,12 @@ SCALARS: dict[int, np.dtype[Any]] = {
 }  # fmt: skip
 
 # ggml's own limits.
-MAX_RANK = 4
+GGML_MAX_RANK = 4
 MAX_NAME_BYTES = 63
 
 # Ours, each far above any published model. Together they bound the time and memory that a header can cost.
 MAX_HEADER_BYTES = 256 << 20
+MAX_RANK = 8
 MAX_KEYS = 1 << 16
 MAX_TENSORS = 1 << 18
 MAX_STRINGS = 1 << 23

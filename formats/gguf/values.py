@@ -1,6 +1,7 @@
 """Metadata values by the names of their types: string, bool, uint8 to float64, and with [] for an array of them."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ _BUILT_IN = {str: "string", bool: "bool", int: "uint32", float: "float32", list:
 _INFERRED = ("bool", "uint32", "int32", "int64", "uint64", "float32", "float64")
 # llama.cpp reads some arrays of integers only as INT32.
 _INFERRED_FOR_ARRAYS = ("string[]", *(name for name in _INFERRED if name != "uint32"))
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
 class Argument(str):
@@ -32,6 +34,14 @@ def type_of(value: Value) -> str:
 def same(a: Value, b: Value) -> bool:
     """Whether two values are stored alike. So a NaN equals itself, and 1 does not equal 1.0."""
     return a == b if isinstance(a, list) and isinstance(b, list) else encode(a) == encode(b)
+
+
+def is_utf8(value: Value) -> bool:
+    """Whether no text in it holds a surrogate, which is how other bytes reach Python from a file or a command line."""
+    if isinstance(value, tuple):
+        return all(map(is_utf8, value))
+    text = "".join(value) if isinstance(value, list) else value
+    return not (isinstance(text, str) and _SURROGATE.search(text))
 
 
 def convert(key: str, given: object, type: str | None) -> Value:

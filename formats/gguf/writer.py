@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...quant.errors import UnsupportedError, warn
+from ...quant.errors import UnsupportedError
 from ..metadata import Value
 from ..model import Entry, Layout
-from . import spec
+from . import runtimes, spec
 
 _CODES = {dtype: code for code, dtype in spec.SCALARS.items()}
 _LENGTH = struct.Struct("<Q").pack
@@ -30,8 +30,7 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
         end += spec.padded(nbytes, alignment)
     if len(header) > spec.MAX_HEADER_BYTES:
         raise UnsupportedError(f"the header would be over the limit of {spec.MAX_HEADER_BYTES >> 20} MiB")
-    if name := next((name for name in offsets if not spec.is_short(name)), ""):
-        warn(f"tensor {name!r}: llama.cpp loads no name longer than {spec.MAX_NAME_BYTES} bytes")
+    runtimes.refuse_long_names(metadata, offsets)
     start = spec.padded(len(header), alignment)
     return Layout(start + end, {0: bytes(header)}, {name: start + offset for name, offset in offsets.items()})
 

@@ -1,158 +1,76 @@
-"""Every architecture that llama.cpp knows, as a hollow model whose tensors llama.cpp itself lists."""
+"""Every architecture that `check` has a record of, as a hollow model whose tensors llama.cpp itself lists."""
 
 import os
 import random
+import re
 
 import pytest
 
-from ggufsmith import inspect_model
-from ggufsmith.analyze.checks import check_header
-from ggufsmith.analyze.checks.architectures import ARCHITECTURES, Scope
+from ggufsmith import check_model, inspect_model
+from ggufsmith.analyze.checks import check_header, unverified
+from ggufsmith.analyze.checks.architectures import ARCHITECTURES
 from ggufsmith.formats.containers import read_model
+from ggufsmith.formats.gguf.runtimes import LLAMA_CPP_ARCHITECTURES
 from ggufsmith.formats.sources import FileSource
+from support import needs
+from support.cli import succeed
+from support.hollow import EXPERTS, KV_HEADS, PATTERN, SHARED_LENGTH, UNABSORBED, WINDOW, build, keys_of, mutated
 from support.loading import SIZES, save_hollow
 
-# How many of each architecture's keys and tensors are tried. Raise it after changing the tables.
-SAMPLE = int(os.environ.get("GGUFSMITH_TEST_SAMPLE", "1"))
-
-HEADS, KV_HEADS = "attention.head_count", "attention.head_count_kv"
-WINDOW, PATTERN = "attention.sliding_window", "attention.sliding_window_pattern"
-EXPERTS = {"expert_count": 4, "expert_used_count": 2}
-OWN_EXPERTS = EXPERTS | {"expert_feed_forward_length": 64}
-SHARED = OWN_EXPERTS | {"expert_shared_count": 2, "leading_dense_block_count": 1, "expert_gating_func": 1}
-LATENT = {
-    KV_HEADS: 1,
-    "attention.q_lora_rank": 48,
-    "attention.kv_lora_rank": 96,
-    "attention.key_length": 128,
-    "attention.value_length": 96,
-    "attention.key_length_mla": 80,
-    "attention.value_length_mla": 64,
-    "rope.dimension_count": 32,
-}
-UNABSORBED = {KV_HEADS: 4, "attention.key_length_mla": None, "attention.value_length_mla": None}
-SSM = {"ssm.conv_kernel": 4, "ssm.inner_size": 512, "ssm.state_size": 128, "ssm.time_step_rank": 4}
-GROUPED = SSM | {"ssm.group_count": 2}
-SOME_HEADS = {KV_HEADS: [0, 2, 0, 0, 2, 0, 0, 1]}
-FLAGS = {PATTERN: [True, False, True, True, True, False, True, False]}
-RWKV = {HEADS: 0, KV_HEADS: None, "wkv.head_size": 64}
-RWKV6 = RWKV | {"time_mix_extra_dim": 32, "time_decay_extra_dim": 64}
-RANKS = {"decay": 32, "iclr": 48, "value_residual_mix": 16, "gate": 64}
-RWKV7 = RWKV | {f"attention.{name}_lora_rank": rank for name, rank in RANKS.items()}
-PREDICTOR = {"nextn_predict_layers": 1}
-PREDICTOR_SHAPES = {"eh_proj": [256, 512], "enorm": [256], "hnorm": [256]}
-
-# A window is stated for all, since most architectures ignore it.
-COMMON = SIZES | {WINDOW: 300, "logit_scale": 1.0, "rope.dimension_sections": [8, 12, 12, 0]}
-SETTINGS = {
-    "afmoe bailingmoe deepseek deepseek2-ocr dots1 exaone-moe": SHARED,
-    "apertus": {f"xielu.{name}": 0.5 for name in ("alpha_n", "alpha_p", "beta", "eps")},
-    "arctic dbrx granitemoe grok llada-moe olmoe phimoe qwen2moe qwen3moe qwen3vlmoe rnd1": EXPERTS,
-    "arwkv7": RWKV7 | {"token_shift_count": 1},
-    "bailingmoe2 glm4moe": SHARED | PREDICTOR,
-    "bert jina-bert-v2 jina-bert-v3 nomic-bert nomic-bert-moe": {"tokenizer.ggml.token_type_count": 2},
-    "bloom cogvlm deepseek2-ocr dots1 gpt2 gptneox jais jais2 llada-moe modern-bert olmoe qwen": {KV_HEADS: 4},
-    "dbrx": {"attention.clamp_kqv": 8.0},
-    "deci": {HEADS: [4, 0, 4, 4, 4, 4, 4, 4], "feed_forward_length": [192, 64, 0, 96, 192, 192, 192, 192]}
-    | {KV_HEADS: [2, 0, 1, 0, 4, 2, 2, 2]},
-    "deepseek2 glm-dsa kimi-linear mistral4": SHARED | LATENT,
-    "ernie4_5-moe llama4": OWN_EXPERTS | {"interleave_moe_layer_step": 2},
-    "exaone4": {"block_count": 64},
-    "falcon-h1 mamba2 qwen35 qwen35moe qwen3next": GROUPED,
-    "gemma3n": {"block_count": 22},
-    "gemma4": FLAGS | {"attention.shared_kv_layers": 2, "embedding_length_per_layer_input": 32}
-    | {"attention.key_length_swa": 32, "attention.value_length_swa": 32},
-    "glm-dsa": PREDICTOR | {f"attention.indexer.{name}": 32 for name in ("head_count", "key_length", "top_k")},
-    "glm4 qwen35": PREDICTOR,
-    "gpt-oss qwen35moe qwen3next smallthinker": OWN_EXPERTS,
-    "gptneox": {"use_parallel_residual": True},
-    "granitehybrid plamo2": GROUPED | SOME_HEADS,
-    "grovemoe": OWN_EXPERTS | {"expert_group_scale": 1.0, "experts_per_group": 2},
-    "hunyuan-moe minimax-m2": OWN_EXPERTS,
-    "jamba": SSM | SOME_HEADS,
-    "kimi-linear": {KV_HEADS: [0, 0, 0, 1] * 2, "ssm.conv_kernel": 4, "kda.head_dim": 128},
-    "lfm2 lfm2moe": SOME_HEADS | {"shortconv.l_cache": 33},
-    "lfm2moe": SHARED,
-    "mamba": SSM | {HEADS: 0, KV_HEADS: None, "feed_forward_length": 0},
-    "mamba2": {"feed_forward_length": 0},
-    "mimo2 step35": FLAGS | OWN_EXPERTS | {"expert_shared_feed_forward_length": 32},
-    "minicpm3 plm": LATENT | UNABSORBED,
-    "nemotron_h nemotron_h_moe": GROUPED | SOME_HEADS | {"feed_forward_length": [0, 0, 192, 0, 0, 192, 0, 0]},
-    "nemotron_h_moe": OWN_EXPERTS | {"expert_shared_feed_forward_length": 32},
-    "openelm": {HEADS: [4, 4, 6, 6, 8, 8, 8, 8], KV_HEADS: [1, 1, 2, 2, 2, 2, 4, 4]},
-    "rwkv6": RWKV6,
-    "rwkv6qwen2": RWKV6 | {KV_HEADS: 2, "token_shift_count": 1},
-    "rwkv7": RWKV7,
-    "t5 t5encoder": {"attention.relative_buckets_count": 32},
-    "wavtokenizer-dec": {"features_length": 64, "attention.group_norm_epsilon": 1e-5, "attention.group_norm_groups": 4}
-    | {"posnet.embedding_length": 64, "posnet.block_count": 6, "convnext.embedding_length": 64}
-    | {"convnext.block_count": 2},
-}  # fmt: skip
+# How many changes are tried on each architecture. Raise it after changing the tables.
+SAMPLE = int(os.environ.get("GGUFSMITH_TEST_SAMPLE", "3"))
 
 
-def keys_of(architecture):
-    rows = [keys for names, keys in SETTINGS.items() if architecture in names.split()]
-    return COMMON | {key: value for keys in rows for key, value in keys.items()}
-
-
-def errors_in(path):
-    return [finding for finding in check_header(read_model(FileSource.open(path))) if finding.severity == "error"]
-
-
-def build(loader, folder, architecture, keys):
-    # Where llama.cpp skips the predictor's tensors, it cannot list them.
-    skips = "nextn_predict_layers" in keys and architecture != "qwen35"
-    listed = keys | dict.fromkeys(PREDICTOR) if skips else keys
-    shapes = loader.shapes(save_hollow(folder / "header.gguf", architecture, listed))
-    shapes = {name: shape for name, shape in shapes.items() if not name.endswith((".scale", ".input_scale"))}
-    if skips:
-        shapes |= {f"blk.7.nextn.{name}.weight": shape for name, shape in PREDICTOR_SHAPES.items()}
-        shapes |= {"blk.7.layer_output_norm.weight": [256]} if architecture == "bailingmoe2" else {}
-    return save_hollow(folder / "sound.gguf", architecture, keys, shapes), shapes
+def findings_in(path):
+    return check_header(read_model(FileSource.open(path)))
 
 
 @pytest.fixture(scope="module", params=sorted(ARCHITECTURES))
 def hollow(request, loader, tmp_path_factory):
-    keys = keys_of(request.param)
-    return request.param, keys, *build(loader, tmp_path_factory.mktemp("hollow"), request.param, keys)
+    keys, path = keys_of(request.param), tmp_path_factory.mktemp("hollow") / "sound.gguf"
+    return request.param, keys, path, build(loader, path, request.param, keys)
 
 
 def assert_same_memory(loader, path, context):
     memory = inspect_model(path, context=context).memory
-    # llama.cpp logs two decimals, for each of up to two caches.
+    # llama.cpp logs two decimals, for each of up to four caches.
     ours = memory.kv_cache / 2**20, memory.recurrent_state / 2**20
-    assert ours == pytest.approx(loader.allocated(path, context), abs=0.0101)
+    assert ours == pytest.approx(loader.allocated(path, context), abs=0.0201) and not memory.guessed
 
 
-def test_what_llama_cpp_loads_has_no_findings(hollow, loader):
-    _, _, path, _ = hollow
-    assert loader.loads(path), loader.log[-300:]
-    assert check_header(read_model(FileSource.open(path))) == []
-
-
-def test_memory_is_what_llama_cpp_allocates(hollow, loader):
+def test_what_llama_cpp_loads_has_no_findings_and_the_memory_that_it_allocates(hollow, loader):
     assert_same_memory(loader, hollow[2], 9000)
+    assert findings_in(hollow[2]) == []
 
 
-def test_what_is_called_required_is_required(hollow, loader, tmp_path):
+def test_whatever_llama_cpp_refuses_is_not_called_sound(hollow, loader, tmp_path):
     architecture, keys, _, shapes = hollow
-    required = {name for _, name in ARCHITECTURES[architecture]}
-    tensors = {name.split(".", 2)[-1] if name.startswith("blk.") else name: name for name in reversed(shapes)}
-    names = sorted({name for scope, name in ARCHITECTURES[architecture] if scope is Scope.KEYS} - {HEADS})
-    names += sorted(name for part, name in tensors.items() if part in required)
-    for name in random.Random(architecture).sample(names, min(SAMPLE, len(names))):
-        rest = {other: shape for other, shape in shapes.items() if other != name}
-        path = save_hollow(tmp_path / "damaged.gguf", architecture, keys | {name: None}, rest)
-        assert bool(errors_in(path)) is not loader.loads(path), name
+    rng = random.Random(architecture)
+    for _ in range(SAMPLE):
+        change, *model = mutated(keys, shapes, rng)
+        path = save_hollow(tmp_path / "changed.gguf", architecture, *model)
+        changed = read_model(FileSource.open(path))
+        has_error = any(finding.severity == "error" for finding in check_header(changed))
+        assert has_error or unverified(changed) or loader.loads(path), (change, loader.log[-300:])
 
 
-def test_a_misshapen_tensor_is_found(hollow, loader, tmp_path):
-    architecture, keys, _, shapes = hollow
-    names = [name for name in shapes if name.startswith("blk.3.")]
-    names += ["token_embd.weight"] * (architecture != "wavtokenizer-dec")
-    for name in random.Random(architecture).sample(names, min(SAMPLE, len(names))):
-        path = save_hollow(tmp_path / "damaged.gguf", architecture, keys, shapes | {name: [5, 7]})
-        assert errors_in(path) or loader.loads(path), name
+def test_the_architectures_are_those_in_llama_cpp_s_source():
+    table = needs.llama_cpp("src/src/llama-arch.cpp").read_text()
+    names = dict(re.findall(r'(LLM_ARCH_\w+), +"([\w.-]+)"', table))
+    built = re.findall(r"case (LLM_ARCH_\w+):\s+return new ", needs.llama_cpp("src/src/llama-model.cpp").read_text())
+    assert {names[name] for name in built} == LLAMA_CPP_ARCHITECTURES >= ARCHITECTURES.keys()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reason"), [("new", "does not know its architecture"), ("kokoro", "no record of the keys")]
+)
+def test_an_architecture_without_a_record_is_not_called_sound(architecture, reason, loader, tmp_path):
+    tokens = {"tokenizer.ggml.model": "none"}
+    path = save_hollow(tmp_path / "a.gguf", architecture, SIZES | tokens, {f"blk.{n}.x": [4] for n in range(8)})
+    verdict = succeed("check", path).stdout.splitlines()[-1].removeprefix(str(path))
+    assert not loader.loads(path) and reason in check_model(path).unverified
+    assert "may not load" in verdict and "sound" not in verdict
+    assert "a guess" in succeed("inspect", path, "--context", 256).stdout
 
 
 @pytest.mark.parametrize(
@@ -170,17 +88,23 @@ def test_a_misshapen_tensor_is_found(hollow, loader, tmp_path):
         ("lfm2", {WINDOW: None}, 9000),
         ("llama4", {WINDOW: 0}, 20000),
         ("llama4", {WINDOW: None}, 20000),
+        ("llama", EXPERTS, 256),
+        ("granitehybrid", EXPERTS | SHARED_LENGTH, 256),
+        ("deepseek2", {"attention.q_lora_rank": None, "nextn_predict_layers": 1}, 256),
+        ("gemma4", EXPERTS | {"expert_feed_forward_length": 64}, 256),
+        ("qwen35", {"attention.recurrent_layers": [True, False] * 4}, 256),
         ("qwen3next", {"full_attention_interval": 2}, 9000),
     ],
 )
-def test_memory_follows_optional_keys(architecture, changes, context, loader, tmp_path):
-    path, _ = build(loader, tmp_path, architecture, keys_of(architecture) | changes)
+def test_tensors_and_memory_follow_optional_keys(architecture, changes, context, loader, tmp_path):
+    build(loader, path := tmp_path / "a.gguf", architecture, keys_of(architecture) | changes)
     assert_same_memory(loader, path, context)
+    assert findings_in(path) == []
 
 
 @pytest.mark.parametrize("architecture", ["qwen2moe", "qwen3moe", "granitemoe", "deepseek2", "bailingmoe2", "llama4"])
 def test_expert_lengths_are_derived_as_llama_cpp_does(architecture, loader, tmp_path):
-    path, shapes = build(loader, tmp_path, architecture, keys_of(architecture))
+    shapes = build(loader, path := tmp_path / "a.gguf", architecture, keys_of(architecture))
     experts = inspect_model(path).summary.experts
     assert experts.length == shapes["blk.1.ffn_down_exps.weight"][-1]
     assert experts.shared_length == shapes.get("blk.1.ffn_down_shexp.weight", [0])[-1]

@@ -8,13 +8,17 @@ import pytest
 
 import ggufsmith
 from ggufsmith import check_model
+from ggufsmith.analyze.checks.values import _holds_floats
 from ggufsmith.convert.pipeline import Run, write_files
 from ggufsmith.convert.plan import copy_of
 from ggufsmith.formats.containers import read_model
-from ggufsmith.formats.sources import FileSource
+from ggufsmith.formats.sources import FileSource, MemorySource
+from ggufsmith.formats.tensors import Stored
+from ggufsmith.quant import codec
 from support import llama
 from support.checkpoints import save_gguf
 from support.cli import invoke, succeed
+from support.hollow import build, keys_of
 from support.loading import SIZES, save_hollow
 
 TOKENS, TEMPLATE = "tokenizer.ggml.tokens", "tokenizer.chat_template"
@@ -121,6 +125,8 @@ UNLOADABLE = {
     "nested": ({"extra": (["a"], ["b"])}, "extra", "array of arrays"),
     "token twice": ({TOKENS: ["a"] * 320}, TOKENS, "more than once"),
     "few tokens": ({TOKENS: list(map(str, range(300)))}, "token_embd.weight", "has 300 tokens"),
+    "groups": ({"llama.expert_group_count": 2}, "llama.expert_group_count", "0 experts"),
+    "MTP": ({"llama.nextn_predict_layers": 1}, "llama.nextn_predict_layers", "no MTP layers"),
     "few types": ({"tokenizer.ggml.token_type": np.ones(3, "i4")}, "tokenizer.ggml.token_type", "3 values"),
 }
 
@@ -201,3 +207,93 @@ def test_tensors_out_of_order_are_found_and_repaired(model, loader):
     assert "does not follow" in faults(path)["blk.0.attn_norm.weight"] and not loader.loads(path)
     succeed("edit", path, "-o", repaired := model.with_name("repaired.gguf"))
     assert not faults(repaired) and loader.loads(repaired)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "tensors", "sign"),
+    [
+        ("gemma3", {}, {"v.blk.0.attn_q.weight": (8, 8), "mm.mm_input_projection.weight": (8, 8)}, "2 vision or audio"),
+        ("gemma4", {}, {"a.conv1d.0.weight": (8, 8)}, "a.conv1d.0.weight"),
+        ("qwen35", {"rope.dimension_sections": [11, 11, 10]}, {}, "three RoPE sections"),
+        ("qwen35moe", {}, {"mtp.fc.weight": (8, 8)}, "mtp.*"),
+        ("gptoss", {}, {}, "Ollama's name"),
+    ],
+)
+def test_ollama_s_layouts_fail_by_name(architecture, keys, tensors, sign, loader, tmp_path):
+    known = architecture.replace("gptoss", "gpt-oss")
+    shapes = build(loader, path := tmp_path / "sha256-0", known, keys_of(known))
+    assert check_model(path).ok
+    save_hollow(path, architecture, keys_of(known) | keys, shapes | tensors)
+    cause = faults(path)[str(path)]
+    assert "Ollama's layout" in cause and sign in cause and not loader.loads(path)
+
+
+@pytest.mark.parametrize("stray", ["blk.3.attn_q_norm.weight", "blk.3.ffn_gate_inp.weight", "lm_head.weight"])
+def test_a_tensor_that_the_architecture_has_no_place_for(stray, loader, tmp_path):
+    shapes = build(loader, path := tmp_path / "a.gguf", "llama", keys_of("llama"))
+    save_hollow(path, "llama", keys_of("llama"), shapes | {stray: (64,)})
+    assert "no place for it" in " ".join(f.cause for f in check_model(path).findings if f.subject == stray)
+    assert not loader.loads(path)
+
+
+def test_the_scales_of_nvfp4_weights_have_a_place(loader, tmp_path):
+    shapes = build(loader, path := tmp_path / "a.gguf", "llama", keys_of("llama"))
+    scales = {f"blk.{n}.{part}": (1,) for n in range(8) for part in ("ffn_up.scale", "attn_v.input_scale")}
+    save_hollow(path, "llama", keys_of("llama"), shapes | scales)
+    assert loader.loads(path) and not faults(path)
+
+
+def test_five_dimensions_are_read_and_check_names_who_refuses_them(loader, tmp_path):
+    name, values = "patch_embedding.weight", np.arange(48, dtype=np.float32).reshape(2, 3, 1, 2, 4)
+    path = save_gguf(tmp_path / "video.gguf", {name: values}, "wan")
+    assert "2x3x1x2x4" in succeed("inspect", path, "--stats").stdout
+    succeed("edit", path, "--set", "general.name=A name that is too long for the room that the header has")
+    assert np.array_equal(gguf.GGUFReader(path).tensors[0].data, values)
+    assert "5 dimensions, and llama.cpp" in faults(path, "warning")[name] and not faults(path)
+    assert not loader.loads(path) and "invalid number of dimensions" in loader.log
+    assert "5 dimensions" in faults(save_gguf(path, {name: values}, "clip"))[name]
+
+
+def test_a_projector_that_would_crash_llama_cpp(tmp_path):
+    def projector(type):
+        writer = gguf.GGUFWriter(tmp_path / f"{type.name}.gguf", "clip")
+        writer.add_clip_projector_type("gemma3")
+        values = np.random.default_rng(0).normal(size=(32, 32)).astype(np.float32)
+        for name in ("mm.input_projection.weight", "v.blk.0.attn_q.weight"):
+            writer.add_tensor(name, gguf.quants.quantize(values, type), raw_dtype=type)
+        for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
+            step()
+        writer.close()
+        return writer.path
+
+    assert not faults(projector(gguf.GGMLQuantizationType.F16))
+    assert list(faults(projector(gguf.GGMLQuantizationType.Q8_0))) == ["mm.input_projection.weight"]
+
+
+@pytest.mark.parametrize("spread", [0.002, 0.02, 0.5])
+@pytest.mark.parametrize("source", ["F16", "BF16", "F32"])
+def test_floats_under_a_quantized_type(source, spread, model):
+    name = "blk.1.ffn_up.weight"
+    values = np.random.default_rng(0).normal(0, spread, (256, 256)).astype(np.float32)
+    data = gguf.quants.quantize(values, gguf.GGMLQuantizationType[source]).tobytes()
+    overwrite(model, name, 0, data[: ggufsmith.open_model(model).tensors[name].nbytes])
+    assert "its bytes are 16-bit or 32-bit floats" in faults(model)[name]
+
+
+@pytest.mark.parametrize("type", sorted((type for type in codec.ENCODABLE if type.is_quantized), key=str), ids=str)
+def test_true_blocks_are_never_taken_for_floats(type):
+    rng = np.random.default_rng(0)
+    normal = rng.normal(0, 0.02, (32, 256))
+    striped, sparse = normal * np.resize([1, 0.2], 256), normal * (rng.random(normal.shape) < 0.05)
+    for values in (normal, striped, sparse, normal**3, np.abs(normal), np.sign(normal), normal * 0):
+        data = ggufsmith.quantize_array(values.astype(np.float32), type.name, importance=np.ones(256, np.float32))
+        assert not _holds_floats(Stored(type, values.shape, MemorySource(data.tobytes()), 0))
+
+
+@pytest.mark.parametrize(
+    ("keys", "subject"),
+    [({"general.name": "caf\udce9"}, "general.name"), ({"x\udcff": 1}, "x\udcff"), ({"x": ["", "\udc80"]}, "x")],
+    ids=["value", "key", "array"],
+)
+def test_text_that_is_not_utf_8(keys, subject, model):
+    assert "not UTF-8" in faults(altered(model, keys))[subject]

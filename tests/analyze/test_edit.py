@@ -78,6 +78,9 @@ def test_values_from_python(model):
         (["--set", "llama.rope.freq_base=1e60"], 2, "does not fit the type float32"),
         (["--set", "general.tags=one"], 2, "JSON list"),
         (["--set", "x:u33=1"], 2, "unknown type"),
+        (["--set", "general.name=caf\udce9"], 2, "UTF-8"),
+        (["--set", "caf\udce9=1"], 2, "UTF-8"),
+        (["--set", r'general.tags=["\udce9"]'], 2, "UTF-8"),
         (["--set", "=1"], 2, "needs a name"),
         (["--set", "split.count=2"], 2, "cannot be edited"),
         (["--set", "general.name=a", "--remove", "general.name"], 2, "more than once"),
@@ -108,7 +111,8 @@ def test_an_edit_that_breaks_the_model_warns(model):
     assert not succeed("edit", model, "--set", "x=1").stderr
 
 
-def test_r2_no_tensor_is_read_or_moved_if_the_header_fits(model, loader, monkeypatch):
+@pytest.mark.filterwarnings("ignore:tokenizer.chat_template")
+def test_no_tensor_is_read_or_moved_if_the_header_fits(model, loader, monkeypatch):
     start, before, inode = gguf.GGUFReader(model).data_offset, model.read_bytes(), model.stat().st_ino
     longest, reads, read = len(metadata(model)[TEMPLATE]), [], FileSource.read
     monkeypatch.setattr(FileSource, "read", lambda self, at, count: reads.append(count) or read(self, at, count))
@@ -121,6 +125,7 @@ def test_r2_no_tensor_is_read_or_moved_if_the_header_fits(model, loader, monkeyp
     assert max(reads) < len(before) / 4 and "edit.padding" not in metadata(model)
 
 
+@pytest.mark.filterwarnings("ignore:tokenizer.chat_template")
 def test_a_header_that_outgrows_its_room(model, tmp_path, loader):
     tensors, link = stored_tensors(model), tmp_path / "link.gguf"
     link.symlink_to(model)
@@ -143,6 +148,7 @@ def test_other_alignments(alignment, tmp_path):
 
 @pytest.mark.parametrize("length", [10, 9000])
 @pytest.mark.parametrize("bare_first", [False, True])
+@pytest.mark.filterwarnings("ignore:tokenizer.chat_template")
 def test_only_the_first_shard_changes(length, bare_first, model, tmp_path, loader):
     first, *others = split_model(model, tmp_path / "part", 300_000, no_tensor_first_split=bare_first).paths
     stamps = [path.stat().st_mtime_ns for path in others]
@@ -157,7 +163,7 @@ def test_two_edits_at_once_are_refused(model):
     other.discard()
 
 
-def test_r2_a_crash_at_any_point(model, tmp_path, loader, monkeypatch):
+def test_a_crash_at_any_point(model, tmp_path, loader, monkeypatch):
     """Each write is torn in several ways, for a disk may keep any of its sectors. The file is saved in each state."""
     old, tensors, states = model.read_bytes(), stored_tensors(model), []
 
@@ -184,6 +190,7 @@ def test_r2_a_crash_at_any_point(model, tmp_path, loader, monkeypatch):
         assert seen in headers and loader.loads(path) == whole == (invoke("check", path).exit_code == 0)
         succeed("edit", path)
         assert path.read_bytes().startswith((old, new)[headers.index(seen)]) and stored_tensors(path) == tensors
+        assert journal._COPY_TAG not in path.read_bytes()
         outcomes.add((headers.index(seen), whole))
     assert outcomes == {(0, True), (0, False), (1, True)}
 
@@ -227,5 +234,68 @@ def test_an_interruption_leaves_the_old_file(step, fault, model, monkeypatch):
 
 def test_long_tensor_names_of_other_runtimes_are_kept(tmp_path):
     path = save_gguf(tmp_path / "image.gguf", {"n" * 100: np.ones(3, np.float32)}, "flux")
-    assert "no name longer" in succeed("edit", path, "-o", tmp_path / "out.gguf", "--set", "x=1").stderr
+    succeed("edit", path, "-o", tmp_path / "out.gguf", "--set", "x=1")
     assert stored_tensors(tmp_path / "out.gguf") == stored_tensors(path) and check_model(path).ok
+
+
+def test_a_name_that_llama_cpp_would_not_load_is_not_written(tmp_path):
+    tensors = {"a": np.ones(300, np.float32), "é" * 32: np.ones(300, np.float32)}
+    path, out = save_gguf(tmp_path / "a.gguf", tensors), tmp_path / "out.gguf"
+    for words in (["edit", path, "-o", out], ["split", path, out, "--max-size", 1500], ["quantize", path, out, "Q8_0"]):
+        assert "no name longer than 63 bytes" in refusal(*words)
+    assert list(tmp_path.iterdir()) == [path]
+    assert [f.severity for f in check_model(path).findings if "no name longer" in f.cause] == ["error"]
+
+
+@pytest.mark.parametrize("trailer", [b"", b"a signature" * 100], ids=["plain", "with a trailer"])
+@pytest.mark.parametrize("steps", [1, 2, 3, 4])
+def test_undoing_an_interrupted_edit_leaves_no_copy_of_the_header(steps, trailer, model, monkeypatch):
+    model.write_bytes(old := model.read_bytes() + trailer)
+    states, write = [], journal._write
+    with monkeypatch.context() as patch:
+        patch.setattr(journal, "_write", lambda *what: write(*what) or states.append(model.read_bytes()))
+        edit_model(model, set=SHORTER)
+    new = model.read_bytes()
+    model.write_bytes(states[steps - 1])
+    succeed("edit", model)
+    assert model.read_bytes() == (new if steps == 4 else old)
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("llama.context_lenght=512", ["did you mean llama.context_length, which is 256?"]),
+        ("context_length=512", ["did you mean llama.context_length, which is 256?"]),
+        ("qwen2.context_length=512", ["did you mean llama.context_length, which is 256?"]),
+        ("llama.rope.scaling.facter=2", ["did you mean llama.rope.scaling.factor, which is not set?"]),
+        ("tokenizer.ggml.eos_tokn_id=2", ["did you mean tokenizer.ggml.eos_token_id, which is"]),
+        ("tokenizer.ggml.chat_template=chatml", [f"did you mean {TEMPLATE}, which is '{{% for"]),
+        ("tokenizer.ggml.token_type[5]=3", ["item 5 of tokenizer.ggml.token_type is still 1", "whole array"]),
+        ("tokenizer.ggml.tokens.9999=a", ["item 9999 of tokenizer.ggml.tokens is past its end"]),
+        (f"{TEMPLATE}=chat_template.jinja", ["a file's name", "it was '{% for", "--set-file"]),
+        (TEMPLATE + '={"chat_template": "{{ messages }}"}', ["tokenizer_config.json", "it was '{% for"]),
+    ],
+)
+def test_a_slip_gets_a_warning_with_what_was_meant_and_the_old_value(setting, said, model):
+    (warning,) = succeed("edit", model, "--set", setting).stderr.splitlines()
+    assert all(words in warning for words in said), warning
+
+
+def test_new_keys_that_are_no_slips_get_no_warning(model):
+    keys = ["general.notes=a", "general.base_model.0.name=a", "tokenizer.ggml.eot_token_id=1", "my.key=1"]
+    keys += ["llama.rope.scaling.factor=2", f"{TEMPLATE}.tool_use=chatml", "general.base_model.1.name=b"]
+    assert not any(succeed("edit", model, "--set", key).stderr for key in keys)
+
+
+def test_a_lone_key_to_remove_is_not_a_list_of_letters(model):
+    edit_model(model, remove=TEMPLATE)
+    assert TEMPLATE not in metadata(model)
+
+
+@pytest.mark.parametrize("blob", ["0f" * 32, "sha256-" + "0f" * 32], ids=["Hub", "Ollama"])
+def test_editing_a_download_cache_s_file_in_place_warns(blob, model, tmp_path):
+    (tmp_path / "blobs").mkdir()
+    model.symlink_to(model.rename(tmp_path / "blobs" / blob))
+    assert not succeed("edit", model, "-o", tmp_path / "own.gguf", "--set", "x=1").stderr
+    warning = succeed("edit", model, "--set", "x=1").stderr
+    assert "cache's copy" in warning and "-o" in warning

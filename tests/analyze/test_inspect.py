@@ -1,4 +1,5 @@
 import json
+import struct
 import subprocess
 import sys
 
@@ -6,12 +7,12 @@ import gguf
 import numpy as np
 import pytest
 
-from ggufsmith import inspect_model
+from ggufsmith import UnsupportedError, inspect_model, open_model
 from ggufsmith.analyze import scanning
 from ggufsmith.formats import remote
 from support import needs
 from support.checkpoints import save_gguf
-from support.cli import refusal, succeed
+from support.cli import invoke, refusal, succeed
 from support.loading import SIZES, save_hollow
 from support.server import serving
 
@@ -89,6 +90,8 @@ def test_one_tensor_and_a_pattern(model):
     assert [t["name"] for t in inspected(model, "--tensor", "*.attn_k.*")["tensors"]] == [
         f"blk.{number}.attn_k.weight" for number in (0, 1)
     ]
+    both = inspected(model, "--tensor", "output.weight", "--tensor", "token_embd*", "--tensor", "output.weight")
+    assert [t["name"] for t in both["tensors"]] == ["output.weight", "token_embd.weight"]
     assert "no tensor matches 'blk.9*'" in refusal("inspect", model, "--tensor", "blk.9*")
     assert "between 1 and" in refusal("inspect", model, "--context", 0, status=2)
 
@@ -100,6 +103,36 @@ def test_strings_have_no_power_over_the_terminal(tmp_path):
     for words in (["--context", 1], ["--metadata"], ["--stats"]):
         printed = succeed("inspect", path, *words).stdout
         assert "\\x1b]0;title" in printed and all(line.isprintable() for line in printed.split("\n"))
+
+
+def retyped(path, name, type_id):
+    """Gives a matrix another type id, and leaves its bytes."""
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<I", data, data.index(name.encode()) + len(name) + 20, type_id)
+    path.write_bytes(data)
+    return path
+
+
+@pytest.mark.parametrize(("type_id", "name", "nbytes"), [(42, "Q2_0", 72), (43, "F8_E4M3", 256)])
+def test_the_newest_types_are_read(type_id, name, nbytes, tmp_path):
+    path = retyped(save_gguf(tmp_path / "a.gguf", {"matrix": np.zeros((2, 128), np.int8)}), "matrix", type_id)
+    (tensor,) = inspected(path, "--stats")["tensors"]
+    assert (tensor["type"], tensor["nbytes"], tensor["stats"]["zeros"]) == (name, nbytes, 256)
+
+
+@pytest.mark.parametrize(("type_id", "cause"), [(44, "newer than this version"), (999, "newer than"), (31, "retired")])
+def test_an_unknown_type_is_no_damage_and_the_rest_of_the_header_is_shown(type_id, cause, model, tmp_path):
+    name, before = "blk.1.ffn_up.weight", inspected(model, "--stats")
+    result = invoke("inspect", retyped(model, name, type_id), "--stats", "--json", "--html", tmp_path / "a.html")
+    assert result.exit_code == 1 and cause in result.stderr and "damage" not in result.stderr
+    (changed,) = [tensor for tensor in before["tensors"] if tensor["name"] == name]
+    changed["type"], _ = f"type {type_id}", changed.pop("stats")
+    found = json.loads(result.stdout)
+    assert (found["metadata"], found["tensors"]) == (before["metadata"], before["tensors"])
+    assert f"type {type_id}" in invoke("inspect", model).stdout and cause in invoke("check", model).stdout
+    assert cause in refusal("edit", model, "-o", tmp_path / "out.gguf")
+    with pytest.raises(UnsupportedError):
+        open_model(model)
 
 
 def test_rwkv_cpp_files():

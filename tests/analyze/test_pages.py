@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+import ggufsmith
 from support import needs
 from support.checkpoints import save_gguf
 from support.cli import refusal, succeed
@@ -73,3 +74,14 @@ def test_a_page_never_replaces_a_model(model):
     before = model.read_bytes()
     assert "not named as a web page" in refusal("inspect", model, "--html", model)
     assert model.read_bytes() == before
+
+
+def test_a_page_never_replaces_a_model_that_it_describes(model, originals, tmp_path):
+    first, *_, last = ggufsmith.split_model(model, tmp_path / "part", 300_000).paths
+    last.symlink_to(last.rename(shard := tmp_path / "shard.html"))
+    named = model.rename(tmp_path / "model.html")
+    before = [path.read_bytes() for path in (shard, named)]
+    for source, page in ((named, named), (first, shard)):
+        for words in (["inspect", source], ["diff", source, originals["F16"]], ["diff", originals["F16"], source]):
+            assert "overwrite an input" in refusal(*words, "--html", page)
+    assert [path.read_bytes() for path in (shard, named)] == before

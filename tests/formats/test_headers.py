@@ -48,7 +48,7 @@ def test_every_truncation_is_refused(tmp_path):
             our_gguf.read_file(MemorySource(data[:length]))
 
 
-def test_r1_a_large_vocabulary_takes_few_reads_and_no_tensor_data(tmp_path, monkeypatch):
+def test_a_large_vocabulary_takes_few_reads_and_no_tensor_data(tmp_path, monkeypatch):
     tokens = [f"token{number}" for number in range(250_000)]
     path = save_gguf(tmp_path / "m.gguf", {"t": np.zeros(1 << 23, np.float32)}, **{"tokenizer.ggml.tokens": tokens})
     read, counts = FileSource.read, []
@@ -63,7 +63,9 @@ def test_r1_a_large_vocabulary_takes_few_reads_and_no_tensor_data(tmp_path, monk
 def test_the_type_table_is_that_of_the_gguf_package():
     # Q8_1 is never stored in files, and the package still has its size from before ggml shrank it.
     theirs = {type.name: (type.value, *sizes) for type, sizes in gguf.GGML_QUANT_SIZES.items()} | {"Q8_1": (9, 32, 36)}
-    assert {type.name: (type.id, type.block_size, type.block_bytes) for type in TensorType}.items() <= theirs.items()
+    # The package may be older than ggml.
+    known = [type for type in TensorType if type.id <= max(gguf.GGMLQuantizationType)]
+    assert {type.name: (type.id, type.block_size, type.block_bytes) for type in known}.items() <= theirs.items()
 
 
 def test_safetensors_of_every_shape_are_read():

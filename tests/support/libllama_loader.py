@@ -14,17 +14,17 @@ class FileParams(Structure):
 
 
 class ModelParams(Structure):
-    _fields_ = (("settings", c_void_p * 8), ("switches", c_bool * 8))
+    _fields_ = (("settings", c_void_p * 9), ("switches", c_bool * 5), ("load_mtp", c_bool))
 
 
 class ContextParams(Structure):
     _fields_ = (
         ("n_ctx", c_uint32),
-        ("settings", c_int32 * 19),
-        ("callbacks_and_types", c_void_p * 5),
+        ("settings", c_int32 * 20),
+        ("callbacks_and_types", c_void_p * 7),
         ("switches", c_bool * 4),
         ("swa_full", c_bool),
-        ("samplers", c_void_p * 2),
+        ("samplers_and_other_context", c_void_p * 3),
     )
 
 
@@ -55,8 +55,10 @@ def shapes(llama, path):
         lengths = Tensor.from_address(tensor).lengths[: llama.ggml_n_dims(tensor)]
         found[llama.ggml_get_name(tensor).decode()] = lengths[::-1]
 
+    params = llama.llama_model_default_params()
+    params.load_mtp = True
     metadata = llama.gguf_init_from_file(path.encode(), FileParams(True, None))
-    model = llama.llama_model_init_from_user(metadata, OnTensor(note), None, llama.llama_model_default_params())
+    model = llama.llama_model_init_from_user(metadata, OnTensor(note), None, params)
     return found if model else None
 
 

@@ -50,8 +50,8 @@ class Loader:
         self._ask(job="load", path=str(path), context=context)
         assert "n_ctx_seq" in self.log, self.log[-300:]
         return tuple(
-            sum(map(float, re.findall(rf"{owner}: size = *([\d.]+) MiB", self.log)))
-            for owner in ("llama_kv_cache", "llama_memory_recurrent")
+            sum(map(float, re.findall(rf"{owner}size = *([\d.]+) MiB", self.log)))
+            for owner in ("llama_kv_cache: ", "(?:llama_memory_recurrent: |llama_dsv4_comp_state: .*, )")
         )
 
     def _ask(self, **request):
@@ -71,6 +71,8 @@ def save_hollow(path, architecture, keys, shapes=()):
         key = key if key.startswith(("tokenizer.", "general.", "xielu.")) else f"{architecture}.{key}"
         if type(value) is int:
             writer.add_uint32(key, value)
+        elif isinstance(value, np.generic):
+            writer.add_key_value(key, value.item(), gguf.GGUFValueType[value.dtype.name.upper()])
         elif value is not None:
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     size = 0

@@ -18,12 +18,12 @@ _MOST_SHOWN = 30
 def command(file: str, as_json: bool) -> None:
     """Tell whether a model file will load, and is sane.
 
-    The exit status is 0 if it is sound, even with warnings, and 1 if it is not.
+    The exit status is 1 if there is an error, and 0 if there are only warnings.
     """
     with showing_progress() as progress:
         verdict = check_model(file, progress=progress)
     if as_json:
-        print_json({"ok": verdict.ok, "findings": [asdict(finding) for finding in verdict.findings]})
+        print_json({"ok": verdict.ok} | asdict(verdict))
     else:
         _print(file, verdict)
     raise click.exceptions.Exit(0 if verdict.ok else 1)
@@ -37,4 +37,7 @@ def _print(file: str, verdict: Verdict) -> None:
         say(f"and {hidden:,} more, which --json lists")
     counts = Counter(finding.severity for finding in verdict.findings)
     tally = "".join(f", {plural(count, severity)}" for severity, count in counts.items())
-    say(f"{file}: {'sound' if verdict.ok else 'not sound'}{tally}", bold=True)
+    if verdict.ok and verdict.unverified:
+        say(f"{file}: no error found{tally}, but it may not load: {verdict.unverified}", bold=True)
+    else:
+        say(f"{file}: {'sound' if verdict.ok else 'not sound'}{tally}", bold=True)

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from ...analysis import diff_models
+from ...models import open_model
 from .. import options, pages, wording
 from ..progress import showing_progress
 from ..terminal import print_json, say
@@ -18,6 +19,8 @@ def command(a: str, b: str, as_json: bool, html: Path | None) -> None:
 
     Errors are those of B against A, worst first.
     """
+    if html:
+        pages.refuse_replacing(html, (*open_model(a).files, *open_model(b).files))
     with showing_progress() as progress:
         difference = diff_models(a, b, progress=progress)
     if html:

@@ -38,8 +38,8 @@ def command(
     settings = {key: Argument(text) for key, text in values} | {key: read_text(Path(path)) for key, path in files}
     if len(settings) < len(values) + len(files):
         raise click.UsageError("a key is set more than once")
-    if output:
-        check_destination(Path(output), [Path(path) for _, path in files])
+    if output or files:
+        check_destination(Path(output or file), [Path(path) for _, path in files])
     with showing_progress() as progress:
         result = edit_model(file, output, set=settings, remove=remove, progress=progress)
     print_written(result)

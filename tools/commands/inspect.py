@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ...analysis import Inspection, inspect_model
+from ...quant.errors import UnsupportedError
 from .. import options, pages, wording
 from ..progress import showing_progress
 from ..terminal import print_json
@@ -16,23 +17,33 @@ _FIELDS = ("name", "type", "shape", "offset", "nbytes", "file")
 @click.argument("file")
 @click.option("--context", type=int, metavar="N", help="Add the memory needed for a context of N tokens.")
 @click.option("--metadata", is_flag=True, help="List every key.")
-@click.option("--tensor", metavar="NAME", help="Show one tensor, or all that match a pattern such as 'blk.0.*'.")
+@click.option(
+    "--tensor", multiple=True, metavar="NAME", help="Show a tensor, or all that match a pattern such as 'blk.0.*'."
+)
 @click.option("--stats", is_flag=True, help="Read the tensors, and show statistics of their values.")
 @options.as_json
 @pages.option
-def command(file: str, metadata: bool, as_json: bool, html: Path | None, **arguments: Any) -> None:
+def command(
+    file: str, metadata: bool, as_json: bool, html: Path | None, tensor: tuple[str, ...], **arguments: Any
+) -> None:
     """Show what a model file is, and what it holds.
 
     FILE is a path, a URL, or owner/model/file.gguf on the Hugging Face Hub. Without --stats, only its header is read.
     """
     with showing_progress() as progress:
-        inspection = inspect_model(file, **arguments, progress=progress)
+        inspection = inspect_model(file, **arguments, tensor=tensor or None, progress=progress)
     if html:
         pages.write_inspection(html, inspection)
     if as_json:
         print_json(_as_json(inspection))
-        return
-    lists_tensors = arguments["stats"] or arguments["tensor"] is not None
+    else:
+        _print(inspection, metadata=metadata, stats=arguments["stats"], selected=bool(tensor))
+    if inspection.unknown_type:
+        raise UnsupportedError(inspection.unknown_type)
+
+
+def _print(inspection: Inspection, *, metadata: bool, stats: bool, selected: bool) -> None:
+    lists_tensors = stats or selected
     if not (metadata or lists_tensors) or inspection.memory:
         wording.Table((), wording.facts(inspection)).print()
         wording.shares("type", inspection.summary.by_type).print()
@@ -41,7 +52,7 @@ def command(file: str, metadata: bool, as_json: bool, html: Path | None, **argum
         wording.metadata(inspection).print()
     if lists_tensors:
         wording.tensors(inspection).print()
-    if arguments["tensor"] is not None and len(inspection.tensors) == 1:
+    if selected and len(inspection.tensors) == 1:
         (tensor,) = inspection.tensors
         values = " ".join(f"{value:.6g}" for value in tensor.head()) or "-"
         wording.Table((), [("stored at", f"byte {tensor.offset:,} of {tensor.file}"), ("starts with", values)]).print()

@@ -1,5 +1,7 @@
 """Self-contained HTML pages. They hold no script, and every string is escaped."""
 
+import os
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
@@ -33,7 +35,13 @@ option = click.option(
 )
 
 
+def refuse_replacing(path: Path, files: Iterable[str]) -> None:
+    """A model may have any name, a page's too, or be linked from one. Some of `files` may be URLs."""
+    check_destination(path, [Path(file) for file in filter(os.path.isfile, files)])
+
+
 def write_inspection(path: Path, inspection: Inspection) -> None:
+    refuse_replacing(path, inspection.model.files)
     summary, tensors = inspection.summary, inspection.model.tensors.values()
     _write(
         path,

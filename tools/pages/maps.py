@@ -46,7 +46,8 @@ class _Mark(NamedTuple):
 
 
 def type_colours(names: Collection[str]) -> dict[str, str]:
-    ordered = sorted(names, key=lambda name: TensorType[name].bits_per_weight)
+    bits = {type.name: type.bits_per_weight for type in TensorType}
+    ordered = sorted(names, key=lambda name: bits.get(name, 0))
     others = [name for name in ordered if name not in _FLOAT_COLOURS]
     ramp = _RAMP if len(others) > 5 else _RAMP[1:-2]
     step = (len(ramp) - 1) / max(len(others) - 1, 1)
