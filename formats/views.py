@@ -74,6 +74,12 @@ def swapaxes(tensor: Tensor, first: int, second: int) -> Tensor:
         return _Reordered(tensor.type, shape, tensor, low, high)
     if low < rank - 2:
         return swapaxes(swapaxes(swapaxes(tensor, low, -2), -2, -1), low, -2)
+    if isinstance(tensor, _Transposed):
+        base = tensor.base
+        # Blocks were widened only so as to be transposed.
+        if isinstance(base, _Mapped) and base.function == "identity" and base.base.type.is_quantized:
+            return base.base
+        return base
     tensor = widen(tensor) if tensor.type.is_quantized else tensor
     return _Transposed(tensor.type, shape, tensor)
 

@@ -8,15 +8,18 @@ from typing import Any, Protocol
 
 from ...formats import views
 from ...formats.checkpoint import Checkpoint
-from ...formats.tensors import Tensor
+from ...formats.tensors import Foreign, Tensor
 from ...formats.text import read_json
-from ...quant.errors import FormatError, UnsupportedError
+from ...quant.errors import FormatError, UnsupportedError, warn
 from ..family import text_config
 from ..mapping.config import checked
+from ..mlx import refuse_mlx
+from . import modelopt
+from .bitsandbytes import STATES, BitsAndBytes
 from .compressed_tensors import CompressedTensors
 from .float8 import Float8
 from .gptq import Awq, Gptq
-from .parts import REMEDY, Settings
+from .keys import REMEDY, Settings, require_known
 
 
 class Method(Protocol):
@@ -24,17 +27,26 @@ class Method(Protocol):
         """Replaces the parts of each quantized weight by the weight."""
 
 
+def _read_mxfp4(settings: Settings) -> None:
+    """gpt-oss's experts are in a ggml type, which the family repacks."""
+    require_known(settings, "")
+
+
 _METHODS: dict[str, Callable[[Settings], Method | None]] = {
     "fp8": Float8.read,
     "fbgemm_fp8": Float8.read,
+    "mxfp8": Float8.read,
     "gptq": Gptq.read,
     "awq": Awq.read,
     "compressed-tensors": CompressedTensors.read,
-    "mxfp4": lambda _: None,  # a ggml type, which the family repacks
+    "modelopt": modelopt.ModelOpt.read,
+    "bitsandbytes": BitsAndBytes.read,
+    "mxfp4": _read_mxfp4,
 }
+_QUANTIZED = (".qweight", ".weight_packed", ".weight_scale_2", ".SCB", *STATES)
 # How another runtime should round activations and its cache. The weights do not depend on it.
 _ACTIVATION_SCALES = re.compile(
-    r"[._](input|output|activation)_(scale|zero_point)$|\.(q|k|v|kv|prob)_(scale|zero_point)$"
+    r"[._](input|output|activation)_((global_)?scale|zero_point)$|\.(q|k|v|kv|prob)_(scale|zero_point)$"
 )
 _CONV1D = re.compile(r"\.(c_attn|c_proj|c_fc)\.weight$")
 
@@ -49,29 +61,31 @@ class DecodedCheckpoint(Checkpoint):
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         # The method is read first, so that an unknown one is refused before any download.
-        method = self._method()
+        settings = self._settings()
+        method = self._method(settings) if settings else None
+        refuse_mlx(self)
         tensors = dict(self.stored)
         if method is not None:
             method.decode(tensors)
             tensors = {name: tensor for name, tensor in tensors.items() if not _ACTIVATION_SCALES.search(name)}
-        if isinstance(method, Gptq | Awq):
-            for name in tensors.keys() - self.stored.keys():
-                if is_transposed(self.config, name):
-                    tensors[name] = views.swapaxes(tensors[name], 0, 1)
-        if left := [name for name in tensors if name.endswith((".qweight", ".weight_packed"))]:
+        if isinstance(method, Gptq | Awq | BitsAndBytes):
+            for name, tensor in tensors.items():
+                if tensor is not self.stored.get(name) and is_transposed(self.config, name):
+                    tensors[name] = views.swapaxes(tensor, 0, 1)
+        if left := [name for name in tensors if name.endswith(_QUANTIZED)]:
             raise FormatError(f"{left[0]!r} is quantized, but config.json has no quantization_config that says how")
+        if settings and tensors == self.stored and not any(isinstance(t, Foreign) for t in tensors.values()):
+            warn(
+                f"{self.repository.name}: its config says that it is quantized by {_method_name(settings)}, but its "
+                "weights are plain floats, as after a merge; they are converted as they are"
+            )
         return tensors
 
-    def _method(self) -> Method | None:
-        if not (settings := self._settings()):
-            return None
-        name = str(settings.get("quant_method") or _unnamed_method(settings)).lower()
-        if name not in _METHODS:
-            kind = settings.get("quant_algo") or settings.get("bnb_4bit_quant_type")
-            stated = f"{name!r:.60}" + (f" ({kind!r:.60})" if kind else "")
+    def _method(self, settings: Settings) -> Method | None:
+        if (name := _method_name(settings)) not in _METHODS:
             raise UnsupportedError(
-                f"{self.repository.name}: weights quantized by {stated} cannot be decoded, "
-                f"only those by {', '.join(_METHODS)}; {REMEDY}"
+                f"{self.repository.name}: weights quantized by {name!r:.60} cannot be decoded, only those by "
+                f"{', '.join(_METHODS)}; {REMEDY}, or remove the config's quantization settings if these are floats"
             )
         return _METHODS[name](settings)
 
@@ -81,12 +95,18 @@ class DecodedCheckpoint(Checkpoint):
         for key in ("quantization_config", "compression_config", "quantization"):
             if stated := self.config.get(key) or text_config(self.config).get(key):
                 return dict(checked(key, stated, dict))
+        if (apart := self.folder / modelopt.FILENAME).exists():
+            return {"quant_method": "modelopt"} | read_json(apart)
         # AutoGPTQ kept its settings apart, before transformers knew them.
         apart = self.folder / "quantize_config.json"
-        return {"quant_method": "gptq"} | read_json(apart) if apart.exists() else {}
+        return {"method": "gptq"} | read_json(apart) if apart.exists() else {}
 
 
-def _unnamed_method(settings: Settings) -> str:
-    if "load_in_8bit" in settings:
+def _method_name(settings: Settings) -> str:
+    if name := str(settings.get("quant_method") or settings.get("method") or "").lower():
+        return "modelopt" if name.startswith("modelopt_") else name
+    if settings.keys() & {"load_in_8bit", "load_in_4bit"}:
         return "bitsandbytes"
-    return "mlx" if settings.keys() >= {"bits", "group_size"} else "an unnamed method"
+    if settings.keys() & {"quant_algo", "producer"}:
+        return "modelopt"
+    return "MLX" if settings.keys() >= {"bits", "group_size"} else "an unnamed method"

@@ -13,11 +13,16 @@ from ...formats import views
 from ...formats.tensors import Tensor
 from ..mapping.config import checked
 from .codes import interleaved, packed, word_count
-from .parts import SCALE_DTYPES, Parts, Settings, require, stems
+from .keys import Settings, require, require_known, sections
+from .parts import SCALE_DTYPES, Parts, stems
 from .scaled import Block, Scaling
 
 _BITS = (2, 3, 4, 8)
 _WORDS = ("I32",)
+# GPTQModel's `dynamic` holds the layers that have settings of their own.
+_KEYS = "bits | group_size | desc_act | sym | (checkpoint_)?format | pack_dtype | data_type | dynamic"
+_GPTQ_KEYS = f"{_KEYS} | is_marlin_format"
+_AWQ_KEYS = f"{_KEYS} | version | zero_point | w_bit | q_group_size"
 
 
 def _transposed(tensor: Tensor) -> Tensor:
@@ -44,6 +49,17 @@ def _block(parts: Parts, stated: int, columns: int, groups: int) -> Block:
     return Block(1, columns // groups)
 
 
+def _layers(settings: Settings, keys: str) -> list[Settings]:
+    """The settings of all layers, and of those that differ, once what GPTQ and AWQ share has been checked."""
+    layers = [settings, *({**settings, **own} for own in sections(settings, "dynamic"))]
+    for layer in layers:
+        require(layer, "pack_dtype", ("int32",), "int32")
+        require(layer, "data_type", ("int", "int_sym", "int_asym"), "int")
+        require(layer, "rotation", (None,))
+        require_known(layer, keys)
+    return layers
+
+
 def _take_scales(parts: Parts) -> Tensor:
     scales = parts.take("scales", SCALE_DTYPES)
     if len(scales.shape) != 2:
@@ -61,18 +77,19 @@ class Gptq:
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
-        for key in ("checkpoint_format", "format"):
-            require(settings, key, ("gptq", "gptq_v2"), "gptq")
-        require(settings, "bits", _BITS)
-        require(settings, "pack_dtype", ("int32",), "int32")
-        require(settings, "is_marlin_format", (False,), False)
-        require(settings, "rotation", (None,))
+        version = str(settings.get("checkpoint_format") or settings.get("format") or "gptq").lower()
+        require({"format": version}, "format", ("gptq", "gptq_v2"))
+        for layer in _layers(settings, _GPTQ_KEYS):
+            for key in ("checkpoint_format", "format"):
+                require(layer, key, ("gptq", "gptq_v2") if layer.get(key) == settings.get(key) else (version,), version)
+            require(layer, "bits", _BITS)
+            require(layer, "is_marlin_format", (False,), False)
         return cls(
             int(settings["bits"]),
             _group_size(settings, -1),
             act_order=bool(settings.get("desc_act")),
             symmetric=bool(settings.get("sym", True)),
-            lowered_zeros=str(settings.get("checkpoint_format") or settings.get("format")).lower() != "gptq_v2",
+            lowered_zeros=version == "gptq",
         )
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
@@ -110,13 +127,16 @@ class Awq:
 
     @classmethod
     def read(cls, settings: Settings) -> Self:
-        for key in ("version", "format", "checkpoint_format"):
-            require(settings, key, ("gemm",), "gemm")
-        require(settings, "bits", (4,), 4)
-        require(settings, "zero_point", (True,), True)
+        for layer in _layers(settings, _AWQ_KEYS):
+            for key in ("version", "format", "checkpoint_format"):
+                require(layer, key, ("gemm",), "gemm")
+            for key in ("bits", "w_bit"):
+                require(layer, key, (4,), 4)
+            require(layer, "zero_point", (True,), True)
+            require(layer, "desc_act", (False,), False)
         if str(settings.get("backend")).lower() == "llm-awq":
             require(settings, "backend", ())
-        return cls(_group_size(settings, 128))
+        return cls(_group_size(settings, settings.get("q_group_size", 128)))
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
         for parts in stems(tensors, "qweight"):

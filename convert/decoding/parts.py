@@ -1,8 +1,7 @@
 """Takes the parts of a quantized weight from a checkpoint, and checks them against each other."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,24 +9,10 @@ from ...formats import views
 from ...formats.tensors import Shape, Tensor
 from ...quant.errors import FormatError, UnsupportedError
 from .codes import dtype_of
-from .scaled import Block
-
-Settings: TypeAlias = Mapping[str, Any]
+from .keys import REMEDY
+from .scaled import Block, Scaling
 
 SCALE_DTYPES = ("F32", "F16", "BF16")
-REMEDY = "convert the unquantized checkpoint instead"
-
-
-def require(settings: Settings, key: str, allowed: Collection[object], default: object = None) -> None:
-    value = default if settings.get(key) is None else settings[key]
-    if (value.lower() if isinstance(value, str) else value) not in tuple(allowed):
-        raise UnsupportedError(f"quantization_config: weights with {key} {value!r:.60} cannot be decoded; {REMEDY}")
-
-
-def sizes(value: Any, key: str, count: int) -> tuple[int, ...]:
-    if not (isinstance(value, list) and len(value) == count and all(type(n) is int and 0 < n < 1 << 31 for n in value)):
-        raise FormatError(f"quantization_config: {key} is {value!r:.60}; expected {count} positive whole numbers")
-    return tuple(value)
 
 
 def grid(shape: Shape, block: Block) -> Shape:
@@ -60,8 +45,10 @@ class Parts:
 
     def take_scales(self, suffix: str, shape: Shape, blocks: Iterable[Block]) -> tuple[Tensor, Block]:
         """Scales for one of the stated `blocks`, or else for each matrix, row or column, as their shape tells."""
-        scales = self.take(suffix, (*SCALE_DTYPES, "F8_E8M0", "U8"))
+        scales = self.take(suffix, (*SCALE_DTYPES, "F8_E4M3", "F8_E8M0", "U8"))
         height, width = shape[-2:]
+        if len(shape) == 3 and scales.size == 1 and dtype_of(scales) in SCALE_DTYPES:  # one for a whole stack
+            return views.stack([views.reshape(scales, (1, 1))] * shape[0]), Block(height, width)
         fitting = {
             Block(min(block.height, height), min(block.width, width))
             for block in blocks
@@ -74,6 +61,10 @@ class Parts:
             if scales.shape in (full, full[:-1], full[:-2]) and scales.size == np.prod(full):
                 return views.reshape(scales, full), block
         raise self.error(suffix, f"has the shape {scales.shape}, which fits no blocks of weights shaped {shape}")
+
+    def rescale(self, scales: Tensor, suffix: str, *, divide: bool) -> Tensor:
+        """Applies a second level of scales, which has one for each matrix."""
+        return Scaling(scales, *self.take_scales(suffix, scales.shape, ()), divide=divide).tensor()
 
     def take_groups(self, suffix: str, columns: int, count: int, width: int) -> Tensor | None:
         """The group of each column, unless they simply follow in order."""

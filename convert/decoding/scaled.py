@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...formats.sources import Bytes
-from ...formats.tensors import Floats, Foreign, Tensor
+from ...formats.tensors import Floats, Foreign, Tensor, constant
 from ...quant import codec
 from ...quant.types import TensorType
 from .codes import float8_table
@@ -33,6 +33,8 @@ class Scaling:
     groups: Tensor | None = None
     """The block of each column, where columns were quantized out of order."""
     batch: int = 0
+    divide: bool = False
+    """The scales are divisors."""
 
     def tensor(self, *, nibbles: bool = False) -> Tensor:
         """`nibbles` says that the codes lie in -8..7. Such weights are Q4_0 already, if their scales fit its own."""
@@ -55,6 +57,11 @@ class Scaling:
         return found
 
 
+def as_floats(tensor: Tensor) -> Tensor:
+    """8-bit floats as numbers, which a view of their bytes would no longer be."""
+    return Scaling(tensor, constant(np.ones((*tensor.shape[:-2], 1, 1))), Block(*tensor.shape[-2:])).tensor()
+
+
 def _numbers(tensor: Tensor, rows: Bytes) -> Floats:
     if isinstance(tensor, Foreign):
         return float8_table(tensor.dtype).take(rows)
@@ -75,7 +82,8 @@ class _Decoded(Tensor):
         scales = s.for_rows(s.scales, start, stop)
         zeros = s.for_rows(s.zeros, start, stop) if s.zeros else None
         groups = s.groups.numpy().astype(np.intp) if s.groups else None
-        values = np.empty(codes.shape, np.float32)
+        values = np.empty((len(codes), self.columns), np.float32)
+        apply = np.divide if s.divide else np.multiply
         step = max(1, _PIECE_VALUES // self.columns)
         # An overflow is left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):
@@ -83,7 +91,7 @@ class _Decoded(Tensor):
                 numbers = _numbers(s.codes, codes[piece])
                 if zeros is not None:
                     numbers -= self._spread(zeros[piece], groups)
-                np.multiply(numbers, self._spread(scales[piece], groups), out=values[piece])
+                apply(numbers, self._spread(scales[piece], groups), out=values[piece])
         return values.view(np.uint8)
 
     def _spread(self, factors: Floats, groups: NDArray[Any] | None) -> Floats:
