@@ -14,12 +14,14 @@ from ...quant.errors import FormatError, UnsupportedError
 from .settings import FILENAME, Settings
 
 _NAME = re.compile(
-    r"""(base_model\.model\.)? (?P<module>[\w.]{1,200}?) (?P<wrappers>(\.base_layer)*) \.
+    r"""(base_model\.model\.)? (?P<module>[\w.]{1,200}?) (\.token_adapter)? (?P<wrappers>(\.base_layer)*) \.
         ( lora_(?P<part>A|B|embedding_A|embedding_B|magnitude_vector) (\.default)? (\.weight)?
+        | trainable_tokens_(?P<rows>delta|original) (\.default)?
         | (modules_to_save\.(default\.)?)? (?P<parameter>\w+) )""",
     re.VERBOSE,
 )
-_SPARE_COPY = ".original_module."
+_SPARE_COPY = re.compile(r"\.(original_module|tied_adapter)\.")
+_TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
 # transformers names modules otherwise in memory than in some checkpoints: by these wrappers, and this renaming.
 _WRAPPERS = frozenset({"model", "transformer", "language_model", "bert", "roberta"})
 _RENAMED = {"block_sparse_moe": "mlp"}
@@ -44,6 +46,14 @@ class Whole(NamedTuple):
     """PEFT saves the matrix under an embedding's update too, whether or not it changed."""
 
 
+class Tokens(NamedTuple):
+    """Rows of the embeddings or the head that were trained by themselves. They replace the base model's."""
+
+    module: str
+    indices: tuple[int, ...]
+    rows: Tensor
+
+
 def is_adapter(checkpoint: Checkpoint) -> bool:
     """A folder that holds a whole model too, as after a merge in place, counts as that model."""
     if not (checkpoint.folder / FILENAME).exists():
@@ -62,6 +72,12 @@ class Adapter(Checkpoint):
         if not (path := self.folder / FILENAME).exists():
             raise FormatError(f"{self.repository.name}: no {FILENAME}; give the folder of a PEFT adapter")
         object.__setattr__(self, "settings", Settings.read(path))
+
+    @property
+    def title(self) -> str:
+        """A trainer numbers the folders of a run alike for every model, so the run's name goes first."""
+        title = super().title
+        return f"{self.folder.resolve().parent.name}-{title}" if _TRAINER_FOLDER.fullmatch(title) else title
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -82,6 +98,22 @@ class Adapter(Checkpoint):
             if found["parameter"]
         ]
 
+    @cached_property
+    def tokens(self) -> list[Tokens]:
+        trained = {found["module"]: tensor for found, tensor in self._parsed() if found["rows"] == "delta"}
+        if self.settings.token_indices and not trained:
+            raise FormatError(f"{self.sources[0].name}: lacks the rows of its trainable_token_indices; save it again")
+        return [self._tokens(module, rows) for module, rows in trained.items()]
+
+    def _tokens(self, module: str, rows: Tensor) -> Tokens:
+        stated = [ids for ending, ids in self.settings.token_indices.items() if module.endswith(ending)]
+        if not stated or rows.shape != (len(stated[0]), rows.columns):
+            raise FormatError(
+                f"{self.repository.name}: the trained rows of {module!r}, shaped {rows.shape}, are not those of "
+                f"trainable_token_indices in {FILENAME}; save the adapter again"
+            )
+        return Tokens(module, stated[0], rows)
+
     def misfit(self, name: str, cause: str) -> FormatError:
         made_for = self.settings.base
         advice = f"its config names the base model {made_for!r:.200}" if made_for else "check the base model"
@@ -91,7 +123,7 @@ class Adapter(Checkpoint):
         for name, tensor in self.tensors.items():
             if not ((found := _NAME.fullmatch(name)) and tensor.type in FLOATS):
                 raise UnsupportedError(f"{self.repository.name}: {name!r:.200} is not a floating-point LoRA weight")
-            if _SPARE_COPY not in name:
+            if not _SPARE_COPY.search(name):
                 yield found, tensor
 
     def _pair(self, module: str, parts: dict[str, Tensor]) -> Pair:

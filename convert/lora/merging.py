@@ -11,14 +11,17 @@ from ...formats.model import Model
 from ...formats.sources import ByteSource
 from ...formats.tensors import FLOATS, Stored, Tensor
 from ...quant.errors import UnsupportedError, warn
+from ...quant.types import TensorType
 from ..decoding.checkpoint import is_transposed
-from .adapter import Adapter, BaseNames, Pair
-from .experts import expert_updates, matrix
+from ..family import text_config
+from .adapter import Adapter, BaseNames, Pair, Tokens
+from .experts import Experts, is_input_first, matrix, unpack_mxfp4
 from .factors import ingredients
 from .settings import REMEDY
-from .updates import Update, updated
+from .updates import Replaced, Update, updated
 
 _HEAD = "lm_head.weight"
+_HEADS = {"output.weight", "cls.output.weight"}
 _EMBEDDING = re.compile(r"(^|\.)(embed_tokens|wte|embeddings)\.weight$")
 
 
@@ -51,17 +54,27 @@ class Merged(Checkpoint):
         merge = _Merge(self.base, self.adapter)
         for name, tensor, _ in self.adapter.wholes:
             merge.substitute(name, tensor)
+        merge.replace_tokens()
         merge.untie_head()
-        for pair in pairs:
-            merge.apply(pair)
+        merge.apply(pairs)
         return merge.tensors
+
+    @property
+    def replaced_ends(self) -> list[str]:
+        """Which of the embeddings and the head the adapter holds, whole or in part."""
+        # PEFT saves both under a low-rank update too, where they count only if the vocabulary grew.
+        grew = self.config != self.base.config
+        names = [name for name, _, is_frozen in self.adapter.wholes if grew or not is_frozen]
+        names += [f"{tokens.module}.weight" for tokens in self.adapter.tokens]
+        ends = {"embeddings": any(map(_EMBEDDING.search, names)), "head": any(name.endswith(_HEAD) for name in names)}
+        return [end for end, is_replaced in ends.items() if is_replaced]
 
     def check_carried(self, model: Model) -> None:
         """A family may leave weights out, such as a vision tower, or a head that the runtime takes to be tied."""
         carried = _places(tuple(model.tensors.values()))
         changed = {name: tensor for name, tensor in self.tensors.items() if tensor is not self.base.tensors.get(name)}
         lost = [name for name, tensor in changed.items() if not _places(tensor) <= carried]
-        if any(name.endswith(_HEAD) for name in changed) and "output.weight" not in model.tensors:
+        if any(name.endswith(_HEAD) for name in changed) and not model.tensors.keys() & _HEADS:
             raise UnsupportedError(
                 f"{self.adapter.repository.name}: it makes the head differ from the embeddings, "
                 f"which llama.cpp ties together in {model.architecture} models"
@@ -90,6 +103,32 @@ class _Merge:
             raise self.adapter.misfit(name, f"has the shape {tensor.shape}, but the base model's is {shape}")
         self.tensors[found] = tensor
 
+    def replace_tokens(self) -> None:
+        """A head that is tied follows the embeddings, unless it has trained rows of its own."""
+        trained = {self._find(f"{tokens.module}.weight"): tokens for tokens in self.adapter.tokens}
+        embedding, head = next(filter(_EMBEDDING.search, self.tensors), None), self._find(_HEAD) or _HEAD
+        if embedding and head in trained:
+            self.tensors.setdefault(head, self.tensors[embedding])
+        elif embedding in trained and head in self.tensors and self._stores_tied_head():
+            trained[head] = trained[embedding]
+        for name, tokens in trained.items():
+            if name is None or name not in self.tensors:
+                raise self.adapter.misfit(tokens.module, "is not in the base model")
+            self.tensors[name] = self._with_rows(name, tokens)
+
+    def _stores_tied_head(self) -> bool:
+        """Whether the head that there is, in the base or the adapter, is only a copy of the embeddings."""
+        if any(module.endswith("lm_head") for module in self.adapter.settings.copied_modules):
+            return False
+        has_own = self._find(_HEAD) in self.base.tensors
+        return not has_own or bool(text_config(self.base.config).get("tie_word_embeddings"))
+
+    def _with_rows(self, name: str, tokens: Tokens) -> Tensor:
+        base = self._decodable(name, self.tensors[name])
+        if base.shape[1:] != tokens.rows.shape[1:] or max(tokens.indices, default=0) >= base.row_count:
+            raise self.adapter.misfit(name, f"has trained rows that lie outside the base model's {base.shape}")
+        return Replaced(TensorType.F32, base.shape, base, tokens.indices, tokens.rows)
+
     def untie_head(self) -> None:
         """PEFT adapts the embeddings and a head that is tied to them each by itself."""
         embedding = next(filter(_EMBEDDING.search, self.tensors), None)
@@ -101,17 +140,26 @@ class _Merge:
         elif adapted & {embedding, _HEAD}:
             self.tensors[_HEAD] = self.tensors[embedding]
 
-    def apply(self, pair: Pair) -> None:
-        if (name := self._find(f"{pair.module}.weight") or "") in self.tensors:
-            self.tensors[name] = self._module(name, pair)
-            return
-        for name, updates in expert_updates(self.adapter, pair, self.tensors, self.names).items():
-            if len((base := self.tensors[name]).shape) == 2:
-                self.tensors[name] = self._add(name, base, *updates)
+    def apply(self, pairs: list[Pair]) -> None:
+        stacked = []
+        for pair in pairs:
+            if (name := self._find(f"{pair.module}.weight") or "") in self.tensors:
+                self.tensors[name] = self._module(name, pair)
             else:
-                self.tensors[name] = views.stack(
-                    [self._add(name, matrix(base, 0, n), u) for n, u in enumerate(updates)]
-                )
+                stacked.append(pair)
+                unpack_mxfp4(self.tensors, pair.module)
+        experts = Experts(self.adapter, stacked, self.tensors, is_input_first(self.base.config))
+        for pair in stacked:
+            for name, updates in experts.updates(pair).items():
+                self.tensors[name] = self._experts(name, updates)
+
+    def _experts(self, name: str, updates: list[Update]) -> Tensor:
+        if len((base := self.tensors[name]).shape) == 2:
+            return self._add(name, base, *updates)
+        outputs = 2 if is_input_first(self.base.config) else 1
+        base = views.swapaxes(base, 1, outputs)
+        stack = views.stack([self._add(name, matrix(base, 0, n), update) for n, update in enumerate(updates)])
+        return views.swapaxes(stack, 1, outputs)
 
     def _module(self, name: str, pair: Pair) -> Tensor:
         base = self.tensors[name]
@@ -125,11 +173,15 @@ class _Merge:
         return views.swapaxes(self._add(name, views.swapaxes(base, 0, -1), update), 0, 1)
 
     def _add(self, name: str, base: Tensor, update: Update) -> Tensor:
-        if not (base.type in FLOATS or base.type.is_quantized):
-            raise UnsupportedError(f"{name!r} is stored in a way that cannot be decoded, so nothing can be added to it")
         if base.shape != update.shape:
             raise self.adapter.misfit(name, f"is updated as {update.shape}, but the base model's is {base.shape}")
-        return updated(base, update)
+        return updated(self._decodable(name, base), update)
+
+    @staticmethod
+    def _decodable(name: str, base: Tensor) -> Tensor:
+        if not (base.type in FLOATS or base.type.is_quantized):
+            raise UnsupportedError(f"{name!r} is stored in a way that cannot be decoded, so nothing can be added to it")
+        return base
 
     def _find(self, name: str) -> str | None:
         return self.names.find(name) or (_HEAD if name.endswith(_HEAD) else None)

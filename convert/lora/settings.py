@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...formats.text import read_json
+from ...formats.wrappers import unwrapped
 from ...quant.errors import FormatError, UnsupportedError
 
 FILENAME = "adapter_config.json"
 REMEDY = "merge it with PEFT's merge_and_unload(), and convert the result"
 
 # PEFT names its variants of LoRA `use_*` and `*_config`. Any but these may compute something else.
-_VARIANT = re.compile(r"use_.*|.*_config|layer_replication|alora_invocation_tokens|lora_bias|trainable_token_indices")
+_VARIANT = re.compile(r"use_.*|.*_config|layer_replication|alora_invocation_tokens|lora_bias")
 _UNDERSTOOD = frozenset({"use_rslora", "use_dora", "eva_config", "megatron_config", "runtime_config"})
 # Other ways to start, such as PiSSA, also change the base weights, and the adapter does not record how.
-_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal")
+_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal", "nora")
 
 _PLAIN_NAME = re.compile(r"[\w.]+")
 _MAX_PATTERNS = 256
@@ -35,6 +36,9 @@ class Settings:
     dora: bool
     copied_modules: tuple[str, ...]
     """Modules that were trained as copies, and so are no longer tied to others."""
+    token_indices: Mapping[str, tuple[int, ...]]
+    """The rows that were trained by themselves, by the end of a module's name: "" where PEFT chose the module."""
+    peft_version: tuple[int, ...] | None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -43,11 +47,12 @@ class Settings:
         stated, copied = raw.get("alpha_pattern") or {}, raw.get("modules_to_save") or []
         if not (isinstance(stated, dict) and isinstance(copied, list)):
             raise FormatError(f"{path}: alpha_pattern must be an object, and modules_to_save a list")
-        alphas = {key: (place, _alpha(path, alpha)) for place, (key, alpha) in enumerate(stated.items())}
+        alphas = {unwrapped(key): (place, _alpha(path, alpha)) for place, (key, alpha) in enumerate(stated.items())}
         patterns = [key for key in alphas if not _PLAIN_NAME.fullmatch(key)]
         if len(patterns) > _MAX_PATTERNS:
             raise UnsupportedError(f"{path}: alpha_pattern has more than {_MAX_PATTERNS} patterns; {REMEDY}")
         base, revision = raw.get("base_model_name_or_path"), raw.get("revision")
+        version = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", str(raw.get("peft_version")))
         return cls(
             base=(f"{base}@{revision}" if revision else str(base)) if base else None,
             alpha=_alpha(path, raw.get("lora_alpha", 8)),
@@ -55,7 +60,9 @@ class Settings:
             alpha_patterns={_compile(path, key): alphas[key] for key in patterns},
             rank_stabilized=bool(raw.get("use_rslora")),
             dora=bool(raw.get("use_dora")),
-            copied_modules=() if raw.get("ensure_weight_tying") else tuple(map(str, copied)),
+            copied_modules=() if raw.get("ensure_weight_tying") else tuple(unwrapped(str(name)) for name in copied),
+            token_indices=_token_indices(path, raw.get("trainable_token_indices") or {}),
+            peft_version=tuple(map(int, version.groups())) if version else None,
         )
 
     def scale(self, module: str, rank: int) -> float:
@@ -80,6 +87,13 @@ def _alpha(path: Path, value: Any) -> float:
     if type(value) not in (int, float) or not 0 < value < 1e30:
         raise FormatError(f"{path}: an alpha is {value!r:.40}; it must be a positive number")
     return float(value)
+
+
+def _token_indices(path: Path, stated: Any) -> dict[str, tuple[int, ...]]:
+    lists = stated if isinstance(stated, dict) else {"": stated}
+    if not all(isinstance(ids, list) and all(type(n) is int and n >= 0 for n in ids) for ids in lists.values()):
+        raise FormatError(f"{path}: trainable_token_indices must be a list of token ids, or one for each module")
+    return {unwrapped(module): tuple(ids) for module, ids in lists.items()}
 
 
 def _compile(path: Path, key: str) -> re.Pattern[str]:

@@ -8,10 +8,11 @@ from ...formats import views
 from ...formats.metadata import Metadata
 from ...formats.model import Model
 from ...formats.tensors import Tensor
-from ...quant.errors import UnsupportedError
+from ...quant.errors import UnsupportedError, warn
 from .adapter import Adapter, BaseNames
 from .factors import NotLowRankError, matrices
 from .merging import Merged
+from .outline import Outline
 
 _EMBEDDING = "token_embd.weight"
 # llama.cpp loads an update for these, and then runs without it.
@@ -25,10 +26,12 @@ def refuse_unless_low_rank(merged: Merged) -> None:
     adapter = merged.adapter
     if adapter.settings.dora:
         raise _merge_instead(adapter, "llama.cpp has no DoRA")
+    if adapter.tokens:
+        raise _merge_instead(adapter, "it holds rows of its trainable_token_indices, which an adapter file cannot")
     names = BaseNames(merged.base.tensors)
     for name, tensor, is_frozen in adapter.wholes:
         # A head that is tied is not found in the base model. Its update is refused later.
-        if not is_frozen or ((found := names.find(name)) and not _are_equal(tensor, merged.base.tensors[found])):
+        if not is_frozen or ((found := names.find(name)) and not _is_copy(merged, found, tensor)):
             raise _merge_instead(adapter, f"it holds all of {name!r}, which an adapter file cannot")
 
 
@@ -62,10 +65,18 @@ def adapter_model(adapter: Adapter, model: Model, base: Model) -> Model:
     return Model("gguf", metadata, tensors, adapter.sources)
 
 
-def _are_equal(one: Tensor, other: Tensor) -> bool:
-    step = max(1, _COMPARED_VALUES // other.columns)
-    ranges = ((start, min(start + step, one.row_count)) for start in range(0, one.row_count, step))
-    return one.shape == other.shape and all(np.array_equal(one.values(*rows), other.values(*rows)) for rows in ranges)
+def _is_copy(merged: Merged, name: str, tensor: Tensor) -> bool:
+    if tensor.shape != (original := merged.base.tensors[name]).shape:
+        return False
+    if isinstance(merged.base, Outline):
+        warn(
+            f"{merged.adapter.repository.name}: its copy of {name!r} is left out, on trust that it equals the base "
+            "model's; to have them compared, give --base a folder with the weights"
+        )
+        return True
+    step = max(1, _COMPARED_VALUES // tensor.columns)
+    ranges = ((start, min(start + step, tensor.row_count)) for start in range(0, tensor.row_count, step))
+    return all(np.array_equal(tensor.values(*rows), original.values(*rows)) for rows in ranges)
 
 
 def _merge_instead(adapter: Adapter, cause: str) -> UnsupportedError:

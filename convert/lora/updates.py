@@ -1,4 +1,4 @@
-"""A matrix plus a low-rank update, as a lazy tensor."""
+"""A matrix plus a low-rank update, or with some rows replaced, as a lazy tensor."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -70,6 +70,25 @@ class Updated(Tensor):
 
 def updated(base: Tensor, update: Update) -> Updated:
     return Updated(TensorType.F32, base.shape, base, update)
+
+
+@dataclass(frozen=True)
+class Replaced(Tensor):
+    base: Tensor
+    indices: tuple[int, ...]
+    replacements: Tensor
+    """A row for each of the `indices`."""
+
+    @property
+    def batch(self) -> int:
+        return self.base.batch
+
+    def rows(self, start: int, stop: int) -> Bytes:
+        values = self.base.values(start, stop).copy()
+        indices = np.array(self.indices)
+        if (own := np.flatnonzero((start <= indices) & (indices < stop))).size:
+            values[indices[own] - start] = views.gather(views.widen(self.replacements), own).view(np.float32)
+        return values.view(np.uint8)
 
 
 def _on_grid(factor: Floats, axis: int) -> NDArray[np.float64]:

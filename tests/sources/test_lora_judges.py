@@ -6,9 +6,10 @@ import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
+from support.checkpoints import stored_tensors
 from support.cli import refusal
 
-pytestmark = pytest.mark.filterwarnings("ignore:::peft")
+pytestmark = pytest.mark.filterwarnings("ignore:::peft", "ignore:.*taken from the adapter")
 
 PROMPT = "The quick brown fox jumps over the lazy dog."
 TIED = {"tie_word_embeddings": True}
@@ -19,6 +20,12 @@ PATTERNS = {
     "alpha_pattern": {r"^model\.layers\.0\..*_proj": 3, "v_proj": 20},
 }
 EXPERTS = {"target_modules": ["q_proj"], "target_parameters": ["gate.weight", "gate_up_proj", "experts.down_proj"]}
+# As in the published models, the experts' down projection is square.
+GPT_OSS = {"num_local_experts": 4, "num_experts_per_tok": 2, "max_position_embeddings": 131072}
+STACKS = {"target_modules": ["q_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
+DOWN = {"target_modules": [], "target_parameters": ["experts.down_proj"]}
+# Every row that the prompt could use but a few, and not in order.
+ROWS = [*range(300, 5, -1), 2]
 ENDS = {"target_modules": ["embed_tokens", "lm_head", "k_proj"]}
 CONV1D = {"target_modules": ["c_attn", "c_proj"], "fan_in_fan_out": True}
 
@@ -29,12 +36,22 @@ CASES = {
     "embeddings and head": ("llama", {}, ENDS, None),
     "transposed": ("gpt2", {}, CONV1D, None),
     "experts": ("qwen2_moe", QWEN, EXPERTS, None),
+    "input-first experts": ("gpt_oss", GPT_OSS, STACKS, None),
+    "input-first experts, square": ("gpt_oss", GPT_OSS, DOWN, None),
+    "tokens": ("llama", {}, {"trainable_token_indices": ROWS}, "trainable_token_indices"),
+    "tied tokens": ("llama", TIED, {"trainable_token_indices": ROWS}, "trainable_token_indices"),
+    "tokens by module": (
+        "llama",
+        TIED,
+        {"trainable_token_indices": {"embed_tokens": ROWS, "lm_head": ROWS[::2]}},
+        "trainable_token_indices",
+    ),
     "tied embeddings": ("llama", TIED, {"target_modules": ["embed_tokens"]}, "ties together"),
     "tied head": ("llama", TIED, {"target_modules": ["lm_head"]}, "ties together"),
     "kept tied": ("llama", TIED, {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}, "ties together"),
-    "c9 whole head": ("llama", {}, {"modules_to_save": ["lm_head", "norm"]}, "holds all of"),
-    "c9 whole tied embeddings": ("llama", TIED, {"modules_to_save": ["embed_tokens"]}, "holds all of"),
-    "c9 whole, kept tied": (
+    "whole head": ("llama", {}, {"modules_to_save": ["lm_head", "norm"]}, "holds all of"),
+    "whole tied embeddings": ("llama", TIED, {"modules_to_save": ["embed_tokens"]}, "holds all of"),
+    "whole, kept tied": (
         "llama",
         TIED,
         {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True},
@@ -95,18 +112,51 @@ def test_experts_that_are_stored_stacked(tmp_path):
     assert_runs_as(adapted, ggufsmith.convert_model(base, tmp_path / "base.gguf", "F32").path, "--lora", alone)
 
 
+def test_experts_in_mxfp4_are_merged_and_the_others_keep_their_blocks(tmp_path):
+    model = tiny_models.build("gpt_oss", **GPT_OSS)
+    plain = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "floats"), tmp_path / "plain.gguf", "MXFP4_MOE")
+    ggufsmith.export_model(plain.path, base := tmp_path / "base")
+    adapted = train(tiny_models.load(base), tmp_path / "adapter", **DOWN)
+    merged = ggufsmith.convert_model(base, tmp_path / "merged.gguf", "F32", lora=tmp_path / "adapter").path
+    assert_runs_as(adapted, merged)
+    merged = ggufsmith.convert_model(base, tmp_path / "merged.gguf", "Q8_0", lora=tmp_path / "adapter").path
+    up = "blk.0.ffn_up_exps.weight"
+    assert stored_tensors(merged)[up] == stored_tensors(plain.path)[up]
+
+
+@pytest.mark.parametrize(("model_type", "settings"), [("llama", PATTERNS), ("gpt2", CONV1D)])
+def test_qlora_merged_into_its_bitsandbytes_base_or_beside_it(tmp_path, model_type, settings):
+    transformers, _ = needs.module("transformers"), needs.module("bitsandbytes")
+    floats = tiny_models.save(tiny_models.build(model_type, num_hidden_layers=1), tmp_path / "floats")
+    four_bits = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+    )
+    model = transformers.AutoModelForCausalLM.from_pretrained(floats, quantization_config=four_bits, device_map="cpu")
+    base, adapter = tiny_models.save(model, tmp_path / "base"), tmp_path / "adapter"
+    # On some CPUs its 4-bit layers compute in bfloat16, except in training.
+    adapted = train(model, adapter, **settings)
+    for module in adapted.modules():
+        module.training = type(module).__module__.startswith("bitsandbytes")
+    tolerance = 2e-3 if model_type == "gpt2" else 1e-4
+    assert_runs_as(adapted, ggufsmith.convert_model(base, tmp_path, "F32", lora=adapter).path, tolerance=tolerance)
+    alone = ggufsmith.convert_model(adapter, tmp_path / "adapter.gguf", "F32", base=base).path
+    assert_runs_as(adapted, ggufsmith.convert_model(base, tmp_path, "F32").path, "--lora", alone, tolerance=tolerance)
+
+
+@pytest.mark.parametrize("settings", [ENDS, {"trainable_token_indices": [330, 325]}])
 @pytest.mark.parametrize("sizes", [{}, TIED])
-def test_an_extended_vocabulary_comes_with_the_adapters_tokenizer(tmp_path, sizes):
+def test_an_extended_vocabulary_comes_with_the_adapters_tokenizer(tmp_path, sizes, settings):
     model = tiny_models.build("llama", **sizes)
     base, adapter = tiny_models.save(model, tmp_path / "base"), tmp_path / "adapter"
+    model.name_or_path = str(base)  # from its config, PEFT learns that the vocabulary grew
     tokenizer = needs.module("tokenizers").Tokenizer.from_file(str(base / "tokenizer.json"))
     tokenizer.add_tokens([*(f"<{number}>" for number in range(330 - tokenizer.get_vocab_size())), "brown"])
     model.resize_token_embeddings(tokenizer.get_vocab_size(), mean_resizing=False)
-    adapted = train(model, adapter, **ENDS)
+    adapted = train(model, adapter, **settings)
     shutil.copy(base / "tokenizer_config.json", adapter)
     tokenizer.save(str(adapter / "tokenizer.json"))
 
     merged = ggufsmith.convert_model(base, tmp_path / "merged.gguf", "F32", lora=adapter).path
     assert 330 in llama.logits(merged, PROMPT)[0]
     assert_runs_as(adapted, merged)
-    assert "holds all of" in refusal("convert", adapter, "--base", base, "-o", tmp_path / "adapter.gguf")
+    assert "it holds" in refusal("convert", adapter, "--base", base, "-o", tmp_path / "adapter.gguf")

@@ -1,0 +1,106 @@
+"""What `convert` makes of an adapter: a model with it merged, or an adapter file."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import gguf
+
+from ...formats.checkpoint import Checkpoint
+from ...formats.locations import StrPath
+from ...formats.metadata import Metadata
+from ...formats.model import Model
+from ...quant.errors import FormatError, TransferError, warn
+from ..card import adapted_name, describe
+from ..decoding.checkpoint import DecodedCheckpoint
+from ..family import Converter, Family, TokenizerChoice
+from . import standalone
+from .adapter import Adapter
+from .merging import Merged
+from .outline import Outline
+from .tokenizer import TEMPLATE, differences, has_tokenizer, is_template, templates
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_BASE_MODEL = "general.base_model."
+
+
+def merged_model(merged: Merged, family: Converter, tokenizer: TokenizerChoice) -> Model:
+    """The tokenizer and the chat template are each the adapter's if it has one, unless the user chose others."""
+    adapter, is_chosen = merged.adapter, tokenizer.path is not None
+    if not is_chosen and has_tokenizer(adapter.folder):
+        tokenizer = replace(tokenizer, path=adapter.folder)
+    model = family.convert(merged, tokenizer)
+    merged.check_carried(model)
+    metadata, taken = dict(model.metadata), []
+    if model.format == "gguf" and not is_chosen:
+        taken = differences(adapter.folder, merged.base, tokenizer.pre, metadata)
+        # The model has the templates that lie beside its tokenizer.
+        if tokenizer.path is None and TEMPLATE in taken:
+            metadata = {key: value for key, value in metadata.items() if not is_template(key)} | templates(
+                adapter.folder
+            )
+        elif tokenizer.path and not any(map(is_template, metadata)):
+            metadata |= templates(merged.folder)
+    if taken := taken + merged.replaced_ends:
+        warn(f"{adapter.repository.name}: taken from the adapter, in place of the base model's: {', '.join(taken)}")
+    described = _naming_base(describe(merged, model), merged)
+    return replace(model, metadata=described | metadata | adapted_name(described | metadata, adapter.title))
+
+
+def open_base(adapter: Adapter, base: StrPath | None) -> Checkpoint:
+    """At most the headers of its weights are needed, so they are not downloaded."""
+    if base is not None:
+        return DecodedCheckpoint.open(base, stream=True)
+    if (named := adapter.settings.base) is None:
+        raise FormatError(f"{adapter.repository.name}: its config names no base model; give one with --base")
+    try:
+        return DecodedCheckpoint.open(named, stream=True)
+    except (OSError, ValueError, TransferError):
+        raise FormatError(
+            f"{adapter.repository.name}: its base model {named!r:.200} cannot be opened; "
+            "give it with --base, where a folder with its config.json is enough"
+        ) from None
+
+
+def onto_base(base: Checkpoint, family: Converter, adapter: Adapter) -> Merged:
+    """The config is enough. Only for the embeddings and the head can the weights, if there are any, say more."""
+    has_ends = adapter.wholes or any(pair.module.endswith("lm_head") for pair in adapter.pairs)
+    if isinstance(family, Family) and not (has_ends and _has_weights(base)):
+        return Merged.of(Outline.of(base, family, adapter), adapter)
+    return Merged.of(base, adapter)
+
+
+def adapter_file(merged: Merged, family: Converter, tokenizer: TokenizerChoice) -> Model:
+    adapter = merged.adapter
+    standalone.refuse_unless_low_rank(merged)
+    if isinstance(outline := merged.base, Outline):
+        adapted, plain = outline.convert(merged.tensors), outline.convert(outline.tensors)
+    else:
+        adapted, plain = family.convert(merged, tokenizer), family.convert(merged.base, tokenizer)
+    merged.check_carried(adapted)
+    model = standalone.adapter_model(adapter, adapted, plain)
+    if lost := differences(adapter.folder, merged.base, tokenizer.pre):
+        other = ", or give llama.cpp the template with --chat-template-file" if lost == [TEMPLATE] else ""
+        warn(
+            f"{adapter.repository.name}: an adapter file cannot hold its own {', '.join(lost)}, so llama.cpp will use "
+            f"the base model's; merge it with `convert BASE --lora ADAPTER`{other}"
+        )
+    return replace(model, metadata=_naming_base(describe(adapter, model), merged) | model.metadata)
+
+
+def _has_weights(base: Checkpoint) -> bool:
+    try:
+        return bool(base.filenames)
+    except FormatError:
+        return False
+
+
+def _naming_base(metadata: Metadata, merged: Merged) -> Metadata:
+    """The base's own card names the model before it, and PEFT's names a path on the machine that trained."""
+    name, recorded = merged.base.title, (merged.adapter.settings.base or "").partition("@")[0]
+    if "/" not in name and _HUB_NAME.fullmatch(recorded) and not Path(recorded).exists():
+        name = recorded
+    (reference,) = gguf.Metadata.apply_metadata_heuristic(gguf.Metadata(), {"base_model": name}).base_models or [{}]
+    own: Metadata = {f"{_BASE_MODEL}0.{field}": text for field, text in ({"name": name} | reference).items()}
+    others = {key: value for key, value in metadata.items() if not key.startswith(_BASE_MODEL)}
+    return others | {f"{_BASE_MODEL}count": 1} | own
