@@ -2,9 +2,15 @@
 
 import difflib
 import re
+from typing import TYPE_CHECKING
 
 from .gguf import keys
 
+if TYPE_CHECKING:
+    from jinja2.nodes import Template
+
+# The longest published templates are near 20 kB, and parsing takes some seconds a megabyte.
+MAX_TEMPLATE_CHARACTERS = 1 << 19
 _BUILT_IN = """
     bailing bailing-think bailing2 chatglm3 chatglm4 chatml command-r deepseek deepseek-ocr deepseek2 deepseek3
     exaone-moe exaone3 exaone4 falcon3 gemma gigachat glmedge gpt-oss granite granite-4.0 granite-4.1 grok-2
@@ -14,9 +20,18 @@ _BUILT_IN = """
 """
 BUILT_IN_NAMES = tuple(_BUILT_IN.split())
 # llama.cpp gives these other inputs than a chat, such as a {query} and a {document}.
-_OTHER_TASKS = tuple(f"{keys.TEMPLATE}.{task}" for task in ("rerank", "asr", "tts", "systemone"))
+OTHER_TASKS = tuple(f"{keys.TEMPLATE}.{task}" for task in ("rerank", "asr", "tts", "systemone"))
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*"\{[{%#]')
 _FILE_NAME = re.compile(r".{0,1000}\.(jinja2?|j2|json|txt|tmpl)", re.IGNORECASE)
+# transformers' own tag, which marks the assistant's text. To the parser it is like any other block.
+_GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation\b")
+
+
+def parse_template(text: str) -> "Template":
+    """A template is only parsed, never rendered."""
+    import jinja2
+
+    return jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(_GENERATION.sub(r"\1with", text))
 
 
 def is_jinja(text: str) -> bool:
@@ -26,10 +41,11 @@ def is_jinja(text: str) -> bool:
 
 def template_fault(key: str, text: str) -> str:
     """Why this text would not lay out a chat, and what was probably meant; or nothing. Syntax is not judged."""
-    if key in _OTHER_TASKS or text in BUILT_IN_NAMES:
+    if key in OTHER_TASKS or text in BUILT_IN_NAMES:
         return ""
     if is_jinja(text):
-        return "" if "messages" in text else "it never reads `messages`, so no prompt would hold the chat"
+        is_chat = "messages" in text or key != keys.TEMPLATE  # a named template may have inputs of its own
+        return "" if is_chat else "it never reads `messages`, so no prompt would hold the chat"
     if not (text := text.strip()):
         return "it is empty"
     if _JSON_START.match(text):

@@ -1,35 +1,25 @@
 """The tokenizer, its special tokens and its chat templates."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
-from ...formats.chat_templates import is_jinja, template_fault
+from ...formats.chat_templates import MAX_TEMPLATE_CHARACTERS, is_jinja, parse_template, template_fault
+from ...formats.end_tokens import missed_ends
 from ...formats.gguf import keys
 from ...formats.metadata import whole_number
 from ...formats.model import Model
+from ...formats.pre_tokenizers import NAMES, NEWER_NAMES, OLDER_BUILD
 from ..structure import Structure
 from .architectures import ARCHITECTURES, LLAMA_CPP_BUILD
 from .findings import Finding, edit, error, warning
 
 _WITHOUT_TOKENS = ("none", "no_vocab")
-_WITH_MERGES = ("gpt2", "gemma4", "hybriddna")
-_KINDS = (*_WITHOUT_TOKENS, *_WITH_MERGES, "llama", "bert", "t5", "rwkv", "plamo2")
-_SPLITTING_RULES = """
-    a.x-4.0 afmoe bailingmoe bailingmoe2 bloom chameleon chatglm-bpe codeshell command-r dbrx deepseek-coder
-    deepseek-llm deepseek-r1-qwen deepseek-v3 default exaone exaone-moe exaone4 f2llmv2 falcon falcon-h1 falcon3 gemma4
-    gigachat glm4 gpt-2 gpt-4o gpt3-finnish granite-docling grok-2 hunyuan hunyuan-dense jais jais-2 jina-de jina-es
-    jina-v1-en jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 kormo lfm2 llada-moe llama-bpe
-    llama-v3 llama3 llama4 megrez mellum midm-2.0 minerva-7b minimax-m2 modern-bert mpt olmo phi-2 pixtral poro-chat
-    qwen2 qwen35 refact roberta-bpe sarvam-moe seed-coder smaug-bpe smollm solar-open stablelm2 starcoder superbpe
-    tekken tiny_aya trillion viking youtu
-"""
-# The longest published templates are near 20 kB, and parsing takes some seconds a megabyte.
-_MAX_TEMPLATE_CHARACTERS = 1 << 19
-# transformers' own tag, which marks the assistant's text. To the parser it is like any other block.
-_GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation\b")
+_WITH_PRE_TOKENIZER = ("gpt2", "hybriddna", "whitespace")
+_WITH_MERGES = (*_WITH_PRE_TOKENIZER, "gemma4")
+_KINDS = (*_WITHOUT_TOKENS, *_WITH_MERGES, "llama", "bert", "t5", "rwkv", "plamo2", "plamo3", "test")
+_HEAD_IS_NOT_TOKENS = ("gemma-embedding2", "qwen3tts")
 
 
 def check(model: Model) -> Iterator[Finding]:
@@ -43,6 +33,8 @@ def check(model: Model) -> Iterator[Finding]:
     elif isinstance(kind, str) and kind in _WITHOUT_TOKENS and (count := structure.number("vocab_size")):
         yield from _check_embeddings(model, count) if structure.architecture != "wavtokenizer-dec" else ()
     yield from _check_templates(model)
+    for missed in missed_ends(model.metadata):
+        yield warning(missed.key, f"it {missed.cause}", edit("set", missed.setting))
 
 
 def _check_kind(model: Model) -> Iterator[Finding]:
@@ -52,14 +44,19 @@ def _check_kind(model: Model) -> Iterator[Finding]:
     if not (isinstance(kind, str) and isinstance(rule, str)) or kind in _WITHOUT_TOKENS:
         return
     if kind not in _KINDS:
-        yield warning(keys.MODEL, f"llama.cpp {LLAMA_CPP_BUILD} does not know {kind!r:.60}", "use a newer llama.cpp")
+        yield error(keys.MODEL, f"llama.cpp {LLAMA_CPP_BUILD} does not know {kind!r:.60}", "use a newer llama.cpp")
     for key in (keys.TOKENS, *([keys.MERGES] if kind in _WITH_MERGES and rule != "kimi-k2" else [])):
         if key not in model.metadata:
             yield error(key, "it is missing")
-    if kind == "gpt2" and not rule:
+    if kind not in _WITH_PRE_TOKENIZER:
+        return
+    if not rule:
         yield warning(keys.PRE, "it is missing, so text may be split wrongly", edit("set", f"{keys.PRE}=NAME"))
-    elif kind == "gpt2" and rule not in _SPLITTING_RULES.split():
-        yield warning(keys.PRE, f"llama.cpp {LLAMA_CPP_BUILD} does not know {rule!r:.60}", "use a newer llama.cpp")
+    elif rule not in NAMES:
+        remedy = f"use a newer llama.cpp, or {edit('set', f'{keys.PRE}=NAME')}"
+        yield error(keys.PRE, f"llama.cpp {LLAMA_CPP_BUILD} does not know {rule!r:.60}", remedy)
+    elif rule in NEWER_NAMES:
+        yield warning(keys.PRE, f"llama.cpp {OLDER_BUILD} does not know {rule!r}", "use a current llama.cpp")
 
 
 def _check_tokens(model: Model, tokens: list[str]) -> Iterator[Finding]:
@@ -81,18 +78,19 @@ def _check_tokens(model: Model, tokens: list[str]) -> Iterator[Finding]:
 
 
 def _check_embeddings(model: Model, count: int) -> Iterator[Finding]:
-    report = error if Structure(model).architecture in ARCHITECTURES else warning
-    for name in ("token_embd.weight", "output.weight"):
+    architecture = Structure(model).architecture
+    report = error if architecture in ARCHITECTURES else warning
+    for name in ("token_embd.weight", *(() if architecture in _HEAD_IS_NOT_TOKENS else ("output.weight",))):
         if (tensor := model.tensors.get(name)) and tensor.row_count != count:
             yield report(name, f"it has {tensor.row_count:,} rows, and the vocabulary has {count:,} tokens")
 
 
 def _check_templates(model: Model) -> Iterator[Finding]:
-    budget = _MAX_TEMPLATE_CHARACTERS
+    budget = MAX_TEMPLATE_CHARACTERS
     for key, text in keys.templates(model.metadata):
         remedy = edit("set-file", f"{key}=chat_template.jinja")
         if (budget := budget - len(text)) < 0:
-            yield warning(key, f"not parsed: the limit is {_MAX_TEMPLATE_CHARACTERS:,} characters in all", remedy)
+            yield warning(key, f"not parsed: the limit is {MAX_TEMPLATE_CHARACTERS:,} characters in all", remedy)
         elif is_jinja(text) and (fault := _syntax_fault(text)):
             yield error(key, f"it does not parse: {fault:.200}", remedy)
         elif fault := template_fault(key, text):
@@ -101,11 +99,10 @@ def _check_templates(model: Model) -> Iterator[Finding]:
 
 
 def _syntax_fault(template: str) -> str:
-    """A template is only parsed, never rendered."""
     import jinja2
 
     try:
-        jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(_GENERATION.sub(r"\1with", template))
+        parse_template(template)
     except jinja2.TemplateSyntaxError as fault:
         return f"line {fault.lineno}: {fault.message}"
     except RecursionError:

@@ -1,9 +1,10 @@
 """BPE over bytes, as in GPT-2, Llama 3 and Qwen: llama.cpp's model "gpt2"."""
 
 from ...formats.gguf import keys
+from ...formats.pre_tokenizers import NEWER_NAMES
 from ...quant.errors import OptionError
 from .checks import damaged, differs, some
-from .patterns import CHARACTER_LEVEL, RULES
+from .patterns import APPROXIMATED, RULES
 from .pipeline import Pipeline, report_normalizers
 from .recognise import fitting_names, splits_of
 from .settings import Settings
@@ -11,7 +12,7 @@ from .table import Vocabulary, by_id
 
 
 def read_byte_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
-    if pre in CHARACTER_LEVEL:
+    if pre and pre not in RULES:
         raise OptionError(f"--pre-tokenizer: {pre} does not suit {pipeline.path}, a byte-level BPE; choose another")
     tokens = by_id(pipeline.ids(), pipeline.path)
     merges = pipeline.merges().lines
@@ -19,11 +20,12 @@ def read_byte_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> 
     report_normalizers(pipeline)
     if any(step.get("add_prefix_space") for step in pipeline.splitters):
         differs(pipeline.path, "puts no space before the text")
-    if rule := RULES.get(name):
-        if rule.flaw:
-            differs(pipeline.path, rule.flaw)
-        if rule.ignore_merges != pipeline.option("ignore_merges"):
-            _report_unbuilt(pipeline, tokens, merges)
+    rule = RULES[name]
+    stand_in, departure = APPROXIMATED.get(splits_of(pipeline.splitters), ("", ""))
+    for flaw in filter(None, (rule.flaw, departure if name == stand_in else "")):
+        differs(pipeline.path, flaw)
+    if rule.ignore_merges != pipeline.option("ignore_merges"):
+        _report_unbuilt(pipeline, name, tokens, merges)
     return Vocabulary(pipeline.path, "gpt2", tokens, extra={keys.PRE: name, keys.MERGES: merges})
 
 
@@ -32,11 +34,15 @@ def _choose_name(pipeline: Pipeline, settings: Settings) -> str:
     keeps_spaces = not settings.flag("clean_up_tokenization_spaces", True)
     return min(
         fitting_names(splits_of(pipeline.splitters), pipeline.ids(), pipeline.path),
-        key=lambda name: (RULES[name].ignore_merges != ignore_merges, keeps_spaces and RULES[name].cleans_spaces),
+        key=lambda name: (
+            name in NEWER_NAMES,
+            RULES[name].ignore_merges != ignore_merges,
+            keeps_spaces and RULES[name].cleans_spaces,
+        ),
     )
 
 
-def _report_unbuilt(pipeline: Pipeline, tokens: list[str], merges: list[str]) -> None:
+def _report_unbuilt(pipeline: Pipeline, name: str, tokens: list[str], merges: list[str]) -> None:
     """llama.cpp ties ignore_merges to the name. It matters only for tokens that their own merges do not build."""
     from tokenizers.models import BPE
 
@@ -50,4 +56,7 @@ def _report_unbuilt(pipeline: Pipeline, tokens: list[str], merges: list[str]) ->
     words = (token for token, index in ids.items() if index not in pipeline.added)
     if unbuilt := [token for token in words if len(model.tokenize(token)) > 1]:
         how = "never gives" if pipeline.option("ignore_merges") else "takes whole"
-        differs(pipeline.path, f"{how} the tokens that the merges do not build: {some(unbuilt)}")
+        wanted = (RULES[name].splits, pipeline.option("ignore_merges"))
+        better = [other for other, rule in RULES.items() if (rule.splits, rule.ignore_merges) == wanted]
+        remedy = f"; pass --pre-tokenizer {better[0]} to avoid that" if better else ""
+        differs(pipeline.path, f"{how} the tokens that the merges do not build: {some(unbuilt)}{remedy}")

@@ -17,9 +17,14 @@ BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
 def read_character_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
     ids = pipeline.ids()
     vocabulary = Vocabulary(pipeline.path, "llama", by_id(ids, pipeline.path))
+    if pre in (None, "mmbert") and _splits_as_mmbert(pipeline):
+        pre = "mmbert"
+        pipeline.splitters[0] |= {"prepend_scheme": "never", "split": False}  # llama.cpp does both, so neither differs
+    elif pre == "mmbert":
+        differs(pipeline.path, "puts a space before each line, and splits before each space")
     adds_space = _read_spacing(pipeline)
     if pre not in (None, "default", *CHARACTER_LEVEL):
-        raise OptionError(f"--pre-tokenizer: {pre} is for byte-level BPE, which {pipeline.path} is not; leave it out")
+        raise OptionError(f"--pre-tokenizer: {pre} is for another kind of BPE than {pipeline.path}; leave it out")
     merges = pipeline.merges()
     vocabulary.types = {ids[token]: keys.BYTE for token in BYTE_TOKENS if token in ids}
     unknown = optional(pipeline.model.get("unk_token"), "", pipeline.path, "model.unk_token")
@@ -43,6 +48,12 @@ def report_missing_bytes(vocabulary: Vocabulary) -> None:
     present = {vocabulary.tokens[index] for index, kind in vocabulary.types.items() if kind == keys.BYTE}
     if not present.issuperset(BYTE_TOKENS[128:]):
         differs(vocabulary.path, "needs the byte tokens <0x00> to <0xFF>, and fails on a character that has no token")
+
+
+def _splits_as_mmbert(pipeline: Pipeline) -> bool:
+    """Metaspace starts each word and each line with a space: the latter because line ends are added tokens."""
+    metaspace = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "always", "split": True}
+    return pipeline.splitters == [metaspace] and any(token.text == "\n" for token in pipeline.added.values())
 
 
 def _read_spacing(pipeline: Pipeline) -> bool:

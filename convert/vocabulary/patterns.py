@@ -10,7 +10,7 @@ class Rule(NamedTuple):
     splits: tuple[str, ...]
     ignore_merges: bool = False  # a piece that is a token is not built up by merges
     adds_bos: bool = False  # unless the file says otherwise
-    cleans_spaces: bool = False  # decoding drops the space before punctuation
+    cleans_spaces: bool = False  # decoding drops the space before punctuation, at least in build b9222
     flaw: str = ""  # where llama.cpp departs from the splits
 
 
@@ -20,10 +20,12 @@ DIGIT = r"\p{N}"
 DIGITS = r"\p{N}+"
 THREE_ASCII_DIGITS = "[0-9][0-9][0-9]"
 PUNCTUATION = r"[\p{P}\$\+<=>\^~\|`]"
+ONE_PUNCTUATION = r"[\p{P}!-/:-@\[-`{-~]"
 
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _WORD = CONTRACTION + "|" + _LEAD + r"\p{L}+"
 _THREE_DIGITS = r"\p{N}{1,3}"
+_THOUSANDS = r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"
 _SYMBOLS = r" ?[^\s\p{L}\p{N}]+[\r\n]*"
 _SYMBOLS_AND_SLASH = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -74,11 +76,29 @@ _KIMI = _any(
     _SYMBOLS,
     _SPACES,
 )
-_DEEPSEEK3 = _any(
-    r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""",
-    r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
-    r" ?[\p{P}\p{S}]+[\r\n]*",
-    _SPACES,
+_K2_HORIZON = _any(CONTRACTION, _LEAD + r"(?:\p{L}|\p{M}|\u200C|\u200D)+", _THREE_DIGITS, _SYMBOLS, _SPACES)
+_DEEPSEEK3_WORDS = _any(r"""[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+""", r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+")
+_DEEPSEEK3_SYMBOLS = r" ?[\p{P}\p{S}]+[\r\n]*"
+_DEEPSEEK3 = _any(_DEEPSEEK3_WORDS, _DEEPSEEK3_SYMBOLS, _SPACES)
+_SPARK = _any(_DEEPSEEK3_WORDS, r" ?[\p{P}\p{S}]+", r"[\r\n]", r"\s+(?!\S)", r"\s+")
+_YOUTU_HANGUL = "[\uac00-\ud7a3\u3131-\u318e]+"
+_YOUTU_CHINESE = _any(
+    "[\uff01\u2026\u201c\u201d\u2018\u2019\u2014\uff1a\uff1b\uff0c\u3001-\u303f\ufe30-\ufe4f]+",
+    "[\u3105-\u312f]+",
+    _HAN_AND_KANA,
+)
+_YOUTU = _any(*_CASED_CONTRACTED, DIGIT, _SYMBOLS_AND_SLASH, _SPACES)
+_AFMOE_SCRIPTS = (
+    "[\u4e00-\u9fff\u3400-\u4dbf\u8c48-\ufaff\u3040-\u309f\u30a0-\u30ff\uff65-\uff9f\u2f00-\u2fdf\u0e40-\u0e7f"
+    "\u0e80-\u0eff\u1780-\u17ff\u1000-\u109f\uaa60-\uaa7f\ua9e0-\ua9ff\uac00-\ud7af\u1100-\u11ff]+"
+)
+_CHAMELEON = (
+    "<sentinel:[0-9]+>",
+    "(IMGIMG)((A|B|C|D|E|F|G|H|I){1,4})Z",
+    r"([\t\n]|    |  )",
+    DIGIT,
+    ONE_PUNCTUATION,
+    GPT2,
 )
 _DEEPSEEK = (
     r"[\r\n]",
@@ -90,7 +110,9 @@ _DEEPSEEK = (
 )
 _BLOOM = r" ?[^(\s|[.,!?…。，、।۔،])]+"
 
-_CASE_FLAW = "splits words at combining marks, and sees case in ASCII letters only"
+_CASE_FLAW = "sees case in ASCII letters only, and in build b9222 splits words at combining marks"
+_NO_CASE_FLAW = "sees no letter case"
+_TILDE_FLAW = "in build b9222 does not count ~ as a symbol"
 _WIDE_SPACE_FLAW = "splits differently beside spaces beyond ASCII, such as U+3000"
 
 # Of the names that fit a tokenizer equally well, the first is written: it is the one that most runtimes know.
@@ -98,26 +120,46 @@ _NAMED = {
     "gpt-2 phi-2 mpt olmo jais exaone4 gigachat a.x-4.0 mellum modern-bert roberta-bpe jina-es jina-de jina-v1-en "
     "jina-v2-es jina-v2-de jina-v2-code": Rule((GPT2,), cleans_spaces=True),
     "trillion granite-docling": Rule((GPT2,)),
-    "smollm command-r": Rule((DIGIT, GPT2)),
+    "smollm command-r mellum2": Rule((DIGIT, GPT2)),
     "starcoder refact codeshell exaone minerva-7b": Rule((DIGIT, GPT2), cleans_spaces=True),
-    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano": Rule(
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": Rule(
         (_LLAMA3,), ignore_merges=True, adds_bos=True, cleans_spaces=True
     ),
-    "dbrx smaug-bpe glm4 chatglm-bpe": Rule((_LLAMA3,), cleans_spaces=True),
-    "qwen2 deepseek-r1-qwen kormo f2llmv2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe": Rule((_QWEN2,)),
+    "glm4 glm5": Rule((_LLAMA3,), ignore_merges=True, cleans_spaces=True),
+    "dbrx smaug-bpe chatglm-bpe": Rule((_LLAMA3,), cleans_spaces=True),
+    "minicpm5": Rule((_THREE_DIGITS, _any(_WORD, DIGITS, _SYMBOLS, _SPACES)), ignore_merges=True),
+    "k2-horizon": Rule((_K2_HORIZON,)),
+    "qwen2 deepseek-r1-qwen kormo f2llmv2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe domyn-edge": Rule(
+        (_QWEN2,)
+    ),
     "stablelm2 megrez": Rule((_QWEN2,), cleans_spaces=True),
     "qwen35": Rule((_QWEN35,)),
-    "gpt-4o llama4 kanana2 minimax-m2": Rule((_GPT4O,), flaw=_CASE_FLAW),
-    "tekken": Rule((_TEKKEN,), ignore_merges=True, adds_bos=True, flaw=_CASE_FLAW),
-    "tiny_aya": Rule(
+    "ufakzeka": Rule((_QWEN2.removeprefix(CONTRACTION + "|"),)),
+    "laguna": Rule((r"[^\n]+|[\n]+", _QWEN2)),
+    "gpt-4o llama4 kanana2 minimax-m2 talkie": Rule((_GPT4O,), flaw=_CASE_FLAW),
+    "inkling2 granite-embed-multi-97m": Rule((_GPT4O,), ignore_merges=True, flaw=_CASE_FLAW),
+    "tekken pixtral nemotron-3.5-embed": Rule((_TEKKEN,), ignore_merges=True, adds_bos=True, flaw=_CASE_FLAW),
+    "tekken-num3": Rule(
+        (_any(*_CASED, _THOUSANDS, r"\p{N}{1,2}", _SYMBOLS_AND_SLASH, _SPACES),),
+        ignore_merges=True,
+        adds_bos=True,
+        flaw="sees case in ASCII letters only",
+    ),
+    "youtu": Rule((_any(_YOUTU_HANGUL, _YOUTU_CHINESE), _YOUTU), ignore_merges=True, flaw=_NO_CASE_FLAW),
+    "flint": Rule(
+        (_THREE_DIGITS, _HAN_AND_KANA, _any(*_CASED_CONTRACTED, _DEEPSEEK3_SYMBOLS, _SPACES)), flaw=_NO_CASE_FLAW
+    ),
+    "tiny_aya cohere2moe": Rule(
         (r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O), flaw="sees no letter case, and groups all digits from the right"
     ),
     "kimi-k2": Rule((_KIMI,), flaw="splits words at combining marks, and sees no letter case"),
     "seed-coder": Rule((_SEED,)),
     "exaone-moe": Rule((_EXAONE,), cleans_spaces=True),
     "jais-2": Rule((_JAIS2,), cleans_spaces=True),
-    "deepseek-v3 hunyuan-dense joyai-llm": Rule(
-        (_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3), flaw="does not count ~ as a symbol"
+    "deepseek-v3 hunyuan-dense joyai-llm hy_v4": Rule((_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3), flaw=_TILDE_FLAW),
+    "spark2_5": Rule((_THREE_DIGITS, _HAN_AND_KANA, _SPARK, DIGIT)),
+    "afmoe": Rule(
+        (_THOUSANDS, _AFMOE_SCRIPTS, _DEEPSEEK3), flaw=f"splits runs of spaces before a number, and {_TILDE_FLAW}"
     ),
     "deepseek-llm": Rule(_DEEPSEEK, flaw=_WIDE_SPACE_FLAW),
     "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT), flaw=_WIDE_SPACE_FLAW),
@@ -126,11 +168,30 @@ _NAMED = {
     "poro-chat": Rule((_BLOOM,)),
     "bloom gpt3-finnish": Rule((_BLOOM,), cleans_spaces=True),
     "viking": Rule((_BLOOM, DIGIT)),
+    "chameleon": Rule(_CHAMELEON, adds_bos=True),
+    "superbpe": Rule((DIGITS, r"(?=(\d{3})+(?!\d))"), flaw="groups only ASCII digits"),
+    "zonos3": Rule((_any(_THREE_DIGITS, r" ?[^\s\p{L}\p{N}]{2,}[\r\n/]*", r" +(?!\S)"),)),
 }
 RULES = {name: rule for names, rule in _NAMED.items() for name in names.split()}
 
-# BPE over characters with ▁ for a space, not over bytes.
-CHARACTER_LEVEL = ("gemma4", "sarvam-moe")
-# llama.cpp has these, but only --pre-tokenizer selects them: their splits are not stated here.
-BY_NAME_ONLY = ("afmoe", "chameleon", "superbpe", "youtu")
-NAMES = (*RULES, *CHARACTER_LEVEL, *BY_NAME_ONLY)
+_TRINITY = (
+    r"\p{Nd}{1,510}(?=(?>\p{Nd}{510})*(?:\P{Nd}|$))|\G\p{Nd}{510}",
+    r"\A\p{Nd}{1,2}(?=\p{Nd}{3}+\z)",
+    r"\A\p{Nd}{3}|\G\p{Nd}{3}",
+    r"(?:[\u4E00-\u9FFF\u3040-\u309F\u30A0-\u30FF\u3400-\u4DBF\uf900-\uFAFF\uFF65-\uFF9F\u2F00-\u2FDF]+"
+    r"|[\u0E00-\u0E7F]+|[\u0E80-\u0EFF]+|[\u1780-\u17FF]+|[\u1000-\u109F\uAA60-\uAA7F\uA9E0-\uA9FF]+"
+    r"|[\uAC00-\uD7AF\u1100-\u11FF]+)",
+    _DEEPSEEK3,
+)
+# Published splits that llama.cpp only comes near: the name that stands for each, and where it departs from them.
+APPROXIMATED: dict[tuple[str, ...], tuple[str, str]] = {
+    (r"(?:\r?\n)+(?!\r?\n) merged with the next", _QWEN2): ("laguna", "splits a CR from the LF after it"),
+    (_any(r"\p{Hangul}+", _YOUTU_CHINESE), _YOUTU): ("youtu", "does not count conjoining jamo as Hangul"),
+    **dict.fromkeys([_TRINITY, (DIGITS, *_TRINITY)], ("afmoe", "does not split between Asian scripts")),
+}
+
+# BPE over characters with ▁ for a space, not over bytes. The first two always get a start token.
+GEMMA4 = ("gemma4", "granite-embed-multi-311m")
+CHARACTER_LEVEL = (*GEMMA4, "sarvam-moe", "domyn-small", "mmbert")
+# BPE over characters as they are.
+UNESCAPED = ("soprano", "whitespace")

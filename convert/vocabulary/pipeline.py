@@ -26,6 +26,7 @@ class Pipeline:
     splitters: list[Step] = field(default_factory=list)
     added: dict[int, AddedToken] = field(default_factory=dict)
     frame: Frame | None = None
+    roles: dict[str, int] = field(default_factory=dict)
 
     def option(self, name: str) -> bool:
         return optional(self.model.get(name), False, self.path, f"model.{name}")

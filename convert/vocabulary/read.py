@@ -6,11 +6,13 @@ from typing import Any
 
 from ...formats.gguf import keys
 from ...formats.metadata import Value
-from ...quant.errors import FormatError, OptionError, UnsupportedError
+from ...formats.pre_tokenizers import NEWER_NAMES, OLDER_BUILD
+from ...quant.errors import FormatError, OptionError, UnsupportedError, warn
 from .added import settle_added
 from .byte_level import read_byte_level
 from .character_level import read_character_level
 from .checks import expect
+from .patterns import UNESCAPED
 from .pipeline import Pipeline, read_pipeline
 from .plain_files import read_vocab_and_merges, read_word_list
 from .recognise import check_name
@@ -18,12 +20,24 @@ from .sentencepiece_model import read_sentencepiece
 from .settings import Settings, read_settings
 from .special import special_keys
 from .table import Frame, Vocabulary, fit, table_keys
-from .templates import template_keys
+from .tekken import read_tekken
+from .templates import report_templates, template_keys
+from .tiktoken_model import is_tiktoken, read_tiktoken
+from .unescaped import read_unescaped, unescaped_name
 from .unigram import read_unigram
 from .wordpiece import read_wordpiece
 
 # tokenizer.json comes first: it is the one that transformers reads, and the only one that states every step.
-_FILES = ("tokenizer.json", "tokenizer.model", "sentencepiece.bpe.model", "spiece.model", "vocab.json", "vocab.txt")
+_FILES = (
+    "tokenizer.json",
+    "tokenizer.model",
+    "sentencepiece.bpe.model",
+    "spiece.model",
+    "tekken.json",
+    "tiktoken.model",
+    "vocab.json",
+    "vocab.txt",
+)
 # The tokenizer classes that obey add_bos_token and add_eos_token where tokenizer.json adds nothing.
 _SELF_FRAMING = ("llama", "codellama", "gemma", "cohere", "gptneox")
 
@@ -38,14 +52,22 @@ def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: 
         check_name(pre)
     path = _main_file(folder)
     settings = read_settings(path.parent, config)
-    vocabulary = _read(path, settings, pre)
+    vocabulary = _read(path, settings, pre, size)
     if pre not in (None, vocabulary.extra.get(keys.PRE, "default")):
         raise OptionError(f"--pre-tokenizer: llama.cpp uses none with a tokenizer such as {path}; leave it out")
+    if (name := vocabulary.extra.get(keys.PRE)) in NEWER_NAMES:
+        warn(f"{path}: llama.cpp {OLDER_BUILD} does not know the pre-tokenizer {name}; run the file in a current build")
     settle_added(vocabulary, settings)
     fit(vocabulary, size)
     metadata = table_keys(vocabulary) | special_keys(vocabulary, settings) | template_keys(settings)
     if segments := config.get("type_vocab_size"):
         metadata[keys.SEGMENT_COUNT] = expect(segments, int, path.with_name("config.json"), "type_vocab_size")
+    report_templates(metadata, path.parent)
+    if _is_tekken(path) and not keys.templates(metadata):
+        warn(
+            f"{path}: this file has no chat template, so llama.cpp will assume ChatML; for a chat model, "
+            "put its chat_template.jinja beside this file"
+        )
     return metadata
 
 
@@ -60,12 +82,20 @@ def _main_file(given: Path) -> Path:
     raise FormatError(f"{given}: no tokenizer here (none of {', '.join(_FILES)}); give one with --tokenizer")
 
 
-def _read(path: Path, settings: Settings, pre: str | None) -> Vocabulary:
-    if path.suffix not in (".json", ".txt"):
+def _is_tekken(path: Path) -> bool:
+    return "tekken" in path.name and path.suffix == ".json"
+
+
+def _read(path: Path, settings: Settings, pre: str | None, size: int) -> Vocabulary:
+    if path.suffix != ".json" and is_tiktoken(path):
+        pipeline = read_tiktoken(path, settings, pre, size)
+    elif path.suffix not in (".json", ".txt"):
         vocabulary = read_sentencepiece(path, settings)
         vocabulary.added |= settings.added
         return vocabulary
-    if path.name == "vocab.json":
+    elif _is_tekken(path):
+        pipeline = read_tekken(path)
+    elif path.name == "vocab.json":
         pipeline = read_vocab_and_merges(path, settings, pre)
     elif path.suffix == ".txt":
         pipeline = read_word_list(path, settings)
@@ -76,6 +106,7 @@ def _read(path: Path, settings: Settings, pre: str | None) -> Vocabulary:
     if vocabulary.frame is None and path.name != "vocab.json" and settings.family not in _SELF_FRAMING:
         vocabulary.frame = Frame()
     vocabulary.added |= pipeline.added
+    vocabulary.roles |= pipeline.roles
     # added_tokens.json can outlive a change of tokenizer.json, so the settings only add what is not there yet.
     known = {token.text for token in vocabulary.added.values()}
     for index, token in settings.added.items():
@@ -98,4 +129,6 @@ def _read_kind(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocab
         )
     if any(step["type"] == "ByteLevel" for step in pipeline.splitters):
         return read_byte_level(pipeline, settings, pre)
+    if (name := pre or unescaped_name(pipeline)) in UNESCAPED:
+        return read_unescaped(pipeline, name)
     return read_character_level(pipeline, settings, pre)

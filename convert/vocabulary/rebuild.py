@@ -7,10 +7,11 @@ from typing import Any
 
 from ...formats.gguf import keys
 from ...quant.errors import UnsupportedError
-from .patterns import CHARACTER_LEVEL, RULES
+from .patterns import CHARACTER_LEVEL, RULES, UNESCAPED
 from .pipeline import Step, sequence, split_step
 from .stored import Stored, bad_key
 from .table import SPACE
+from .unescaped import LOWERCASE, SOPRANO_SPLITS, SQUEEZE, WHITESPACE_SPLIT
 from .unigram import is_charsmap
 
 Body = dict[str, Any]
@@ -28,7 +29,7 @@ def _ids(tokens: list[str]) -> dict[str, int]:
 
 
 def _bpe(stored: Stored) -> Body:
-    if stored.pre not in (*RULES, *CHARACTER_LEVEL):
+    if stored.pre not in (*RULES, *CHARACTER_LEVEL, *UNESCAPED):
         raise UnsupportedError(
             f"{keys.PRE}: the splits of the pre-tokenizer {stored.pre!r} are not known; "
             "take the tokenizer's files from the model's source"
@@ -37,13 +38,30 @@ def _bpe(stored: Stored) -> Body:
     cuts = ((line, line.find(" ", 1)) for line in stored.array(keys.MERGES, str))
     pairs = ((line[:cut], line[cut + 1 :]) for line, cut in cuts if cut > 0)
     merges = [(left, right) for left, right in pairs if left + right in ids and left in ids and right in ids]
+    if stored.pre in UNESCAPED:
+        return _unescaped(stored, ids, merges)
     if stored.pre in CHARACTER_LEVEL:
-        return _character_level(stored, ids, merges, adds_space=False)
+        words = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "always", "split": True}
+        splitting = {"pre_tokenizer": words} if stored.pre == "mmbert" else {}
+        return _character_level(stored, ids, merges, adds_space=False) | splitting
     rule = RULES[stored.pre]
     return {
         "pre_tokenizer": sequence("pre_tokenizer", [*map(split_step, rule.splits), _BYTE_LEVEL]),
         "decoder": _BYTE_LEVEL,
         "model": {"type": "BPE", "ignore_merges": rule.ignore_merges, "vocab": ids, "merges": merges},
+    }
+
+
+def _unescaped(stored: Stored, ids: dict[str, int], merges: list[tuple[str, str]]) -> Body:
+    model: Body = {"type": "BPE", "vocab": ids, "merges": merges}
+    if stored.pre == "whitespace":
+        normalizer = LOWERCASE if stored.flag(keys.LOWERCASE) else None
+        return {"normalizer": normalizer, "pre_tokenizer": WHITESPACE_SPLIT, "model": model}
+    return {
+        "normalizer": sequence("normalizer", [LOWERCASE, SQUEEZE]),
+        "pre_tokenizer": sequence("pre_tokenizer", [*map(split_step, SOPRANO_SPLITS)]),
+        "decoder": {"type": "Fuse"},
+        "model": model | {"unk_token": stored.tokens[stored.needed("unk")]},
     }
 
 
@@ -129,6 +147,7 @@ def _wordpiece(stored: Stored) -> Body:
 BODIES: dict[str, Callable[[Stored], Body]] = {
     "gpt2": _bpe,
     "gemma4": _bpe,
+    "whitespace": _bpe,
     "llama": _sentencepiece,
     "t5": _unigram,
     "bert": _wordpiece,

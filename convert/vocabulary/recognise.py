@@ -5,14 +5,31 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from ...formats.pre_tokenizers import NAMES
 from ...quant.errors import OptionError, UnsupportedError
-from .patterns import CONTRACTION, DIGIT, DIGITS, GPT2, NAMES, PUNCTUATION, RULES, THREE_ASCII_DIGITS
+from .patterns import (
+    APPROXIMATED,
+    CONTRACTION,
+    DIGIT,
+    DIGITS,
+    GPT2,
+    ONE_PUNCTUATION,
+    PUNCTUATION,
+    RULES,
+    THREE_ASCII_DIGITS,
+)
 from .pipeline import Step
 
 # Spellings that match the same text, each with the one it is compared as.
 _SPELLINGS = {
     "\r": r"\r",
     "\n": r"\n",
+    "\t": r"\t",
+    "\u200c": r"\u200C",
+    "\u200d": r"\u200D",
+    r"\x{200C}": r"\u200C",
+    r"\x{200D}": r"\u200D",
+    r"[\p{L}\p{M}\u200C\u200D]": r"(?:\p{L}|\p{M}|\u200C|\u200D)",
     r"(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])": CONTRACTION,
     r"'(?:[sSdDmMtT]|[lL][lL]|[vV][eE]|[rR][eE])": CONTRACTION,
     r"'(?i:[sdmt]|ll|ve|re)": CONTRACTION,
@@ -47,6 +64,8 @@ def splits_of(steps: Iterable[Step]) -> tuple[str, ...]:
 def fitting_names(splits: tuple[str, ...], tokens: Iterable[str], path: Path) -> list[str]:
     if names := _named(splits):
         return names
+    if splits in APPROXIMATED:
+        return [APPROXIMATED[splits][0]]
     # A last split into single digits changes nothing if no token holds two digits.
     if splits[-1:] == (DIGIT,) and not any(map(re.compile("[0-9]{2}").search, tokens)):
         names = _named((*splits[:-1], DIGITS))
@@ -80,11 +99,15 @@ def _split(step: Step) -> str:
             return DIGIT if step["individual_digits"] else DIGITS
         case {"type": "Punctuation", "behavior": "Contiguous"}:
             return PUNCTUATION + "+"
+        case {"type": "Punctuation", "behavior": "Isolated"}:
+            return ONE_PUNCTUATION
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}:
             return _respell(pattern)
+        case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "MergedWithNext", "invert": False}:
+            return f"{_respell(pattern)} merged with the next"
         # Keeping only the matches is isolating them: the patterns that end so leave no text unmatched.
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True} if (
-            pattern.endswith(r"|\s+")
+            pattern.endswith((r"|\s+", r"|\s"))
         ):
             return _respell(pattern)
     return "{}({})".format(step["type"], ", ".join(f"{key}={value!r}" for key, value in step.items() if key != "type"))
@@ -93,4 +116,7 @@ def _split(step: Step) -> str:
 def _respell(pattern: str) -> str:
     for spelling, usual in _SPELLINGS.items():
         pattern = pattern.replace(spelling, usual)
-    return pattern
+    # After \s+(?!\S), only a lone space is left to match. GPT-2's pattern isolates it even by not matching it.
+    if pattern.endswith(r"|\s+(?!\S)|\s"):
+        return pattern + "+"
+    return GPT2 if pattern + r"|\s+" == GPT2 else pattern

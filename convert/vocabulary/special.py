@@ -4,19 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...formats.end_tokens import ENDS_BY_NAME, TURN_ENDS
 from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError, warn
 from .checks import differs, expect, some
+from .patterns import GEMMA4
 from .settings import Settings, read_object
 from .table import Frame, Vocabulary
-
-_TURN_ENDS = frozenset({"<|eot_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<turn|>", "<end_of_utterance>"})
-# llama.cpp stops at these whatever the keys say.
-_ENDS_BY_NAME = _TURN_ENDS | {
-    *("<|eom_id|>", "<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "<EOT>", "_<EOT>", "[EOT]", "[EOS]"),
-    *("<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<|tool_response>", "<｜end▁of▁sentence｜>"),
-}
 
 
 def special_keys(vocabulary: Vocabulary, settings: Settings) -> dict[str, Value]:
@@ -27,13 +22,18 @@ def special_keys(vocabulary: Vocabulary, settings: Settings) -> dict[str, Value]
     # llama.cpp frames a text with its bos and eos ids, so the frame decides which they are.
     if frame.before:
         roles["bos"] = frame.before[0]
+    if vocabulary.model == "bert":
+        # It ends a WordPiece text with the separator whatever the keys say, and warns if that is also the eos.
+        frame = Frame(frame.before, (), frame.after)
+        roles.pop("eos", None)
     if frame.after:
         roles["eos"] = frame.after[0]
     separator = frame.between[len(frame.after) :]
     adds_separator = len(separator) == 1 and separator != frame.before
     if adds_separator:
         roles["sep"] = separator[0]
-    roles |= _end_roles(vocabulary, list(dict.fromkeys([*frame.after, *ends])))
+    if vocabulary.model != "bert":
+        roles |= _end_roles(vocabulary, list(dict.fromkeys([*frame.after, *ends])))
     metadata: dict[str, Value] = {key: roles[role] for role, key in keys.TOKEN_IDS.items() if role in roles}
     return metadata | {keys.ADD_BOS: bool(frame.before), keys.ADD_EOS: bool(frame.after), keys.ADD_SEP: adds_separator}
 
@@ -78,7 +78,7 @@ def _frame(vocabulary: Vocabulary, settings: Settings, roles: Mapping[str, int])
                 f"{vocabulary.path}: the tokenizer adds the id {index} to each text, but the embedding has "
                 f"{len(vocabulary.tokens)} rows; give the model's own tokenizer with --tokenizer"
             )
-    if vocabulary.model == "gemma4" and not frame.before:
+    if vocabulary.extra.get(keys.PRE) in GEMMA4 and not frame.before:
         differs(vocabulary.path, "puts the start token before every text of a Gemma 4 model")
     for end, ids in (("before", frame.before), ("after", frame.after)):
         if len(ids) > 1:
@@ -96,11 +96,11 @@ def _end_roles(vocabulary: Vocabulary, ends: list[int]) -> dict[str, int]:
             "set eos_token in tokenizer_config.json"
         )
         return {}
-    others = sorted(ends[1:], key=lambda index: tokens[index] in _ENDS_BY_NAME)
-    if left_over := [tokens[index] for index in others[2:] if tokens[index] not in _ENDS_BY_NAME]:
+    others = sorted(ends[1:], key=lambda index: tokens[index] in ENDS_BY_NAME)
+    if left_over := [tokens[index] for index in others[2:] if tokens[index] not in ENDS_BY_NAME]:
         warn(
             f"{vocabulary.path}: GGUF has keys for three end tokens, so llama.cpp will not stop at {some(left_over)}; "
             "give them to it as stop strings"
         )
-    keyed = sorted(others[:2], key=lambda index: (tokens[index] not in _TURN_ENDS, tokens[index] == "<|eom_id|>"))
+    keyed = sorted(others[:2], key=lambda index: (tokens[index] not in TURN_ENDS, tokens[index] == "<|eom_id|>"))
     return dict(zip(("eos", "eot", "eom"), [ends[0], *keyed], strict=False))

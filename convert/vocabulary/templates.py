@@ -1,11 +1,15 @@
 """Chat templates, wherever a checkpoint keeps them."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
+from ...formats.chat_templates import template_fault
+from ...formats.end_tokens import missed_ends
 from ...formats.gguf import keys
 from ...formats.metadata import Value
-from ...formats.text import read_text
+from ...formats.text import read_text, refuse_placeholder
+from ...quant.errors import warn
 from .checks import expect
 from .settings import Settings, read_object
 
@@ -23,22 +27,45 @@ def template_keys(settings: Settings) -> dict[str, Value]:
     return metadata | {f"{keys.TEMPLATE}.{name}": text for name, text in templates.items()}
 
 
+def report_templates(metadata: Mapping[str, Value], folder: Path) -> None:
+    for key, text in keys.templates(metadata):
+        if fault := template_fault(key, text):
+            warn(
+                f"{folder}: {key} is written as found, but {fault}; "
+                f"to replace it, run `ggufsmith edit FILE --set-file {key}={DEFAULT_FILE}`"
+            )
+    for missed in missed_ends(metadata):
+        warn(f"{folder}: the chat template {missed.cause}; run `ggufsmith edit FILE --set {missed.setting}`")
+
+
 def safe_name(name: str) -> str:
     """A template's name becomes part of a key, and of a file name."""
     return re.sub("[^A-Za-z0-9]", "_", name)
 
 
 def _find(settings: Settings) -> dict[str, str]:
-    """The first of the three places that has any, in the order in which transformers looks."""
+    """The files come before the settings, as in transformers. An empty one is passed over."""
     folder = settings.path.parent
     files = {path.stem: path for path in sorted((folder / NAMED_FOLDER).glob("*.jinja"))}
     if (folder / DEFAULT_FILE).exists():
         files["default"] = folder / DEFAULT_FILE
-    if files:
-        return {name: read_text(path) for name, path in files.items()}
+    texts = {name: read_text(path) for name, path in files.items()}
+    found = {name: text for name, text in texts.items() if text.strip()}
+    for name, text in found.items():
+        refuse_placeholder(files[name], text[:64].encode())
+    if files and found == texts:
+        return found
+    stated = _stated(settings)
+    for name in sorted(texts.keys() - found.keys()):
+        outcome = "the one in the tokenizer's JSON files is used" if stated.get(name) else "the GGUF will lack this one"
+        warn(f"{files[name]}: the chat template is empty, so {outcome}; download or write the file again")
+    return stated if not found else {name: found.get(name) or stated.get(name, "") for name in files}
+
+
+def _stated(settings: Settings) -> dict[str, str]:
     if stated := settings.values.get("chat_template"):
         return _named(stated, settings.path)
-    path = folder / "chat_template.json"
+    path = settings.path.with_name("chat_template.json")
     return _named(read_object(path).get("chat_template") or {}, path)
 
 

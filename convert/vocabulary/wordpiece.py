@@ -69,7 +69,7 @@ def _normalizing_keys(pipeline: Pipeline) -> dict[str, Value]:
         differs(pipeline.path, f"always {' and '.join(unwanted)}, at least up to build b9222")
     elif any(map(_DECOMPOSING_SCRIPTS.search, pipeline.ids())):
         differs(
-            pipeline.path, "keeps combining marks (as in Hindi or Thai) and only the first letter of a Korean syllable"
+            pipeline.path, "mishandles combining marks (as in Hindi or Thai) and cuts Korean syllables to one letter"
         )
     report_normalizers(pipeline)
     return {keys.LOWERCASE: bool(lowercases), keys.STRIP_ACCENTS: bool(strips_accents)}

@@ -8,6 +8,7 @@ from typing import Any
 from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError
+from .patterns import GEMMA4
 from .pipeline import Step
 from .rebuild import ADDED_TYPES, BODIES
 from .settings import ROLES
@@ -48,7 +49,7 @@ def _added_tokens(stored: Stored) -> list[dict[str, Any]]:
 def _frame(stored: Stored) -> Frame:
     if stored.model == "bert":
         return Frame((stored.needed("bos"),), (stored.needed("sep"),), (stored.needed("sep"),))
-    before = (stored.needed("bos"),) if stored.flag(keys.ADD_BOS) or stored.pre == "gemma4" else ()
+    before = (stored.needed("bos"),) if stored.flag(keys.ADD_BOS) or stored.pre in GEMMA4 else ()
     after = (stored.needed("eos"),) if stored.flag(keys.ADD_EOS) else ()
     return Frame(before, after, after + ((stored.needed("sep"),) if stored.flag(keys.ADD_SEP) else before))
 

@@ -56,6 +56,13 @@ def published(name):
     return Path(snapshot_download(name, allow_patterns=["*.json", "*.txt", "*.model"], ignore_patterns=["*/*"]))
 
 
+def differing(llama, vocabulary, source, texts=ALL_TEXTS):
+    """The texts for which llama.cpp's ids are not those of `source`, a tokenizer or a function that encodes."""
+    encode = (lambda text: source.encode(text).ids) if isinstance(source, Tokenizer) else source
+    answers = llama(vocabulary.metadata, texts)["ids"]
+    return [text for text, ids in zip(texts, answers, strict=True) if ids != encode(text)]
+
+
 def write_json(path, value):
     path.write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
 

@@ -6,50 +6,12 @@ import subprocess
 import pytest
 from tokenizers import AddedToken, Tokenizer
 
-from ggufsmith.convert.vocabulary.patterns import BY_NAME_ONLY, RULES
+from ggufsmith.convert.vocabulary.patterns import RULES
 from support import needs
 from support import tokenizers as build
-from support.tokenizers import ALL_TEXTS, MARKED_TEXTS, TEXTS
+from support.tokenizers import ALL_TEXTS, MARKED_TEXTS, TEXTS, differing
 
-DISTINCT_RULES = {rule: name for name, rule in reversed(RULES.items())}
 UNMARKED_TEXTS = tuple(text for text in ALL_TEXTS if text not in MARKED_TEXTS)
-PROSE = (TEXTS[0], *TEXTS[5:])
-
-
-def differing(llama, vocabulary, source, texts=ALL_TEXTS):
-    encode = (lambda text: source.encode(text).ids) if isinstance(source, Tokenizer) else source
-    answers = llama(vocabulary.metadata, texts)["ids"]
-    return [text for text, ids in zip(texts, answers, strict=True) if ids != encode(text)]
-
-
-def save_with_rule(folder, rule):
-    return build.save_bpe(folder, 2500, splits=rule.splits, ignore_merges=rule.ignore_merges, texts=ALL_TEXTS)
-
-
-@pytest.mark.parametrize("rule", DISTINCT_RULES, ids=DISTINCT_RULES.values())
-def test_each_split_pattern(llama, read, tmp_path, rule):
-    source = save_with_rule(tmp_path, rule)
-    vocabulary = read(tmp_path, 2500)
-    assert bool(differing(llama, vocabulary, source)) == bool(rule.flaw) == bool(vocabulary.warnings)
-    assert not differing(llama, vocabulary, source, PROSE)
-
-
-def test_each_name_splits_as_the_table_says(llama, read, tmp_path):
-    for rule, first in DISTINCT_RULES.items():
-        save_with_rule(tmp_path, rule)
-        metadata = read(tmp_path, 2500, pre=first).metadata
-        del metadata["tokenizer.ggml.add_bos_token"]
-        expected = llama(metadata, TEXTS)["ids"]
-        assert (expected[0][0] == 1) == rule.adds_bos, first
-        metadata["tokenizer.ggml.tokens"][-1] = "<mask>"  # the jina names look for it
-        for name in (name for name in RULES if RULES[name] == rule and name != first):
-            assert llama(metadata | {"tokenizer.ggml.pre": name}, TEXTS)["ids"] == expected, name
-
-
-@pytest.mark.parametrize("name", ["smollm", "llama-bpe", "qwen2", *BY_NAME_ONLY])
-def test_a_wrong_name_shows_in_the_ids(llama, read, tmp_path, name):
-    source = save_with_rule(tmp_path, RULES["gpt-2"])
-    assert differing(llama, read(tmp_path, 2500, pre=name), source)
 
 
 @pytest.mark.parametrize("ignore_merges", [False, True])

@@ -1,10 +1,14 @@
 """The token table against the embedding, and the tokens with a role."""
 
+import re
+
 import pytest
 from tokenizers import AddedToken, processors
 
+from ggufsmith.formats.end_tokens import ENDS_BY_NAME, NEWER_ENDS_BY_NAME
 from ggufsmith.formats.gguf import keys
 from ggufsmith.quant.errors import UnsupportedError
+from support import needs
 from support import tokenizers as build
 
 KINDS = [
@@ -99,7 +103,7 @@ def test_the_settings_rename_and_extend_a_sentencepiece_model(read, tmp_path):
         (build.save_sentencepiece_model, {}, (True, False, False)),
         (build.save_sentencepiece_model, {"add_bos_token": False, "add_eos_token": True}, (False, True, False)),
         (build.save_unigram, {}, (True, True, True)),
-        (build.save_wordpiece, {}, (True, True, False)),
+        (build.save_wordpiece, {}, (True, False, True)),
     ],
 )
 def test_what_is_added_around_a_text(read, tmp_path, save, settings, added):
@@ -156,3 +160,50 @@ def test_t6_an_end_token_left_over_is_named(read, tmp_path):
     save_with_specials(tmp_path, "<a>", "<b>", "<c>")
     build.write_json(tmp_path / "generation_config.json", {"eos_token_id": [320, 321, 322]})
     assert "will not stop at '<c>';" in read(tmp_path, 323).warnings
+
+
+def test_tokens_that_llama_cpp_knows_by_name_are_control_tokens(llama, read, tmp_path):
+    source = needs.llama_cpp("src/src/llama-vocab.cpp").read_text(encoding="utf-8")
+    names = set(re.findall(r'\|\| t\.first == "(.+?)"(?: *//.*)?$', source, re.MULTILINE))
+    assert {"<|fim_prefix|>", "<｜fim▁hole｜>", "<|file_sep|>", "<|im_end|>"} < names
+    for name in sorted(names):
+        tokenizer = build.save_bpe(tmp_path)
+        tokenizer.add_tokens([name, "<think>"])
+        tokenizer.save(str(tmp_path / "tokenizer.json"))
+        vocabulary = read(tmp_path, 322)
+        answer = llama(vocabulary.metadata, [f"a{name}b"])
+        assert not [line for line in answer["warnings"] if "control-looking" in line and "'</s>'" not in line], name
+        assert answer["ids"] == [tokenizer.encode(f"a{name}b").ids]
+        assert vocabulary["token_type"][tokenizer.token_to_id("<think>")] == keys.USER_DEFINED
+
+
+@pytest.mark.parametrize("save", [build.save_bpe, build.save_sentencepiece])
+def test_fill_in_the_middle_tokens_load_without_a_warning(llama, older_llama, read, tmp_path, save):
+    names = ["<｜fim▁begin｜>", "<｜fim▁hole｜>", "<|fim_middle|>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>"]
+    tokenizer = save(tmp_path)
+    tokenizer.add_tokens([AddedToken(name, normalized=False) for name in names])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    vocabulary = read(tmp_path, 326)
+    assert (vocabulary["tokens"][320:], vocabulary["token_type"][320:]) == (names, [keys.CONTROL] * 6)
+    assert llama(vocabulary.metadata)["warnings"] == older_llama(vocabulary.metadata)["warnings"] == []
+
+
+def test_an_ordinary_token_becomes_control_only_if_llama_cpp_is_sure_to_take_it(read, tmp_path):
+    build.save_bpe(tmp_path)
+    ordinary = {"<PRE>": 320, "<|fim_prefix|>": 321, "<MID>": 322, "<eos>": 323}
+    build.edit_tokenizer(tmp_path, lambda document: document["model"]["vocab"].update(ordinary))
+    assert read(tmp_path, 324)["token_type"][320:] == [keys.NORMAL, keys.NORMAL, keys.CONTROL, keys.CONTROL]
+
+
+def test_the_end_tokens_that_each_build_knows_by_name(llama, older_llama, read, tmp_path):
+    for name in sorted({*ENDS_BY_NAME, *NEWER_ENDS_BY_NAME} - {"</s>"}):
+        save_with_specials(tmp_path, name)
+        metadata = read(tmp_path, 321).metadata
+        assert 320 in llama(metadata)["ends"], name
+        assert (320 in older_llama(metadata)["ends"]) == (name in ENDS_BY_NAME), name
+
+
+def test_wordpiece_loads_without_a_warning(llama, read, tmp_path):
+    build.save_wordpiece(tmp_path)
+    vocabulary = read(tmp_path, config={"eos_token_id": 2})
+    assert not vocabulary.warnings and not llama(vocabulary.metadata)["warnings"]
