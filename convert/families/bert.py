@@ -21,7 +21,7 @@ class BertConfig(Config):
         "is_decoder": False,
     }
     # Google's first configs describe the pooler, which is dropped.
-    HARMLESS = ("pooler_.*", "embedding_size", "sentence_transformers", "tie_word_embeddings")
+    HARMLESS = ("pooler_.*", "embedding_size", "tie_word_embeddings")
     ASSUMED = {"directionality": "bidi", "is_causal": False}
 
     vocab_size: int = 30522

@@ -25,7 +25,7 @@ class Gpt2Config(Config):
         "is_causal": True,
     }
     STATED_AS = {"width": "n_inner"}
-    HARMLESS = ("n_ctx", "n_special", "predict_special_tokens", "summary_.*", "reorder_and_upcast_attn", "is_decoder")
+    HARMLESS = ("n_ctx", "n_special", "predict_special_tokens", "summary_.*", "reorder_and_upcast_attn")
 
     vocab_size: int = 50257
     n_positions: int = 1024

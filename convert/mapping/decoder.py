@@ -17,7 +17,7 @@ from .steps import Interleave, Step
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 
 _LARGEST_HEAD = 1 << 16
-_OTHER_SENSES = (
+_PROJECTOR_WEIGHTS = (
     r"^(model\.)?(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
     r"|connector|image_newline)\b"
 )
@@ -30,7 +30,7 @@ class DecoderConfig(Config):
     FIXED = {"hidden_act": ("silu", "swish"), "rotary_fraction": 1}
     STATED_AS = {"key_heads": "num_key_value_heads", "head_size": "head_dim"}
     # Models that were renamed or merged into another family keep Qwen's keys. `sliding_window` itself is judged.
-    HARMLESS = ("is_decoder", "max_window_layers", "use_sliding_window", "use_mrope", "max_seq(uence)?_len(gth)?")
+    HARMLESS = ("max_window_layers", "use_sliding_window", "use_mrope", "max_seq(uence)?_len(gth)?")
     ASSUMED = {"rope_interleaved": False, "use_qk_norm": False, "position_embedding_type": "rope"}
     ROPE_TYPES: ClassVar[tuple[str, ...]] = rope.ANYWHERE
     USUAL_ROPE: ClassVar[Mapping[str, Any]] = {}
@@ -188,7 +188,7 @@ def layer_norm(source: str, target: str, size: int) -> Rule:
 
 def text_model() -> Iterator[Rule]:
     """Finds the language model in a multimodal checkpoint, or in one that was saved without its prefix."""
-    yield Drop(_OTHER_SENSES, "only the text model is converted", warns=True)
+    yield Drop(_PROJECTOR_WEIGHTS, "only the text model is converted", warns=True)
     yield Rename(r"^(model\.)?language_model\.(?=(model|lm_head)\.)", "")
     yield Rename(r"^(model\.)?(language|text)_model\.", "model.")
     yield Rename(r"^(?=embed_tokens|layers\.|(embedding_)?norm\.|per_layer_)", "model.")

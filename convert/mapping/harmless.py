@@ -3,7 +3,8 @@
 # Each is a regular expression for a whole name.
 _BOOKKEEPING = r"""
     _.* architectures model_type auto_map custom_pipelines .*_version (.*model_)?name(_or_path)? revision license
-    (transformers|unsloth)[._].* is_llama_config finetuning_task task_specific_params prefix
+    (transformers|unsloth)[._].* is_llama_config finetuning_task task_specific_params prefix is_decoder
+    sentence_transformers sbert_.*
 """
 # The vocabulary's reader and the decoders of quantized weights take these.
 _READ_ELSEWHERE = r"""
@@ -13,11 +14,11 @@ _READ_ELSEWHERE = r"""
 _HOW_IT_RUNS = r"""
     (.*_)?dtype use_bfloat16 (bf|fp)(16|32) .*_implementation use_flash_att(n|ention)(_2)? use_cache torchscript
     chunk_size_feed_forward pretraining_tp [et]p_size (base_model_)?[etp]p_plan device_map
-    return_dict output_(attentions|hidden_states|past|router_logits)
+    return_dict output_(attentions|hidden_states|past|router_logits) keys_to_ignore_at_inference
 """
 _TRAINING = r"""
-    (.*_)?(dropout(_prob|_rate)?|pdrop|layerdrop) initializer_(range|factor) init_std gradient_checkpointing
-    (.*_)?loss(_.*)? seq_aux router_jitter_noise
+    (.*_)?(dropout(_prob|_rate)?|pdrop|layerdrop) initializer_(range|factor) init_(std|method) gradient_checkpointing
+    (.*_)?loss(_.*)? seq_aux router_jitter_noise total_flos
 """
 # transformers 4 saved the defaults for `generate` in config.json.
 _GENERATION = r"""
@@ -27,7 +28,7 @@ _GENERATION = r"""
 """
 # A part that these describe has weights, which are converted, dropped or refused in their own right.
 _SHOWN_BY_WEIGHTS = r"""
-    (attention|attn|qkv|mlp|lm_head)_bias add_cross_attention cross_attention_hidden_size
+    ((attention|attn|qkv|mlp|lm_head)_)?bias add_cross_attention cross_attention_hidden_size
     num_labels id2label label2id problem_type
     num_nextn_predict_layers (num_)?mtp_.*
 """

@@ -70,7 +70,7 @@ class Header:
 
     @property
     def layers(self) -> int:
-        """Without those that predict further tokens."""
+        """Without the multi-token prediction (MTP) layers."""
         if not 0 < (count := self.count("block_count") - self.count("nextn_predict_layers", 0)) <= MOST_LAYERS:
             raise self.error("block_count", "out of range")
         return count

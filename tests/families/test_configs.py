@@ -8,7 +8,7 @@ import pytest
 
 import ggufsmith
 from ggufsmith.convert.families import all_families
-from ggufsmith.convert.family import Family
+from ggufsmith.convert.family import Family, text_config
 from ggufsmith.convert.mapping.decoder import DecoderConfig
 from support import needs
 from support.cli import refusal
@@ -86,6 +86,7 @@ def test_absent_keys_take_the_defaults_of_transformers(model_type):
             | {"per_layer_config": {"02": {"head_dim": 64, "num_key_value_heads": 1}}},
         ),
         ("lfm2", {"layer_types": None, "full_attn_idxs": [1], "block_ff_dim": 600, "intermediate_size": 1}, {}),
+        ("llama, YaRN", rope("yarn", factor=None, max_position_embeddings=64), rope("yarn")),
         ("phi 3, long", {"rope_scaling": CASES["phi 3, long"].config["rope_parameters"] | {"rope_type": "su"}}, {}),
         ("qwen3 moe", {}, {"num_experts": None, "num_local_experts": 4}),
         (
@@ -98,7 +99,7 @@ def test_absent_keys_take_the_defaults_of_transformers(model_type):
         ),
     ],
 )
-def test_c4_older_and_newer_spellings_give_the_same_keys(case, older, newer):
+def test_older_and_newer_spellings_give_the_same_keys(case, older, newer):
     assert keys_of(CASES[case].config | older) == keys_of(CASES[case].config | newer)
 
 
@@ -114,6 +115,7 @@ def test_c4_older_and_newer_spellings_give_the_same_keys(case, older, newer):
         ("gemma 3", {"layer_types": ["full_attention", "sliding_attention", "full_attention"]}, "irregular"),
         ("gemma 3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ("gemma 4, shared keys", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
+        ("gemma 4, experts", {"rope_scaling": LINEAR}, "rope_scaling"),
         ("gpt-oss", {"swiglu_limit": 10}, "swiglu_limit"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("granite", {"attention_multiplier": 0}, "attention_multiplier"),
@@ -148,11 +150,24 @@ def test_what_llama_cpp_cannot_follow_is_refused_before_any_weight_is_read(case,
         ("llama", rope("yarn", beta_fast=8), "--yarn-beta-fast 8"),
         ("phi 3, long", {"sliding_window": 7}, "past 7 tokens"),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 7}, "past 7 tokens"),
+        ("smollm3", {"layer_types": ["sliding_attention"] * 5, "sliding_window": 7}, "past 7 tokens"),
     ],
 )
 def test_what_llama_cpp_follows_only_in_part_is_warned_of(case, changes, said):
     with pytest.warns(ggufsmith.GGUFSmithWarning, match=said):
         keys_of(CASES[case].config | changes)
+
+
+@pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
+def test_mistral_3_needs_no_flags_for_the_betas_of_yarn():
+    assert keys_of(CASES["mistral 3"].config | rope("yarn", beta_fast=8))["rope.scaling.yarn_beta_fast"] == "8.0"
+
+
+@pytest.mark.parametrize("stated", [{}, {"model_type": "mistral"}, {"model_type": "llama"}])
+def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
+    wrapper = {"model_type": "mistral3", "text_config": {"rope_theta": 1e9} | stated}
+    read = FAMILIES["ministral3"].read_config(text_config(wrapper))
+    assert (read.rope.rope_type, read.rope.rope_theta) == ("default", 1e9)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

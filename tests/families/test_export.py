@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 import ggufsmith
 from ggufsmith import export_model
 from ggufsmith.convert import export
+from ggufsmith.convert.families import all_families
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
 from support import llama, needs, tiny_models
@@ -48,6 +49,9 @@ def test_transformers_loads_it_with_the_same_logits(tiny, tmp_path):
     folder = export_model(tiny.path, tmp_path / "back").path
     back, source = (tiny_models.outputs(model, tiny.tokens) for model in (tiny_models.load(folder), tiny.model))
     assert llama.row_errors(back, source).max() < 2e-5
+    config = json.loads((folder / "config.json").read_text())
+    (family,) = [family for family in all_families() if config["model_type"] in family.architectures]
+    assert family.read_config(config).unknown_keys(config) == {}
     assert Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids == tiny.tokens
 
 
