@@ -18,7 +18,7 @@ def tiny(request, tmp_path_factory):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         path = ggufsmith.convert_model(folder, place, "F32").path
-    tokens, logits = case.run(path)
+    run = case.evaluate(path)
     yield SimpleNamespace(
         name=request.param,
         case=case,
@@ -26,8 +26,8 @@ def tiny(request, tmp_path_factory):
         folder=folder,
         path=path,
         warnings=[str(warning.message) for warning in caught],
-        tokens=tokens,
-        logits=logits,
-        expected=tiny_models.logits(model, tokens),
+        run=run,
+        tokens=run.tokens,
+        expected=tiny_models.outputs(model, run.tokens),
     )
     shutil.rmtree(place)

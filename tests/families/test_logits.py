@@ -6,25 +6,32 @@ import pytest
 import ggufsmith
 from support import llama, needs, tiny_models
 from support.checkpoints import stored_tensors
-from support.families import EXACT, GELU_TABLE, PROMPT
+from support.families import EXACT, GELU_TABLE, PROMPT, run_faults, worst_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
 
-def test_f32_gives_the_logits_of_transformers(tiny):
-    assert llama.relative_error(tiny.logits, tiny.expected) < tiny.case.tolerance
+def test_f32_gives_the_logits_of_transformers_at_every_position(tiny):
+    assert llama.row_errors(tiny.run.values, tiny.expected).max() < tiny.case.tolerance
+
+
+def test_it_loads_without_a_warning(tiny):
+    expected = tiny.case.load_warning
+    assert [line for line in tiny.run.load_warnings if not (expected and expected in line)] == []
+    assert run_faults(tiny.run) == []
+
+
+def test_the_older_build_gives_the_same_logits(tiny):
+    run = tiny.case.evaluate(tiny.path, older=True)
+    assert run.tokens == tiny.tokens
+    assert llama.row_errors(run.values, tiny.expected).max() < tiny.case.tolerance
 
 
 def test_only_real_differences_are_warned_of(tiny):
     assert [tiny.case.warning in message for message in tiny.warnings] == [True] * bool(tiny.case.warning)
 
 
-def test_q4_k_m_runs(tiny, tmp_path):
-    _, logits = tiny.case.run(ggufsmith.convert_model(tiny.folder, tmp_path).path)
-    assert np.corrcoef(logits, tiny.expected)[0, 1] > 0.6
-
-
-def test_c5_the_names_and_fused_weights_of_transformers_give_the_same_tensors(tiny, tmp_path):
+def test_the_names_and_fused_weights_of_transformers_give_the_same_tensors(tiny, tmp_path):
     fused = tiny_models.save(tiny.model, tmp_path / "fused", save_original_format=False, max_shard_size="1MB")
     assert stored_tensors(ggufsmith.convert_model(fused, tmp_path, "F32").path) == stored_tensors(tiny.path)
 
@@ -33,15 +40,19 @@ def test_c5_the_names_and_fused_weights_of_transformers_give_the_same_tensors(ti
 def test_published_logits(name, tolerance, tmp_path):
     folder = needs.hub_model(name)
     path = ggufsmith.convert_model(folder, tmp_path, "F32").path
-    tokens, logits = llama.logits(path, PROMPT)
+    current, older = (llama.evaluate(path, PROMPT, older=older) for older in (False, True))
     path.unlink()
-    assert tokens == needs.module("transformers").AutoTokenizer.from_pretrained(folder)(PROMPT).input_ids
-    assert llama.relative_error(logits, tiny_models.logits(tiny_models.load(folder), tokens)) < tolerance
+    assert current.tokens == needs.module("transformers").AutoTokenizer.from_pretrained(folder)(PROMPT).input_ids
+    assert (current.load_warnings, run_faults(current)) == ([], [])
+    model = tiny_models.load(folder)
+    assert max(worst_error(current, model), worst_error(older, model)) < tolerance
 
 
 def test_published_embeddings(tmp_path):
     folder = needs.hub_model("sentence-transformers/all-MiniLM-L6-v2")
-    tokens, embedding = llama.embeddings(ggufsmith.convert_model(folder, tmp_path, "F32").path, PROMPT)
-    assert tokens == needs.module("transformers").AutoTokenizer.from_pretrained(folder)(PROMPT).input_ids
-    mean = tiny_models.logits(tiny_models.load(folder), tokens).reshape(len(tokens), -1).mean(axis=0)
-    assert llama.relative_error(embedding, mean) < 3e-3
+    run = llama.evaluate(ggufsmith.convert_model(folder, tmp_path, "F32").path, PROMPT, embeddings=True)
+    assert run.tokens == needs.module("transformers").AutoTokenizer.from_pretrained(folder)(PROMPT).input_ids
+    assert (run.load_warnings, run_faults(run)) == ([], [])
+    assert (
+        llama.relative_error(run.values, np.mean(tiny_models.outputs(tiny_models.load(folder), run.tokens), 0)) < 3e-3
+    )

@@ -7,7 +7,7 @@ import ggufsmith
 from support import llama, needs, tiny_models
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 from support.cli import refusal, succeed
-from support.families import CASES, EXACT, GELU_TABLE, PROMPT
+from support.families import CASES, GELU_TABLE, PROMPT, worst_error
 from support.tokenizers import update_json, write_json
 
 POOLING = {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}
@@ -68,8 +68,7 @@ def test_gemma_2_with_a_copy_of_its_tied_head_loads(tmp_path):
     tiny_models.rewrite(folder, lambda weights: weights | {"lm_head.weight": weights["model.embed_tokens.weight"]})
     with pytest.warns(match="takes the embeddings as the head"):
         path = convert(folder)
-    tokens, logits = llama.logits(path, PROMPT)
-    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < GELU_TABLE
+    assert worst_error(llama.evaluate(path, PROMPT), model) < GELU_TABLE
 
 
 @pytest.mark.parametrize(
@@ -109,55 +108,6 @@ def test_damaged_modules_are_refused(modules, tmp_path):
     assert "modules.json" in refusal("convert", tmp_path / "model", "-o", tmp_path)
 
 
-def predictor(weights, layer, block, prefix, matrix, norms):
-    """A layer that predicts a further token, made from a copy of an ordinary one. transformers builds none."""
-    old = f"model.layers.{layer}."
-    norm = weights["model.norm.weight"]
-    added = {block + name.removeprefix(old): tensor for name, tensor in weights.items() if name.startswith(old)}
-    return (
-        added | {f"{prefix}{name}.weight": norm for name in norms} | {f"{prefix}{matrix}.weight": norm.repeat(256, 2)}
-    )
-
-
-AS_A_LAST_LAYER = 2, "model.layers.3.", "model.layers.3.", "eh_proj", ("enorm", "hnorm", "shared_head.norm")
-APART = 1, "mtp.layers.0.", "mtp.", "fc", ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
-
-
-@pytest.mark.parametrize(("declared", "stored"), [(1, False), (0, True), (1, True)])
-@pytest.mark.parametrize(
-    ("case", "form", "kept"),
-    [
-        ("glm 4 moe", AS_A_LAST_LAYER, True),
-        ("qwen3.5", APART, True),
-        ("qwen3.5 moe", APART, True),
-        ("deepseek v3", AS_A_LAST_LAYER, False),
-        ("qwen3 next", APART, False),
-    ],
-)
-def test_c6_the_block_count_describes_what_is_written(case, form, kept, declared, stored, tmp_path, recwarn):
-    model = CASES[case].build()
-    folder = tiny_models.save(model, tmp_path / "model")
-    update_json(folder / "config.json", num_nextn_predict_layers=declared, mtp_num_hidden_layers=declared)
-    if stored:
-        tiny_models.rewrite(folder, lambda weights: weights | predictor(weights, *form))
-    path = convert(folder)
-    file = ggufsmith.open_model(path)
-    blocks = {name.split(".")[1] for name in file.tensors if name.startswith("blk.")}
-    assert file.metadata[f"{file.metadata['general.architecture']}.block_count"] == len(blocks) == 3 + (stored and kept)
-    assert any("--mtp" in str(warning.message) for warning in recwarn) == (stored and not kept)
-    tokens, logits = llama.logits(path, PROMPT)
-    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < EXACT
-    if kept:
-        succeed("export", path, "-o", tmp_path / "back")
-        assert tiny_models.weights(tmp_path / "back").keys() == tiny_models.weights(folder).keys()
-
-
-def test_a_layer_too_many_is_not_taken_for_a_predictor(tmp_path):
-    folder = CASES["deepseek v3"].save(tmp_path / "model")
-    update_json(folder / "config.json", num_hidden_layers=2)
-    assert "'model.layers.2." in refusal("convert", folder, "-o", tmp_path)
-
-
 def test_gpt_oss_experts_are_repacked_without_loss_both_ways(tmp_path):
     torch, decode = needs.module("torch"), needs.module("transformers.integrations.mxfp4").convert_moe_packed_tensors
     model = CASES["gpt-oss"].build()
@@ -181,8 +131,8 @@ def test_gpt_oss_experts_are_repacked_without_loss_both_ways(tmp_path):
     experts = {name: tensor for name, tensor in ggufsmith.open_model(path).tensors.items() if "_exps.weight" in name}
     assert [tensor.type for tensor in experts.values()] == ["MXFP4"] * 6
     assert all(np.array_equal(tensor.numpy(), expected[name].numpy()) for name, tensor in experts.items())
-    tokens, logits = llama.logits(path, PROMPT)
-    assert llama.relative_error(logits, tiny_models.logits(model, tokens)) < 0.05
+    run = llama.evaluate(path, PROMPT)
+    assert np.median(llama.row_errors(run.values, tiny_models.outputs(model, run.tokens))) < 0.05
 
     succeed("export", path, "-o", tmp_path / "packed")
     back = tiny_models.weights(tmp_path / "packed")
@@ -193,7 +143,7 @@ def test_gpt_oss_experts_are_repacked_without_loss_both_ways(tmp_path):
 
 
 @pytest.mark.parametrize("ends", [[2, 7], 7, 0])
-def test_t6_the_models_end_tokens_hold_with_a_tokenizer_from_elsewhere(ends, tmp_path):
+def test_the_models_end_tokens_hold_with_a_tokenizer_from_elsewhere(ends, tmp_path):
     source, elsewhere = save_llama(tmp_path / "source"), save_llama(tmp_path / "elsewhere")
     write_json(source / "generation_config.json", {"eos_token_id": ends})
     path = ggufsmith.convert_model(source, tmp_path, "F16", tokenizer=elsewhere).path

@@ -11,6 +11,7 @@ import ggufsmith
 from support import llama, needs, rwkv
 from support.checkpoints import stored_tensors
 from support.cli import refusal, succeed
+from support.families import run_faults
 
 TEXT = "The quick brown fox"
 WORLD = "data/rwkv/rwkv_vocab_v20230424.txt"
@@ -22,10 +23,15 @@ def convert(source, folder, type="F32", *options):
     return folder / "model.gguf"
 
 
-def error_in_llama_cpp(path, reference):
-    tokens, logits = llama.logits(path, TEXT)
-    assert bytes(tokens) == TEXT.encode()
-    return llama.relative_error(logits, ggufsmith.load_rwkv(reference).forward(tokens)[0])
+def error_in_llama_cpp(path, reference, **options):
+    """At the worst position."""
+    run = llama.evaluate(path, TEXT, **options)
+    assert (bytes(run.tokens), run.load_warnings, run_faults(run)) == (TEXT.encode(), [], [])
+    model, state, expected = ggufsmith.load_rwkv(reference), None, []
+    for token in run.tokens:
+        logits, state = model.forward([token], state)
+        expected.append(logits)
+    return llama.row_errors(run.values, np.array(expected)).max()
 
 
 def tokenized(path, text, folder):
@@ -42,6 +48,7 @@ def test_llama_cpp_gives_the_logits_of_the_checkpoint(trained, version, architec
     assert ggufsmith.open_model(path).metadata["general.architecture"] == architecture
     assert error_in_llama_cpp(path, trained(version)) < 1e-4
     assert error_in_llama_cpp(path, path) < 1e-4
+    assert error_in_llama_cpp(path, trained(version), older=True) < 1e-4
     assert ggufsmith.check_model(path).findings == ()
 
 
@@ -56,10 +63,10 @@ def test_one_layer_of_version_7_has_no_value_residual(trained, tmp_path):
 
 @pytest.mark.parametrize("version", ["5.2", "6", "7"])
 @pytest.mark.parametrize("type", ["F16", "BF16", "Q8_0", "Q5_0", "Q4_K_M", "Q2_K", "IQ4_XS", "IQ3_S"])
-def test_c11_one_command_gives_any_type(trained, version, type, tmp_path):
+def test_one_command_gives_any_type(trained, version, type, tmp_path):
     path = convert(trained(version, hidden=256, layers=2), tmp_path, type)
-    # llama.cpp also rounds the activations, to 8 bits.
-    assert error_in_llama_cpp(path, path) < 0.04
+    assert error_in_llama_cpp(path, path, exact_products=True) < 1e-4
+    assert error_in_llama_cpp(path, path) < 0.1  # llama.cpp also rounds the activations, to 8 bits
 
 
 @pytest.mark.parametrize("version", ["6", "7"])
@@ -95,6 +102,7 @@ def test_the_world_vocabulary_tokenizes_as_in_the_rwkv_package(trained, tmp_path
     metadata = ggufsmith.open_model(path).metadata
     assert [metadata["tokenizer.ggml.eot_token_id"]] == judge.encode("\n\n")
     succeed("check", path)
+    assert llama.evaluate(path, TEXT).load_warnings == []
 
     (beside := tmp_path / "beside").mkdir()
     shutil.copy(needs.shared(WORLD), beside)
@@ -109,6 +117,7 @@ def test_a_pile_model_takes_its_tokenizer_json(trained, tmp_path):
     assert "20B_tokenizer.json" in refusal("convert", source, "-o", tmp_path)
     path = convert(source, tmp_path, "Q8_0", "--tokenizer", tokenizer)
     assert tokenized(path, MIXED_TEXT, tmp_path) == Tokenizer.from_file(str(tokenizer)).encode(MIXED_TEXT).ids
+    assert llama.evaluate(path, TEXT).load_warnings == []
 
 
 def test_256_tokens_are_bytes(trained, tmp_path):

@@ -7,6 +7,11 @@ from . import llama, tiny_models
 PROMPT = "The quick brown fox jumps over the lazy dog, 1234 times."
 EXACT = 1e-4
 GELU_TABLE = 2e-3  # llama.cpp looks GELU up in a table of 16-bit floats
+RUN_NOTICES = (
+    "n_ctx_train",  # the runner's context is not the model's
+    "FA is not enabled",  # by the runner, since it would round
+    "setting new yarn_attn_factor",  # said of every DeepSeek with YaRN
+)
 
 
 class Case(NamedTuple):
@@ -15,6 +20,8 @@ class Case(NamedTuple):
     tolerance: float = EXACT
     warning: str | None = None
     """Part of the one warning that converting it gives."""
+    load_warning: str | None = None
+    """Part of the one warning that llama.cpp gives of any faithful file of this model."""
 
     def build(self):
         return tiny_models.build(self.model_type, **self.settings)
@@ -28,13 +35,19 @@ class Case(NamedTuple):
         text = self.settings.get("text_config", self.settings)
         return {"model_type": self.model_type} | tiny_models.SIZES | text
 
-    def run(self, path):
-        """The prompt's tokens, and what `tiny_models.logits` should give for them."""
-        return (llama.embeddings if self.model_type in tiny_models.ENCODERS else llama.logits)(path, PROMPT)
-
-    def evaluate(self, path, *, older=False):
+    def evaluate(self, path, **options):
         """The prompt in llama.cpp. Its values should be those of `tiny_models.outputs`."""
-        return llama.evaluate(path, PROMPT, embeddings=self.model_type in tiny_models.ENCODERS, older=older)
+        return llama.evaluate(path, PROMPT, embeddings=self.model_type in tiny_models.ENCODERS, **options)
+
+
+def worst_error(run, model):
+    """Over the positions of a run in llama.cpp, against transformers' model."""
+    return llama.row_errors(run.values, tiny_models.outputs(model, run.tokens)).max()
+
+
+def run_faults(run):
+    """The warnings of a run, less those that say nothing against the file."""
+    return [line for line in run.run_warnings if not any(notice in line for notice in RUN_NOTICES)]
 
 
 def rope(rope_type, **settings):
@@ -148,5 +161,7 @@ CASES = {
     "qwen3.5, multimodal": multimodal("qwen3_5", DELTA, QWEN_VISION),
     "qwen3.5 moe, multimodal": multimodal("qwen3_5_moe", DELTA | SHARED, QWEN_VISION),
     "smollm3": Case("smollm3", {"num_hidden_layers": 5}),
-    "xlm-roberta": Case("xlm-roberta", {"pad_token_id": 1, "type_vocab_size": 1}, GELU_TABLE),
+    "xlm-roberta": Case(
+        "xlm-roberta", {"pad_token_id": 1, "type_vocab_size": 1}, GELU_TABLE, load_warning="missing newline token"
+    ),
 }

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .exact_products import ExactProducts
+
 F32, FLASH_ATTENTION_OFF, NO_POOLING, RANK_POOLING, MTP_CONTEXT = 0, 0, 0, 4, 1
 # An F32 cache adds no error of its own.
 CONTEXT = {"n_ctx": 256, "n_batch": 256, "n_ubatch": 256, "n_threads": 1, "n_threads_batch": 1, "swa_full": False}
@@ -96,15 +98,20 @@ def rows(read, context, count, width):
     return np.array([np.ctypeslib.as_array(read(context, index), (width,)) for index in range(count)])
 
 
-def evaluate(llama, send, path, prompt, embeddings=False, mtp_states=None):
+def evaluate(llama, send, path, prompt, embeddings, exact_products, mtp_states):
     is_draft = mtp_states is not None
+    model_settings = {"use_extra_bufts": not exact_products} | ({"load_mtp": True} if is_draft else {})
+    settings = CONTEXT | {"embeddings": embeddings, "ctx_type": MTP_CONTEXT * is_draft}
     with ExitStack() as stack:
-        params = changed(llama.llama_model_default_params(), {"load_mtp": True} if is_draft else {})
+        params = changed(llama.llama_model_default_params(), model_settings)
         if not (model := llama.llama_model_load_from_file(os.fsencode(path), params)):
             raise RuntimeError("the model does not load")
         stack.callback(llama.llama_model_free, model)
         send("loaded", None)
-        settings = CONTEXT | {"embeddings": embeddings, "ctx_type": MTP_CONTEXT * is_draft}
+        if exact_products:
+            products = ExactProducts(llama)
+            settings["cb_eval"] = products.callback
+            stack.callback(send, "product errors", products.errors)
         if not (context := llama.llama_init_from_model(model, changed(llama.llama_context_default_params(), settings))):
             raise RuntimeError("the model gets no context")
         stack.callback(llama.llama_free, context)
@@ -119,7 +126,8 @@ def evaluate(llama, send, path, prompt, embeddings=False, mtp_states=None):
                 return tokens, rows(llama.llama_get_embeddings_ith, context, len(tokens), width)
             return tokens, rows(llama.llama_get_embeddings_seq, context, 1, width)
         logits = []
-        for part in np.split(np.arange(len(tokens)), range(max(1, len(tokens) - ONE_BY_ONE), len(tokens))):
+        singles = range(len(tokens) if exact_products else max(1, len(tokens) - ONE_BY_ONE), len(tokens))
+        for part in np.split(np.arange(len(tokens)), singles):
             decode(llama, context, [tokens[index] for index in part], mtp_states[part] if is_draft else None)
             logits.append(rows(llama.llama_get_logits_ith, context, len(part), llama.llama_vocab_n_tokens(vocabulary)))
         return tokens, np.concatenate(logits)
@@ -139,7 +147,7 @@ def main(library, header):
     llama.llama_backend_init()
     while sys.stdin.buffer.peek():
         try:
-            send("answer", evaluate(llama, send, **pickle.load(sys.stdin.buffer)))
+            send("answer", evaluate(llama, send, *pickle.load(sys.stdin.buffer)))
         except RuntimeError as error:
             send("failure", str(error))
 

@@ -1,11 +1,17 @@
 """llama.cpp's programs and its library, as judges."""
 
 import atexit
+import json
 import os
 import pickle
+import socket
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import closing, contextmanager, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +20,7 @@ import numpy as np
 from . import needs
 
 _WARNING, _ERROR, _CONTINUED = 3, 4, 5  # ggml_log_level
+_EXACTLY = "--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off", "--ctx-size", 256, "--threads", 1
 _runners = {}
 
 
@@ -25,22 +32,24 @@ class Evaluation(NamedTuple):
     """What llama.cpp logged as a warning or an error while it loaded the file."""
     run_warnings: list[str]
     """The same, while it made a context and ran."""
+    product_errors: list[float]
+    """With `exact_products`, how far each quantized product was from the exact one."""
 
 
 class Refused(Exception):
     """llama.cpp did not run a model."""
 
 
-def evaluate(model, prompt, *, embeddings=False, mtp_states=None, older=False):
+def evaluate(model, prompt, *, embeddings=False, exact_products=False, mtp_states=None, older=False):
     """The logits, or embeddings, at every position of a text or a list of token ids.
 
+    `exact_products` undoes the rounding of activations for quantized matrices; see that module.
     Given `mtp_states`, the hidden state from before each token, the file's MTP layer is run instead.
     """
-    request = {"path": str(model), "prompt": prompt, "embeddings": embeddings, "mtp_states": mtp_states}
     runner = _runners.pop(older, None) or _start_runner(older)
-    pickle.dump(request, runner.stdin)
+    pickle.dump((str(Path(model).absolute()), prompt, embeddings, exact_products, mtp_states), runner.stdin)
     runner.stdin.flush()
-    said, loaded_at, is_grave = [], 0, False
+    said, product_errors, loaded_at, is_grave = [], [], 0, False
     while runner.stdout.peek():
         match pickle.load(runner.stdout):
             case "log", (level, text):
@@ -48,9 +57,11 @@ def evaluate(model, prompt, *, embeddings=False, mtp_states=None, older=False):
                 said += [text.strip()] * is_grave
             case "loaded", _:
                 loaded_at = len(said)
+            case "product errors", errors:
+                product_errors = errors
             case "answer", (tokens, values):
                 _runners[older] = runner
-                return Evaluation(tokens, values, said[:loaded_at], said[loaded_at:])
+                return Evaluation(tokens, values, said[:loaded_at], said[loaded_at:], product_errors)
             case "failure", cause:
                 _runners[older] = runner
                 raise Refused("\n".join([cause, *said]))
@@ -61,10 +72,10 @@ def evaluate(model, prompt, *, embeddings=False, mtp_states=None, older=False):
 def _start_runner(older):
     library = needs.llama_cpp("lib/libllama.so", older=older)
     header = needs.llama_cpp("include/llama.h" if older else "src/include/llama.h", older=older)
-    # -P keeps this folder off the path, where its modules would hide packages.
-    command = sys.executable, "-P", Path(__file__).with_name("libllama_runner.py"), library, header
+    command = sys.executable, "-m", "support.libllama_runner", library.absolute(), header.absolute()
     environment = os.environ | {"GGML_NO_BACKTRACE": "1", "OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=needs.ROOT / "tests", env=environment, **pipes)
 
 
 @atexit.register
@@ -81,12 +92,35 @@ def run(program, *arguments, older=False):
     return done.stdout + done.stderr
 
 
+@contextmanager
+def server(model, *arguments, older=False):
+    """llama-server on the loopback address, as a function that posts JSON fields to a path."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        host, port = free.getsockname()
+    options = "-m", model, "--host", host, "--port", port, "--parallel", 1, "--no-warmup", *_EXACTLY, *arguments
+    command = [needs.llama_cpp("bin/llama-server", older=older), *map(str, options)]
+
+    def post(path, **fields):
+        while process.poll() is None:
+            with closing(HTTPConnection(host, port, timeout=120)) as connection, suppress(ConnectionRefusedError):
+                connection.request("POST", path, json.dumps(fields))
+                if (response := connection.getresponse()).status != HTTPStatus.SERVICE_UNAVAILABLE:  # still loading
+                    return json.load(response)
+            time.sleep(0.05)
+        raise Refused(f"llama-server ended with status {process.returncode}")
+
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as process:
+        try:
+            yield post
+        finally:
+            process.kill()
+
+
 def logits(model, prompt, *arguments, older=False):
     """The prompt's token ids, and the logits after the last of them, from a program that takes llama.cpp's flags."""
-    exact = "--cache-type-k", "f32", "--cache-type-v", "f32", "--flash-attn", "off", "--ctx-size", 256, "--threads", 1
     with tempfile.TemporaryDirectory() as folder:
         saving = "--save-logits", "--logits-output-dir", folder, "--no-warmup"
-        run("llama-debug", "-m", model, "-p", prompt, *saving, *exact, *arguments, older=older)
+        run("llama-debug", "-m", model, "-p", prompt, *saving, *_EXACTLY, *arguments, older=older)
         (tokens,) = Path(folder).glob("*-tokens.bin")
         (values,) = set(Path(folder).glob("*.bin")) - {tokens}
         return np.fromfile(tokens, np.int32).tolist(), np.fromfile(values, np.float32)

@@ -40,9 +40,11 @@ def build(model_type, **settings):
     """
     torch, transformers = needs.module("torch"), needs.module("transformers")
     torch.manual_seed(0)
-    settings = (
-        settings | {"text_config": SIZES | settings["text_config"]} if "text_config" in settings else SIZES | settings
-    )
+    if "text_config" in settings:
+        settings["text_config"] = SIZES | settings["text_config"]
+    else:
+        kind = transformers.CONFIG_MAPPING[model_type]
+        settings = {n: size for n, size in SIZES.items() if hasattr(kind, n) or n in kind.attribute_map} | settings
     config = transformers.AutoConfig.for_model(model_type, **copy.deepcopy(settings))
     model = auto_class(config).from_config(config, dtype=torch.float32, attn_implementation="eager")
     with torch.no_grad():

@@ -1,0 +1,97 @@
+"""Multi-token prediction layers: which are written, which builds load them, and what they predict."""
+
+import numpy as np
+import pytest
+
+import ggufsmith
+from support import llama, needs, tiny_models
+from support.checkpoints import save_llama
+from support.cli import refusal, succeed
+from support.families import CASES, EXACT, PROMPT, worst_error
+from support.tokenizers import update_json
+
+AS_A_LAST_LAYER = 2, "model.layers.3.", "model.layers.3.", "eh_proj", ("enorm", "hnorm", "shared_head.norm")
+APART = 1, "mtp.layers.0.", "mtp.", "fc", ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
+ALWAYS_WRITTEN = {"glm 4 moe": AS_A_LAST_LAYER, "qwen3.5": APART, "qwen3.5 moe": APART}
+ON_REQUEST = {"deepseek v3": AS_A_LAST_LAYER, "qwen3 next": APART}
+FORMS = ALWAYS_WRITTEN | ON_REQUEST
+
+
+def mtp_layer(weights, like, block, prefix, matrix, norms):
+    """Random weights, in the shapes of an ordinary layer. transformers' models save none."""
+    torch, old = needs.module("torch"), f"model.layers.{like}."
+    added = {block + name.removeprefix(old): tensor for name, tensor in weights.items() if name.startswith(old)}
+    added |= {f"{prefix}{name}.weight": weights["model.norm.weight"] for name in norms}
+    added[f"{prefix}{matrix}.weight"] = 0.05 * torch.randn(256, 512)
+    return {name: tensor * (1 + 0.3 * torch.randn_like(tensor)) for name, tensor in added.items()}
+
+
+def saved(case, folder, *, declared=1, stored=True):
+    model = CASES[case].build()
+    tiny_models.save(model, folder)
+    update_json(folder / "config.json", num_nextn_predict_layers=declared, mtp_num_hidden_layers=declared)
+    if stored:
+        tiny_models.rewrite(folder, lambda weights: weights | mtp_layer(weights, *FORMS[case]))
+    return model
+
+
+def convert(folder, **options):
+    return ggufsmith.convert_model(folder, folder.with_suffix(".gguf"), "F32", **options).path
+
+
+@pytest.mark.parametrize(("declared", "stored"), [(1, False), (0, True), (1, True)])
+@pytest.mark.parametrize("case", FORMS)
+def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_path, recwarn):
+    model = saved(case, tmp_path / "model", declared=declared, stored=stored)
+    file = ggufsmith.open_model(path := convert(tmp_path / "model"))
+    blocks = {name.split(".")[1] for name in file.tensors if name.startswith("blk.")}
+    written = stored and case in ALWAYS_WRITTEN
+    assert file.metadata[f"{file.metadata['general.architecture']}.block_count"] == len(blocks) == 3 + written
+    assert any("--mtp" in str(warning.message) for warning in recwarn) == (stored and not written)
+    for older in (False, True):
+        assert worst_error(llama.evaluate(path, PROMPT, older=older), model) < EXACT
+
+
+@pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
+@pytest.mark.parametrize("case", FORMS)
+def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
+    torch, layers = needs.module("torch"), needs.module("transformers.modeling_layers")
+    model = saved(case, folder := tmp_path / "model")
+    run = llama.evaluate(path := convert(folder, mtp=True), PROMPT)
+    assert worst_error(run, model) < EXACT
+    assert ggufsmith.check_model(path).findings == ()
+
+    main = tiny_models.load(folder)
+    main._keys_to_ignore_on_load_unexpected = [FORMS[case][2]]  # it knows the published depth only
+    drafter, tokens = layers.MtpModel.from_pretrained(main), torch.tensor([run.tokens])
+    with torch.no_grad():
+        states = main.model(tokens[:, :-1]).last_hidden_state
+        drafted = drafter.forward_layer(0, states, torch.arange(states.shape[1])[None], None, input_ids=tokens[:, 1:])
+        expected = main.lm_head(drafted)[0].numpy()
+    draft = llama.evaluate(path, run.tokens[1:], mtp_states=np.array(states[0].numpy()))
+    assert draft.load_warnings == []
+    assert llama.row_errors(draft.values, expected).max() < EXACT
+
+    succeed("export", path, "-o", tmp_path / "back")
+    assert tiny_models.weights(tmp_path / "back").keys() == tiny_models.weights(folder).keys()
+
+
+@pytest.mark.parametrize("case", ON_REQUEST)
+def test_the_older_build_refuses_the_layers_that_need_the_flag(case, tmp_path):
+    saved(case, tmp_path / "model")
+    succeed("convert", tmp_path / "model", "-o", tmp_path / "model.gguf", "--mtp")
+    assert llama.evaluate(tmp_path / "model.gguf", PROMPT).tokens
+    with pytest.raises(llama.Refused, match="does not load"):
+        llama.evaluate(tmp_path / "model.gguf", PROMPT, older=True)
+
+
+def test_asking_for_layers_that_are_not_there_is_warned_of(tmp_path):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="--mtp changes nothing"):
+        convert(save_llama(tmp_path / "model"), mtp=True)
+
+
+def test_a_layer_too_many_is_not_taken_for_an_mtp_layer(tmp_path):
+    folder = CASES["deepseek v3"].save(tmp_path / "model")
+    update_json(folder / "config.json", num_hidden_layers=2)
+    for flags in ((), ("--mtp",)):
+        assert "'model.layers.2." in refusal("convert", folder, "-o", tmp_path, *flags)
