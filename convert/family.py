@@ -89,8 +89,8 @@ class Family(Generic[C]):
 
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         raw = text_config(checkpoint.config)
-        if is_embedder := "Pooling" in read_modules(checkpoint.folder):
-            raw["architectures"] = ["AutoModel"]  # sentence-transformers loads no head, whatever class the config names
+        if "Pooling" in read_modules(checkpoint.folder):
+            raw["tie_word_embeddings"] = True  # an embedder needs no head, whatever class its config names
         config = self.read_config(raw)
         config.warn_of_unknown_keys(raw)
         rules = [rule for rule in self.rules(config) if self.mtp_requested or not isinstance(rule, mtp.OnRequest)]
@@ -101,7 +101,7 @@ class Family(Generic[C]):
             own |= reranker.keys()
             vocabulary |= reranker.prompt_keys
         has_head = getattr(config, "has_own_head", True) or getattr(config, "tie_word_embeddings", True)
-        if not (has_head or is_embedder or reranker):
+        if not (has_head or reranker):
             warn("this is a base model, with no output head: it gives embeddings, and any text from it is nonsense")
 
         # Only now are the weights opened, which may download them.
