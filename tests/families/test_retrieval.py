@@ -218,3 +218,16 @@ def test_only_a_plain_template_becomes_a_prompt(extra):
 
 def test_a_template_that_leaves_the_pair_out_gives_no_prompt():
     assert rerank_prompt("{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}", None, {}) is None
+
+
+@pytest.mark.parametrize("kind", ["embedder", "reranker"])
+def test_they_can_be_calibrated(kind, tmp_path):
+    save_reranker(folder := tmp_path / "model")
+    if kind == "embedder":
+        with_module(folder, "Pooling", {"pooling_mode": "lasttoken"})
+        tiny_models.rewrite(folder, lambda weights: {n: t for n, t in weights.items() if n != "lm_head.weight"})
+    (text := tmp_path / "text").write_text(" ".join(tokenizers.TEXTS), encoding="utf-8")
+    succeed("convert", folder, "-o", tmp_path / "small.gguf", "--calibrate", text, "--chunks", 2, "--context", 64)
+    small, exact = (ggufsmith.open_model(path).tensors for path in (tmp_path / "small.gguf", convert(folder)))
+    assert small.keys() == exact.keys()
+    assert max(llama.relative_error(small[name].numpy(), exact[name].numpy()) for name in exact) < 0.3
