@@ -35,6 +35,16 @@ def saved(case, folder, *, declared=1, stored=True):
     return model
 
 
+def load_drafter(main, like, block, prefix, *_):
+    """transformers' own MTP model, which must be told where a tiny model has the layer, and of what kind it is."""
+    main._keys_to_ignore_on_load_unexpected = [prefix]
+    main.config.num_mtp_layers, main.config.mtp_layer_types = 1, ["full_attention"]
+    main.model.layers.append(main.model.layers[like])  # it copies the classes of the last
+    drafter = needs.module("transformers.modeling_layers").MtpModel.from_pretrained(main)
+    del main.model.layers[-1]
+    return drafter
+
+
 def convert(folder, **options):
     return ggufsmith.convert_model(folder, folder.with_suffix(".gguf"), "F32", **options).path
 
@@ -55,15 +65,14 @@ def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_p
 @pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
 @pytest.mark.parametrize("case", FORMS)
 def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
-    torch, layers = needs.module("torch"), needs.module("transformers.modeling_layers")
+    torch = needs.module("torch")
     model = saved(case, folder := tmp_path / "model")
     run = llama.evaluate(path := convert(folder, mtp=True), PROMPT)
     assert worst_error(run, model) < EXACT
     assert ggufsmith.check_model(path).findings == ()
 
-    main = tiny_models.load(folder)
-    main._keys_to_ignore_on_load_unexpected = [FORMS[case][2]]  # it knows the published depth only
-    drafter, tokens = layers.MtpModel.from_pretrained(main), torch.tensor([run.tokens])
+    main, tokens = tiny_models.load(folder), torch.tensor([run.tokens])
+    drafter = load_drafter(main, *FORMS[case])
     with torch.no_grad():
         states = main.model(tokens[:, :-1]).last_hidden_state
         drafted = drafter.forward_layer(0, states, torch.arange(states.shape[1])[None], None, input_ids=tokens[:, 1:])

@@ -220,6 +220,7 @@ def test_a_template_that_leaves_the_pair_out_gives_no_prompt():
     assert rerank_prompt("{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}", None, {}) is None
 
 
+@pytest.mark.filterwarnings("ignore:.*cls.output.weight")
 @pytest.mark.parametrize("kind", ["embedder", "reranker"])
 def test_they_can_be_calibrated(kind, tmp_path):
     save_reranker(folder := tmp_path / "model")
