@@ -54,7 +54,7 @@ def test_unaligned_arrays_are_read_and_nothing_is_written_beside_the_output(type
 
 @each_of(QUANTIZED)
 @every_search
-def test_q1_hard_blocks_decode_to_finite_values(ggml, type, search):
+def test_hard_blocks_decode_to_finite_values(ggml, type, search):
     sparse = importance_of(1)
     sparse[:300] = 0
     for importance in least_importance(type), importance_of(3), sparse, 0 * sparse:
@@ -68,7 +68,7 @@ def test_q1_hard_blocks_decode_to_finite_values(ggml, type, search):
 
 @each_of(set(QUANTIZED) - {TensorType.Q1_0})  # with one magnitude for a block, that one cannot follow an outlier
 @every_search
-def test_q1_hard_blocks_stay_near(type, search):
+def test_hard_blocks_stay_near(type, search):
     rows = hard_rows()
     limits = dict.fromkeys(("one positive value", "one negative value", "empty groups", "all positive"), 0.75)
     # Some code books have no zero, so the neighbours of an outlier must take a share of it.
@@ -80,7 +80,7 @@ def test_q1_hard_blocks_stay_near(type, search):
 
 @each_of(QUANTIZED + FLOATS)
 @every_search
-def test_q2_nan_and_infinity_are_refused_by_row(type, search, every_isa):
+def test_nan_and_infinity_are_refused_by_row(type, search, every_isa):
     for value, cause, column in (np.nan, "NaN", 0), (np.inf, "infinite", 300), (-np.inf, "infinite", -1):
         values = sample(rows=9)
         values[7:, column] = value
@@ -90,7 +90,7 @@ def test_q2_nan_and_infinity_are_refused_by_row(type, search, every_isa):
 
 @each_of(set(QUANTIZED) - {TensorType.MXFP4})  # its scale spans float32
 @every_search
-def test_q2_a_value_that_overflows_the_scale_is_refused_by_row(type, search, every_isa):
+def test_a_value_that_overflows_the_scale_is_refused_by_row(type, search, every_isa):
     for value in 4e8, -1e30, 3e38:
         values = sample(rows=9)
         values[7, 300] = value
