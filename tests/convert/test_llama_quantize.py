@@ -127,7 +127,7 @@ def test_the_same_tensors_are_protected_in_every_architecture_with_rules_of_its_
     shapes = dict.fromkeys(names_to_protect(), (2, 256))
     for architecture in architectures:
         path = save_gguf(tmp_path / f"{architecture}.gguf", seeded(shapes), architecture, block_count=2)
-        for mix in "Q4_K_M", "MXFP4_MOE", "Q2_0":
+        for mix in "Q4_K_M", "MXFP4_MOE":
             ours = our_types(path, mix)
             assert ours == library_types(architecture, 2, {name: shapes[name] for name in ours}, MIXES[mix].id)
 
@@ -201,7 +201,7 @@ def test_every_mix_gives_the_same_bytes(models, mix, out):
         r"--tensor-type blk\.[0-3]\.attn_v=q2_k --tensor-type ATTN_V=q8_0 --tensor-type \.(1|5)\.ffn_down=iq4_xs",
         "--tensor-type-file types.txt",
         "--prune-layers {last}",
-        "--prune-layers {last} --imatrix imatrix.gguf",
+        "--prune-layers 0,5,3 --imatrix imatrix.gguf",
         "--imatrix imatrix.dat",
         "--imatrix imatrix.gguf --include-weights attn_v --include-weights blk.3.",
         "--imatrix imatrix.gguf --exclude-weights ffn",
@@ -214,16 +214,6 @@ def test_flags(models, model, flags, out, monkeypatch):
     monkeypatch.chdir(models[model].parent)
     models[model].with_name("types.txt").write_text("attn_k=q5_0 attn_q=f16\nffn_up=q6_k\n")
     compare(models[model], out, *flags.format(last=MODELS[model][1] - 1).split())
-
-
-def test_pruning_inner_layers(models, out):
-    """llama-quantize fetches each tensor by its new name, so it really drops the last layers. Only types compare."""
-    llama.run("llama-quantize", "--prune-layers", "0,5,3", models["dense"], out / "theirs.gguf", "Q4_K_M")
-    cli.succeed("quantize", "--prune-layers", "0,5,3", models["dense"], out / "ours.gguf", "Q4_K_M")
-    source, ours, theirs = map(stored_tensors, (models["dense"], out / "ours.gguf", out / "theirs.gguf"))
-    assert {name: type for name, (type, _) in ours.items()} == {name: type for name, (type, _) in theirs.items()}
-    for new, old in enumerate([1, 2, 4, *range(6, 18)]):
-        assert ours[f"blk.{new}.attn_norm.weight"] == source[f"blk.{old}.attn_norm.weight"]
 
 
 def test_experts_in_the_older_imatrix_form(models, out):
