@@ -137,13 +137,13 @@ class _Pruning:
                     kept = self._kept(len(value))
                     self.changed[key] = [value[n] for n in kept] if isinstance(value, list) else value[kept]
         for key in _LAYER_NUMBERS:
-            value = self.changed.get(f"{self.architecture}.{key}", self._get(key))
-            if value is not None and (layers := np.asarray(value)).dtype.kind in "iu":
+            stated = self.changed.get(f"{self.architecture}.{key}", self._get(key))
+            if stated is not None and (layers := np.asarray(stated)).dtype.kind in "iu":
                 if named := self.pruned.intersection(layers.ravel().tolist()):
                     raise self._refusal(f"its {key} names layer {min(named)}")
                 moves = np.searchsorted(sorted(self.pruned), layers) * (layers < self.count)
                 moved = (layers - moves).astype(layers.dtype)[()]
-                self._set(key, int(moved) if isinstance(value, int) else moved)
+                self._set(key, int(moved) if isinstance(stated, int) else moved)
 
     def follow_cycles(self) -> None:
         windowed = self._number("attention.sliding_window", self.architecture in _WINDOWED_BY_DEFAULT)
