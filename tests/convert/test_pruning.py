@@ -38,9 +38,10 @@ def save_layers(folder, architecture, count=8, more=(), **keys):
 def test_the_pruned_file_loads(tmp_path, architecture, keys, layers):
     with Loader() as loader:
         path = save_hollow(tmp_path / "in.gguf", architecture, SIZES | keys)
-        save_hollow(path, architecture, SIZES | keys, loader.shapes(path))
-        assert loader.loads(path), loader.log
-        assert loader.loads(prune(path, *layers)), loader.log
+        shapes = {name: shape for name, shape in dict(loader.shapes(path)).items() if not name.endswith("scale")}
+        save_hollow(path, architecture, SIZES | keys, shapes)
+        assert loader.loads(path), loader.log[-300:]
+        assert loader.loads(prune(path, *layers)), loader.log[-300:]
 
 
 def test_each_layer_keeps_its_sliding_window(checkpoint, tmp_path):
