@@ -1,4 +1,4 @@
-"""Qwen3.5: a hybrid, dense or with experts, and usually with a layer that predicts one further token."""
+"""Qwen3.5: a hybrid, dense or with experts, and usually with a multi-token prediction (MTP) layer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
