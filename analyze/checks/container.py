@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from ...formats.gguf import journal, keys, shards, spec
 from ...formats.gguf.runtimes import is_for_llama_cpp
-from ...formats.gguf.values import is_utf8
+from ...formats.gguf.values import is_utf8, type_of
 from ...formats.model import Model
 from .findings import REMAKE, Finding, edit, error, warning
 
+_SPLIT_TYPES = {shards.NUMBER: "uint16", shards.COUNT: "uint16", shards.TENSOR_COUNT: "int32"}
 _GGML = "llama.cpp and other programs that use ggml's reader"
 _OTHER_RUNTIME = "use the runtime that the file was made for, such as ComfyUI-GGUF"
 
@@ -20,6 +21,9 @@ def check(model: Model) -> Iterator[Finding]:
             yield error(key, "llama.cpp reads no array of arrays", edit("remove", key))
         if not key:
             yield error("metadata", "a key has no name", edit("remove", key))
+    for key, wanted in _SPLIT_TYPES.items():
+        if key in model.metadata and (found := type_of(model.metadata[key])) != wanted:
+            yield error(key, f"it is {found}, and llama.cpp wants {wanted}", "run `ggufsmith edit FILE -o OUT`")
     report, remedy = (error, REMAKE) if is_for_llama_cpp(model.metadata) else (warning, _OTHER_RUNTIME)
     for name, tensor in model.tensors.items():
         if not spec.is_short(name):

@@ -39,12 +39,13 @@ def outside_blocks(structure: Structure, vocabulary: int) -> Shapes:
     first, streams = structure.blocks[0], number("hyper_connection.count")
     outputs = number("embedding_length_out") or width
     rotated = number("rope.dimension_count", number("attention.key_length", first.key_length)) // 2
+    rotated = first.key_length // 2 if structure.architecture == "phimoe" else rotated
     table: dict[str, Shape | list[Shape]] = {
         "output_norm enc.output_norm dec.output_norm token_embd_norm cls.norm output_res_score": (width,),
         "token_embd output": (vocabulary, width),
         "position_embd": (number("context_length"), width),
         "token_types": (structure.segment_count, width),
-        "rope_freqs rope_factors_long rope_factors_short": [(rotated,), (first.key_length // 2,)],
+        "rope_freqs rope_factors_long rope_factors_short": (rotated,),
     }
     labels = structure.label_count or 1
     table |= {"cls": [(width, width), (1, width)], "cls.output": [(labels, width), (outputs, width)]}

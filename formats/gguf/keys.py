@@ -41,17 +41,21 @@ NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 # A name that starts with a dot goes under the architecture's prefix.
 _NAMES = {
     "string": """
-        .rope.scaling.type adapter.type general.architecture general.author general.basename general.description
-        general.finetune general.license general.name general.organization general.quantized_by
-        general.sampling.sequence general.size_label general.type general.url general.version tokenizer.chat_template
+        .classifier.activation .rope.scaling.type .rope.section_order adapter.type general.architecture
+        general.author general.basename general.description general.finetune general.license general.name
+        general.organization general.quantized_by general.sampling.sequence general.size_label general.type
+        general.url general.version tokenizer.chat_template tokenizer.ggml.metaspace.prepend_scheme
         tokenizer.ggml.model tokenizer.ggml.pre""",
     "string[]": """
         .classifier.output_labels general.languages general.tags tokenizer.chat_templates tokenizer.ggml.merges
         tokenizer.ggml.tokens""",
     "bool": """
-        .attention.causal .expert_weights_norm .rope.scaling.finetuned .ssm.dt_b_c_rms .swin_norm
-        .use_parallel_residual tokenizer.ggml.add_bos_token tokenizer.ggml.add_eos_token tokenizer.ggml.add_sep_token
-        tokenizer.ggml.add_space_prefix tokenizer.ggml.remove_extra_whitespaces""",
+        .attention.causal .classifier_free_guidance .expert_weights_norm .rope.scaling.finetuned .ssm.dt_b_c_rms
+        .swin_norm .use_parallel_residual prism.hadamard.tied_output tokenizer.ggml.add_bos_token
+        tokenizer.ggml.add_eos_token tokenizer.ggml.add_sep_token tokenizer.ggml.add_space_prefix
+        tokenizer.ggml.clean_spaces tokenizer.ggml.dna_auto_tags tokenizer.ggml.normalizer.lowercase
+        tokenizer.ggml.normalizer.nfc tokenizer.ggml.normalizer.strip_accents
+        tokenizer.ggml.remove_extra_whitespaces""",
     "uint32": """
         .attention.decay_lora_rank .attention.gate_lora_rank .attention.group_norm_groups .attention.head_count
         .attention.head_count_kv .attention.iclr_lora_rank .attention.indexer.block_size
@@ -62,19 +66,19 @@ _NAMES = {
         .attention.relative_buckets_count .attention.shared_kv_layers .attention.sliding_window
         .attention.temperature_length .attention.value_length .attention.value_length_mla
         .attention.value_length_mla_swa .attention.value_length_swa .attention.value_residual_mix_lora_rank
-        .attn_res.block_size .block_count .context_length .convnext.block_count .convnext.embedding_length
-        .decision.block_count .decoder_block_count .embedding_length .embedding_length_out
-        .embedding_length_per_layer_input .expert_chunk_feed_forward_length .expert_count .expert_feed_forward_length
-        .expert_gating_func .expert_group_count .expert_group_used_count .expert_latent_length .expert_shared_count
-        .expert_shared_feed_forward_length .expert_used_count .experts_per_group .features_length
-        .feed_forward_length .full_attention_interval .hash_layer_count .hyper_connection.count
-        .hyper_connection.sinkhorn_iterations .interleave_moe_layer_step .kda.head_dim .leading_dense_block_count
-        .moe_every_n_layers .moe_latent_size .n_deepstack_layers .nextn_predict_layers .pooling_type
-        .posnet.block_count .posnet.embedding_length .rescale_every_n_layers .rope.dimension_count
+        .attn_res.block_size .block_count .classifier.pooling_type .context_length .convnext.block_count
+        .convnext.embedding_length .decision.block_count .decoder_block_count .embedding_length
+        .embedding_length_out .embedding_length_per_layer_input .expert_chunk_feed_forward_length .expert_count
+        .expert_feed_forward_length .expert_gating_func .expert_group_count .expert_group_used_count
+        .expert_latent_length .expert_shared_count .expert_shared_feed_forward_length .expert_used_count
+        .experts_per_group .features_length .feed_forward_length .full_attention_interval .hash_layer_count
+        .hyper_connection.count .hyper_connection.sinkhorn_iterations .interleave_moe_layer_step .kda.head_dim
+        .leading_dense_block_count .moe_every_n_layers .moe_latent_size .n_deepstack_layers .nextn_predict_layers
+        .pooling_type .posnet.block_count .posnet.embedding_length .rescale_every_n_layers .rope.dimension_count
         .rope.dimension_count_swa .rope.scaling.original_context_length .shortconv.l_cache .ssm.conv_kernel
         .ssm.group_count .ssm.inner_size .ssm.state_size .ssm.time_step_rank .time_decay_extra_dim
         .time_mix_extra_dim .token_shift_count .vocab_size .wkv.head_size general.alignment general.file_type
-        general.quantization_version tokenizer.ggml.token_type_count""",
+        general.quantization_version prism.hadamard.version tokenizer.ggml.token_type_count""",
     "float32": """
         .activation.situ_beta .activation.situ_linear_beta .attention.clamp_kqv .attention.compress_rope_freq_base
         .attention.group_norm_epsilon .attention.layer_norm_epsilon .attention.layer_norm_rms_epsilon
@@ -87,7 +91,8 @@ _NAMES = {
         .rope.scaling.yarn_ext_factor .rope.scaling.yarn_log_multiplier .router_logit_softcapping .swiglu_clamp
         .swiglu_clamp_exp .swiglu_clamp_shexp adapter.lora.alpha xielu.alpha_n xielu.alpha_p xielu.beta xielu.eps""",
     "float32[]": "tokenizer.ggml.scores",
-    "int32[]": "tokenizer.ggml.token_type .rope.dimension_sections .attention.compress_ratios",
+    "int32[]": "tokenizer.ggml.token_type tokenizer.ggml.suppress_tokens .rope.dimension_sections",
+    "uint32[]": ".attention.compress_ratios",
 }
 _TYPES = {name: type for type, names in _NAMES.items() for name in names.split()}
 _OTHER_ROLES = "cls fim_pre fim_suf fim_mid fim_pad fim_rep fim_sep prefix suffix middle"

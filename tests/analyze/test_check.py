@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 
 import ggufsmith
 from ggufsmith import check_model
+from ggufsmith.analyze.checks import check_header
 from ggufsmith.analyze.checks.values import _holds_floats
 from ggufsmith.convert.pipeline import Run, write_files
 from ggufsmith.convert.plan import copy_of
@@ -15,7 +17,7 @@ from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource, MemorySource
 from ggufsmith.formats.tensors import Stored
 from ggufsmith.quant import codec
-from support import llama
+from support import llama, needs
 from support.checkpoints import save_gguf
 from support.cli import invoke, succeed
 from support.hollow import build, keys_of
@@ -136,6 +138,18 @@ def test_what_llama_cpp_refuses(keys, subject, cause, model, loader):
     path = altered(model, keys)
     assert cause in faults(path)[subject]
     assert not loader.loads(path)
+
+
+def test_every_key_that_llama_cpp_refuses_in_a_wrong_type_is_an_error(model, loader):
+    names = re.findall(r'LLM_KV_\w+, +"([^"]+)"', needs.llama_cpp("src/src/llama-arch.cpp").read_text())
+    source = read_model(FileSource.open(model))
+    wrong = {name.replace("%s", "llama"): np.int8(1) for name in names if name not in source.metadata}
+    del wrong["general.alignment"]
+    found = {
+        f.subject for f in check_header(replace(source, metadata=source.metadata | wrong)) if f.severity == "error"
+    }
+    assert len(wrong) > 200 and {"split.count", "llama.attention.causal"} <= found
+    assert loader.loads(altered(model, {key: value for key, value in wrong.items() if key not in found})), loader.log
 
 
 def test_a_token_id_out_of_range(model):

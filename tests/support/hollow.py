@@ -171,7 +171,7 @@ def mutated(keys, shapes, rng):
     if isinstance(value, list):
         retyped, changed = [0.5] * len(value), value[:-1]
     else:
-        retyped, changed = np.uint64(value), type(value)(rng.choice([0, value + 1, 2 * value]))
+        retyped, changed = np.int64(value), type(value)(rng.choice([0, value + 1, 2 * value]))
     new_keys, new_shapes = rng.choice(
         [
             *(({key: new}, {}) for new in (None, retyped, changed, changed)),
