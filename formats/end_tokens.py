@@ -55,7 +55,7 @@ def missed_ends(metadata: Mapping[str, Value]) -> Iterator[MissedEnd]:
         if closers := [token for token in controls if token and token in tail]:
             token = max(closers, key=lambda token: (tail.rindex(token) + len(token), len(token)))
             runtime = "llama.cpp b9222" if token in NEWER_ENDS_BY_NAME else "llama.cpp"
-            cause = f"ends the assistant's turn with {token!r:.60}, which is no end token, so {runtime} will write on"
+            cause = f"ends the assistant's turn with {token!r:.60}, at which {runtime} does not stop generating"
             ends.add(token)
             yield MissedEnd(key, cause, f"{keys.TOKEN_IDS[spare.pop(0) if spare else 'eom']}={controls[token]}")
 

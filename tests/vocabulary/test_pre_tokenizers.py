@@ -145,6 +145,7 @@ def test_metaspace_with_added_line_ends_is_mmbert(llama, read, tmp_path):
     assert not differing(llama, vocabulary, source) and not differing(llama, vocabulary, exported(vocabulary, tmp_path))
 
 
+UNCHANGED = normalizers.Sequence([])
 SQUEEZED = normalizers.Sequence([normalizers.Lowercase(), normalizers.Replace(Regex(r"\s+"), " ")])
 SINGLE_DIGITS = pre_tokenizers.Digits(individual_digits=True)
 
@@ -154,11 +155,11 @@ SINGLE_DIGITS = pre_tokenizers.Digits(individual_digits=True)
     [
         ("soprano", SQUEEZED, [SINGLE_DIGITS, split(r"\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+")], "<unk>", ""),
         ("soprano", SQUEEZED, [SINGLE_DIGITS, split(r"\s+|\w+|[^\w\s]+")], "<unk>", "combining marks"),
-        ("soprano", None, [SINGLE_DIGITS, split(r"\s+|\w+|[^\w\s]+")], "<unk>", "lowercases"),
-        ("whitespace", None, [pre_tokenizers.WhitespaceSplit()], None, ""),
+        ("soprano", UNCHANGED, [SINGLE_DIGITS, split(r"\s+|\w+|[^\w\s]+")], "<unk>", "lowercases"),
+        ("whitespace", UNCHANGED, [pre_tokenizers.WhitespaceSplit()], None, ""),
         ("whitespace", normalizers.Lowercase(), [pre_tokenizers.WhitespaceSplit()], None, ""),
-        ("whitespace", None, [pre_tokenizers.WhitespaceSplit()], "<unk>", "leaves out a character"),
-        ("whitespace", None, [pre_tokenizers.Whitespace()], None, "at white space only"),
+        ("whitespace", UNCHANGED, [pre_tokenizers.WhitespaceSplit()], "<unk>", "leaves out a character"),
+        ("whitespace", UNCHANGED, [pre_tokenizers.Whitespace()], None, "at white space only"),
     ],
 )
 def test_bpe_over_characters_as_they_are(llama, read, tmp_path, name, normalizer, steps, unknown, departure):
@@ -166,7 +167,7 @@ def test_bpe_over_characters_as_they_are(llama, read, tmp_path, name, normalizer
     source.pre_tokenizer = pre_tokenizers.Split(Regex(r"\s"), "isolated")
     trainer = trainers.BpeTrainer(vocab_size=900, special_tokens=["<unk>", "<s>", "</s>"], show_progress=False)
     source.train_from_iterator(ALL_TEXTS, trainer)
-    source.normalizer, source.pre_tokenizer = normalizer or normalizers.Sequence([]), pre_tokenizers.Sequence(steps)
+    source.normalizer, source.pre_tokenizer = normalizer, pre_tokenizers.Sequence(steps)
     build.save(tmp_path, source, eos_token="</s>")
     vocabulary, texts = read(tmp_path, 900), (*ALL_TEXTS, "a ☃ b")
     assert vocabulary["pre"] == name and departure in vocabulary.warnings

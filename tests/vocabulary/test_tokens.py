@@ -29,7 +29,9 @@ def save_with_specials(folder, *specials, **settings):
 def test_the_keys_are_spelled_as_the_gguf_package_spells_them():
     from gguf import Keys, TokenType
 
-    ours = {value for name, value in vars(keys).items() if name.isupper() and isinstance(value, str)}
+    ours = {
+        value for name, value in vars(keys).items() if re.fullmatch("[A-Z][A-Z_]+", name) and isinstance(value, str)
+    }
     ours -= {keys.LOWERCASE, keys.STRIP_ACCENTS}  # newer than gguf 0.19
     assert ours | set(keys.TOKEN_IDS.values()) <= set(vars(Keys.Tokenizer).values())
     assert all(getattr(keys, kind.name) == kind for kind in TokenType)
