@@ -12,12 +12,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from ..quant.errors import FormatError, UnsupportedError
-from ..quant.types import TensorType
 from . import pickles, strided
 from .cursor import Cursor
 from .safetensors import is_shape, stored_as
 from .sources import ByteSource, head
-from .tensors import Shape, Stored
+from .tensors import Foreign, Shape, Stored
 from .text import refuse_placeholder
 
 MAX_PICKLE_BYTES = 16 << 20
@@ -180,9 +179,8 @@ def _laid_out(source: ByteSource, offset: int, dtype: _Dtype, shape: Shape, stri
     if strided.is_contiguous(shape, strides):
         return stored_as(dtype.name, shape, source, offset)
     gathered = strided.StridedSource(source, offset, dtype.width, shape, strides)
-    if dtype.name in TensorType.__members__:
-        return _Scattered(TensorType[dtype.name], shape, gathered, 0)
-    return stored_as(dtype.name, shape, gathered, 0)
+    tensor = stored_as(dtype.name, shape, gathered, 0)
+    return tensor if isinstance(tensor, Foreign) else _Scattered(tensor.type, shape, gathered, 0)
 
 
 def _unpickle(cursor: Cursor) -> tuple[Any, dict[str, _Storage]]:

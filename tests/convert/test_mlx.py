@@ -43,7 +43,7 @@ def test_quantized_weights_are_refused_whatever_the_config_says(checkpoint, out,
         ("qwen3_5_text", "language_model.model.layers.0.linear_attn.conv1d.weight", (8, 1, 4), MLX),
         ("mamba2", "backbone.layers.0.mixer.conv1d.weight", (8, 4, 1), None),
         ("lfm2", "model.layers.0.conv.conv.weight", (8, 3, 1), None),
-        ("qwen3_moe", "model.layers.0.mlp.switch_mlp.up_proj.weight", (2, 4, 4), None),
+        ("mixtral", "model.layers.0.block_sparse_moe.switch_mlp.up_proj.weight", (2, 4, 4), None),
         ("gpt2", "model.h.0.attn.c_attn.weight", (12, 4), None),
     ],
 )
