@@ -32,7 +32,7 @@ class GemmaConfig(decoder.DecoderConfig):
         "attention_bias": False,
         "use_bidirectional_attention": (None, False, "vision"),
     }
-    HARMLESS = ("sliding_window_size",)  # the first configs state it twice
+    HARMLESS: ClassVar[tuple[str, ...]] = ("sliding_window_size",)  # the first configs state it twice
     ROPE_BY_KIND: ClassVar[bool] = False
 
     hidden_size: int = 2304

@@ -30,7 +30,12 @@ class DecoderConfig(Config):
     FIXED = {"hidden_act": ("silu", "swish"), "rotary_fraction": 1}
     STATED_AS = {"key_heads": "num_key_value_heads", "head_size": "head_dim"}
     # Models that were renamed or merged into another family keep Qwen's keys. `sliding_window` itself is judged.
-    HARMLESS = ("max_window_layers", "use_sliding_window", "use_mrope", "max_seq(uence)?_len(gth)?")
+    HARMLESS: ClassVar[tuple[str, ...]] = (
+        "max_window_layers",
+        "use_sliding_window",
+        "use_mrope",
+        "max_seq(uence)?_len(gth)?",
+    )
     ASSUMED = {"rope_interleaved": False, "use_qk_norm": False, "position_embedding_type": "rope"}
     ROPE_TYPES: ClassVar[tuple[str, ...]] = rope.ANYWHERE
     USUAL_ROPE: ClassVar[Mapping[str, Any]] = {}
