@@ -22,9 +22,15 @@ _NAME = re.compile(
 )
 _SPARE_COPY = re.compile(r"\.(original_module|tied_adapter)\.")
 _TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
-# transformers names modules otherwise in memory than in some checkpoints: by these wrappers, and this renaming.
+# transformers names modules otherwise in memory than in some checkpoints: by these wrappers, and these renamings.
 _WRAPPERS = frozenset({"model", "transformer", "language_model", "bert", "roberta"})
-_RENAMED = {"block_sparse_moe": "mlp"}
+_RENAMED = {
+    "block_sparse_moe": "mlp",
+    "input_linear.weight": "experts.gate_up_proj",
+    "output_linear.weight": "experts.down_proj",
+    "router.layer": "router",
+}
+_RENAMING = re.compile(rf"\b({'|'.join(map(re.escape, _RENAMED))})\b")
 
 
 class Pair(NamedTuple):
@@ -157,4 +163,5 @@ class BaseNames:
 
 
 def _core(name: str) -> str:
-    return ".".join(_RENAMED.get(word, word) for word in name.split(".") if word not in _WRAPPERS)
+    words = _RENAMING.sub(lambda found: _RENAMED[found[0]], name).split(".")
+    return ".".join(word for word in words if word not in _WRAPPERS)

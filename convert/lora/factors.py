@@ -74,7 +74,9 @@ def _trace(tensor: Tensor, alpha: float) -> Factors | None:
             stop = start + tensor.shape[axis]
             return factors.each(lambda side: views.narrow(side, axis, start, stop) if side.shape[axis] > 1 else side)
         case views._Reordered(low=low, high=high):
-            return factors.each(lambda side: views.swapaxes(side, low, high))
+            return factors.each(
+                lambda side: views.swapaxes(side, low, high) if side.shape[low] * side.shape[high] > 1 else side
+            )
         case views._Transposed():
             return factors.each(lambda side: views.swapaxes(side, -3, -2))
         case views._Mapped(function="identity" | "add"):
@@ -101,7 +103,12 @@ def _reshape(factors: Factors, shape: Shape) -> Factors:
             raise NotLowRankError
         new_axes.append([length if owns else 1 for owns in owners])
     shapes = zip(*new_axes, strict=True)
-    return Factors(*(views.reshape(side, (*own, side.columns)) for side, own in zip(factors, shapes, strict=True)))
+    return Factors(*(_reshaped(side, (*own, side.columns)) for side, own in zip(factors, shapes, strict=True)))
+
+
+def _reshaped(side: Tensor, shape: Shape) -> Tensor:
+    """A side that comes back to its shape is equal to what it was, which `_join` relies on."""
+    return views.reshape(side.base if isinstance(side, views._Reshaped) else side, shape)
 
 
 def _join(parts: list[Factors | None], joined: views._Joined) -> Factors:

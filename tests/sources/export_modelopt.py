@@ -11,7 +11,7 @@ WEIGHT = "model.layers.0.mlp.down_proj.weight"
 _SIZES = {
     "llama": {},
     "gpt_oss": {"num_local_experts": 2, "num_experts_per_tok": 2, "intermediate_size": 96},
-    "qwen3_moe": {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
+    "qwen3_moe": {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "norm_topk_prob": True},
 }
 # The model, ModelOpt's preset, and a little more than the relative error of that format on normal weights.
 CASES = {

@@ -24,8 +24,14 @@ GPTQ = {"quant_method": "gptq", "bits": 4, "group_size": 32, "checkpoint_format"
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "version": "GEMM"}
 FP8 = {"quant_method": "fp8", "weight_block_size": [16, 32]}
 GPTQMODEL_FP8 = {
-    **{"quant_method": "fp8", "method": "fp8", "bits": 8, "group_size": -1, "pack_dtype": "int32"},
-    **{"format": "float8_e5m2", "weight_scale_method": "row", "weight_scale_semantics": "inverse"},
+    "quant_method": "fp8",
+    "method": "fp8",
+    "bits": 8,
+    "group_size": -1,
+    "pack_dtype": "int32",
+    "format": "float8_e5m2",
+    "weight_scale_method": "row",
+    "weight_scale_semantics": "inverse",
 }
 BNB = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
 NVFP4 = {"quant_method": "modelopt", "quant_algo": "NVFP4"}

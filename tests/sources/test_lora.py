@@ -330,6 +330,9 @@ LOW_RANK_VIEWS = {
     "transposed": lambda w: views.swapaxes(w, 0, 1),
     "cut": lambda w: views.narrow(views.narrow(w, 0, 3, 9), 1, 2, 7),
     "cut and joined": lambda w: views.concatenate([views.narrow(w, 0, 6, 12), ZEROS, views.narrow(w, 0, 0, 6)]),
+    "partly reordered": lambda w: views.concatenate(
+        [views.narrow(w, 0, 0, 4), regrouped(views.narrow(w, 0, 4, 12), (2, 2, 2, 8), 0, 1)]
+    ),
     "scaled": lambda w: views.apply(views.apply(w, "multiply", 3), "divide", 2),
     "stacked": lambda w: views.stack([w, ZEROS, update_of_zeros((12, 8), seed=1)]),
 }

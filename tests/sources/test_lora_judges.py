@@ -21,9 +21,11 @@ PATTERNS = {
 }
 EXPERTS = {"target_modules": ["q_proj"], "target_parameters": ["gate.weight", "gate_up_proj", "experts.down_proj"]}
 # As in the published models, the experts' down projection is square.
-GPT_OSS = {"num_local_experts": 4, "num_experts_per_tok": 2, "max_position_embeddings": 131072}
+GPT_OSS = {"num_local_experts": 4, "num_experts_per_tok": 2, "rope_parameters": {"rope_type": "default"}}
 STACKS = {"target_modules": ["q_proj"], "target_parameters": ["experts.gate_up_proj", "experts.down_proj"]}
 DOWN = {"target_modules": [], "target_parameters": ["experts.down_proj"]}
+GRANITE = {"num_local_experts": 4, "num_experts_per_tok": 2, "intermediate_size": 96}
+GRANITE_PARAMETERS = ["router.weight", *STACKS["target_parameters"]]
 # Every row that the prompt could use but a few, and not in order.
 ROWS = [*range(300, 5, -1), 2]
 ENDS = {"target_modules": ["embed_tokens", "lm_head", "k_proj"]}
@@ -38,6 +40,7 @@ CASES = {
     "experts": ("qwen2_moe", QWEN, EXPERTS, None),
     "input-first experts": ("gpt_oss", GPT_OSS, STACKS, None),
     "input-first experts, square": ("gpt_oss", GPT_OSS, DOWN, None),
+    "renamed experts": ("granitemoe", GRANITE, STACKS | {"target_parameters": GRANITE_PARAMETERS}, None),
     "tokens": ("llama", {}, {"trainable_token_indices": ROWS}, "trainable_token_indices"),
     "tied tokens": ("llama", TIED, {"trainable_token_indices": ROWS}, "trainable_token_indices"),
     "tokens by module": (
