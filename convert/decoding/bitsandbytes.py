@@ -128,7 +128,7 @@ class _Blockwise(Tensor):
         return numbers[low % self.block :][: high - low].reshape(stop - start, -1).view(np.uint8)
 
     def _numbers(self, low: int, high: int) -> Floats:
-        table = self.table.values(0, 1)[0]
+        table: Floats = self.table.values(0, 1)[0]
         if len(table) == 256:
             return table.take(self.codes.rows(low, high).ravel())
         step = 2 * self.codes.row_bytes

@@ -24,7 +24,8 @@ def look_up_pairs(table: Floats, packed: Bytes, *, high_first: bool = False) -> 
     """The entries of a table of 16 for both halves of every byte, in one lookup of 64 bits."""
     high, low = np.divmod(np.arange(256), 16)
     pairs = table[np.stack((high, low) if high_first else (low, high), axis=1)]
-    return pairs.view(np.uint64).ravel().take(packed).view(np.float32)
+    values: Floats = pairs.view(np.uint64).ravel().take(packed).view(np.float32)
+    return values
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from . import standalone
 from .adapter import Adapter
 from .merging import Merged
 from .outline import Outline
-from .tokenizer import TEMPLATE, differences, has_tokenizer, is_template, templates
+from .tokenizer import TEMPLATE, differences, has_tokenizer, is_template, with_templates
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _BASE_MODEL = "general.base_model."
@@ -34,13 +34,11 @@ def merged_model(merged: Merged, family: Converter, tokenizer: TokenizerChoice) 
     metadata, taken = dict(model.metadata), []
     if model.format == "gguf" and not is_chosen:
         taken = differences(adapter.folder, merged.base, tokenizer.pre, metadata)
-        # The model has the templates that lie beside its tokenizer.
+        # So far the model has the templates that lie beside its tokenizer.
         if tokenizer.path is None and TEMPLATE in taken:
-            metadata = {key: value for key, value in metadata.items() if not is_template(key)} | templates(
-                adapter.folder
-            )
+            metadata = with_templates(metadata, adapter.folder, replacing=merged.folder)
         elif tokenizer.path and not any(map(is_template, metadata)):
-            metadata |= templates(merged.folder)
+            metadata = with_templates(metadata, merged.folder, replacing=adapter.folder)
     if taken := taken + merged.replaced_ends:
         warn(f"{adapter.repository.name}: taken from the adapter, in place of the base model's: {', '.join(taken)}")
     described = _naming_base(describe(merged, model), merged)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from ...formats.checkpoint import Checkpoint
+from ...formats.metadata import Metadata
 from ...formats.model import Model
 from ...formats.sources import ByteSource, MemorySource
 from ...formats.tensors import Shape, Stored, Tensor
@@ -52,7 +53,7 @@ class Outline(Checkpoint):
 
     def convert(self, tensors: Mapping[str, Tensor]) -> Model:
         """The family's mapping alone, which needs no tokenizer."""
-        metadata = {"general.architecture": self.family.target}
+        metadata: Metadata = {"general.architecture": self.family.target}
         return Model(self.family.format, metadata, apply_rules(self._rules, tensors), self.sources)
 
     @cached_property

@@ -14,7 +14,7 @@ from ..family import text_config
 from ..generation import end_tokens
 from ..vocabulary import read_vocabulary
 from ..vocabulary.settings import read_settings
-from ..vocabulary.templates import template_keys
+from ..vocabulary.templates import report_templates, template_keys
 
 TEMPLATE = "chat template"
 
@@ -34,8 +34,20 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).exists() for name in _FILES)
 
 
-def templates(folder: Path) -> Metadata:
-    return template_keys(read_settings(folder, {}))
+def _templates(folder: Path) -> Metadata:
+    with warnings.catch_warnings(action="ignore", category=GGUFSmithWarning):
+        return template_keys(read_settings(folder, {}))
+
+
+def with_templates(metadata: Metadata, folder: Path, *, replacing: Path) -> Metadata:
+    """A template that neither folder holds, such as a reranker's prompt, stays."""
+    old, new = _templates(replacing), _templates(folder)
+    metadata = {key: value for key, value in metadata.items() if key not in old and key != keys.TEMPLATE_NAMES} | new
+    if names := [key.rpartition(".")[2] for key, _ in keys.templates(metadata) if key != keys.TEMPLATE]:
+        metadata[keys.TEMPLATE_NAMES] = names
+    if new:
+        report_templates(metadata, folder)
+    return metadata
 
 
 def is_template(key: str) -> bool:
@@ -53,8 +65,7 @@ def differences(folder: Path, base: Checkpoint, pre: str | None, own: Mapping[st
             found = [part for part, names in _PARTS.items() if not all(_same(own.get(n), other.get(n)) for n in names)]
         else:
             found = ["tokenizer"]
-    with warnings.catch_warnings(action="ignore", category=GGUFSmithWarning):
-        is_new = templates(folder) not in ({}, templates(base.folder))
+    is_new = _templates(folder) not in ({}, _templates(base.folder))
     return [*found, TEMPLATE] if is_new else found
 
 

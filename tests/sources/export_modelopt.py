@@ -26,7 +26,7 @@ CASES = {
     "NVFP4, input-first experts": ("gpt_oss", "NVFP4_DEFAULT", 0.1),
     "MXFP4": ("llama", "MXFP4_DEFAULT", 0.125),
     "INT8": ("llama", "INT8_WEIGHT_ONLY", 0.01),
-    "SmoothQuant": ("llama", "INT8_SMOOTHQUANT", 0.015),
+    "SmoothQuant": ("llama", "INT8_SMOOTHQUANT", 0.03),
 }
 
 

@@ -14,6 +14,7 @@ from ggufsmith.convert.decoding.trained import restore_grid
 from ggufsmith.quant import codec
 from ggufsmith.quant.errors import FormatError, GGUFSmithError, UnsupportedError
 from ggufsmith.quant.types import TensorType
+from support import llama
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 from support.cli import refusal
 from support.tokenizers import write_json
@@ -297,6 +298,20 @@ def test_modelopt_is_known_by_its_config_or_its_own_file(tmp_path, apart):
         stated = {"producer": {"name": "modelopt"}, "quantization": {"quant_algo": "NVFP4_AWQ", "group_size": 16}}
         write_json(tmp_path / "hf_quant_config.json", stated)
     assert_any_rows(only_weight(DecodedCheckpoint.open(tmp_path).tensors), expected * smoothing)
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_dense_mxfp4_model_keeps_its_blocks_and_runs(tmp_path, older):
+    rng, weights = np.random.default_rng(0), llama_weights()
+    for name in [name for name in weights if "_proj" in name]:
+        height, width = weights.pop(name).shape
+        weights[f"{name}_packed"] = rng.integers(0, 256, (height, width // 2), np.uint8)
+        weights[f"{name}_scale"] = rng.integers(119, 122, (height, width // 32), np.uint8)
+    save_llama(tmp_path, weights, quantization_config=compressed_config("mxfp4-pack-quantized", type="float"))
+    floats, kept = ggufsmith.convert_model(tmp_path, tmp_path, ["F32", "Q8_0"]).outputs
+    assert sum(type == "MXFP4" for type, _ in stored_tensors(kept.path).values()) == 14
+    ours, expected = (llama.logits(output.path, "The quick brown fox", older=older)[1] for output in (kept, floats))
+    assert llama.relative_error(ours, expected) < 0.02
 
 
 def test_gptq_settings_in_a_file_of_their_own(tmp_path):

@@ -244,7 +244,7 @@ LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-BASE_TEMPLATE, OWN_TEMPLATE = "{{ messages }}", "{{ messages[0] }}"
+BASE_TEMPLATE, OWN_TEMPLATE = (f"{{% for m in messages %}}{name}: {{{{ m.content }}}}{{% endfor %}}" for name in "AB")
 SAVED_BESIDE = {
     "tokens": lambda folder: (save_bpe(folder), rename_a_token(folder)),
     "pre-tokenizer": lambda folder: save_bpe(folder, splits=[LLAMA3_SPLIT], ignore_merges=True),
