@@ -125,9 +125,9 @@ _ROWS: dict[str, Needs] = {
     "command-r": PARALLEL | attending.together("attn_k_norm attn_q_norm"),
     "dbrx": FUSED_ATTENTION | EXPERTS | UNTIED | EPSILON | EMBEDDED | keys("attention.clamp_kqv")
         | model("output_norm") | blocks("attn_output_norm"),
-    "deci": ROPE_FACTORS | RMS | TIED | HEADS
-        | blocks("attn_k'? attn_norm? attn_output+? attn_q'? attn_qkv+? attn_v'? ffn_down'? ffn_gate'? ffn_up'?")
-        | blocks.together("attn_k attn_q attn_v") | blocks.together("ffn_down ffn_gate ffn_norm ffn_up"),
+    "deci": FUSABLE | ROPE_FACTORS | RMS | TIED | blocks("attn_output'? ffn_down'? ffn_gate'? ffn_up'?")
+        | blocks("attn_norm attn_output", when="attention.head_count")
+        | blocks("ffn_down ffn_gate ffn_norm ffn_up", when="feed_forward_length"),
     "deepseek": MIXTRAL | LEADING_DENSE | SHARED | SHARED_COUNT | TIED,
     "deepseek2 mistral4": MTP | LATENT | FUSABLE_EXPERTS | LEADING_DENSE | EITHER_QUERY | SHARED | RMS | SHARED_COUNT
         | TIED | FFN_NORM | attending("attn_kv_b", unless="attention.key_length_mla")
@@ -149,8 +149,8 @@ _ROWS: dict[str, Needs] = {
             "indexer_compressor_ape indexer_compressor_gate indexer_compressor_kv "
             "indexer_compressor_norm"
         )
-        | attending("attn_kv_a_norm") | attending.together("indexer.attn_q_b indexer.proj")
-        | routing("exp_probs_b'? exp_probs_b_vl'?"),
+        | blocks("attn_compressor_kv", when="attention.compress_ratios") | attending("attn_kv_a_norm")
+        | attending.together("indexer.attn_q_b indexer.proj") | routing("exp_probs_b'? exp_probs_b_vl'?"),
     "domynedge": LLAMA | WINDOW_FLAGS | POST_NORMS | TIED | keys("attention.rope_pattern rope.dimension_count_swa")
         | attending("attn_k_norm"),
     "dots1": QWEN3 | EXPERTS | SHARED | SHARED_COUNT | UNTIED | LEADING_DENSE | routing("exp_probs_b'?"),
@@ -210,7 +210,8 @@ _ROWS: dict[str, Needs] = {
             "indexer.attn_k indexer.attn_q_b indexer.k_norm+ indexer.proj indexer_compressor_ape "
             "indexer_compressor_gate"
         )
-        | recurring("ssm_f_b ssm_g_a ssm_g_b") | routing("exp_probs_b'"),
+        | attending("indexer.attn_k", when="attention.indexer.types") | recurring("ssm_f_b ssm_g_a ssm_g_b")
+        | routing("exp_probs_b'"),
     "gpt-oss": ATTENTION | EXPERTS | RMS | WINDOW | UNTIED | EXPERT_LENGTH | blocks("attn_sinks post_attention_norm")
         | attending("attn_output'") | routing("ffn_down_exps' ffn_gate_exps' ffn_gate_inp' ffn_up_exps'"),
     "gpt2": GPT2 | TIED | model("position_embd output'?"),
@@ -271,12 +272,12 @@ _ROWS: dict[str, Needs] = {
         | routing("exp_probs_b'"),
     "lfm2": LFM2 | TIED | model("dense_2+?")
         | model("cls+ cls.norm+ cls.output+ token_types", when="decision.block_count")
-        | blocks("attn_output? attn_qkv+?") | blocks.together("attn_norm' attn_output' ffn_norm'")
-        | dense.together("ffn_down' ffn_up'"),
+        | blocks.together("attn_norm' attn_output' ffn_norm'")
+        | blocks("attn_output? attn_qkv+?", when="decision.block_count") | dense.together("ffn_down' ffn_up'"),
     "lfm2moe": LFM2 | EXPERTS | TIED | GATING | EXPERT_LENGTH | LEADING_DENSE | model("dense_2+?")
         | routing("exp_probs_b'"),
     "lfm3": QWEN3 | SHORT_CONVOLUTION | WINDOW_FLAGS | TIED | FREQUENCIES | keys("rope.freq_base_swa")
-        | blocks("post_attention_norm? post_ffw_norm?") | attending("attn_gate"),
+        | blocks.together("post_attention_norm post_ffw_norm") | attending("attn_gate"),
     "limite": FUSABLE | GATED | WINDOW | TIED | RMS_EPSILON | EMBEDDED | keys("attention.scale") | model("value_embd")
         | blocks("attn_resid_scale ffn_resid_scale attn_gate? attn_ve_gate? attn_xsa_alpha?")
         | blocks.together("mudd_down mudd_up+"),
@@ -313,7 +314,7 @@ _ROWS: dict[str, Needs] = {
             "indexer.attn_k indexer.attn_q_b indexer.k_norm+ indexer.proj indexer.q_norm+ "
             "indexer.ssmax+"
         )
-        | caching("attn_kv_a_mqa attn_kv_a_norm"),
+        | attending("indexer.attn_k", when="attention.indexer.types") | caching("attn_kv_a_mqa attn_kv_a_norm"),
     "mistral3": LLAMA | ROUTER | ROPE_FACTORS | FFN_BIASES | TIED | OUTPUT_BIAS
         | blocks.together("ffn_norm_ada_down ffn_norm_ada_up") | routing("ffn_gate_exps?"),
     "modern-bert": PLAIN | HEADS | FFN_NORM | EPSILON | EMBEDDED

@@ -16,6 +16,7 @@ _LATENT = (
     "bailingmoe3", "deepseek2", "deepseek32", "dots3note", "glm-dsa", "glm5-next", "hy_v4", "kimi-k3", "kimi-k31",
     "kimi-linear", "minicpm3", "mistral-large4", "mistral4", "plm", "xing4_0",
 )  # fmt: skip
+_FACTORS_FOR_WHOLE_HEAD = ("gemma4", "lfm3", "phimoe")
 _DELTA_NETS = (*_GATED_QUERIES, "zonos3")
 # These size their experts by feed_forward_length, whatever else the file states.
 _FULL_EXPERTS = (
@@ -38,14 +39,14 @@ def outside_blocks(structure: Structure, vocabulary: int) -> Shapes:
     width, number = structure.width, structure.number
     first, streams = structure.blocks[0], number("hyper_connection.count")
     outputs = number("embedding_length_out") or width
-    rotated = number("rope.dimension_count", number("attention.key_length", first.key_length)) // 2
-    rotated = first.key_length // 2 if structure.architecture == "phimoe" else rotated
+    length = number("attention.key_length", first.key_length)
+    rotated = length if structure.architecture in _FACTORS_FOR_WHOLE_HEAD else number("rope.dimension_count", length)
     table: dict[str, Shape | list[Shape]] = {
         "output_norm enc.output_norm dec.output_norm token_embd_norm cls.norm output_res_score": (width,),
         "token_embd output": (vocabulary, width),
         "position_embd": (number("context_length"), width),
         "token_types": (structure.segment_count, width),
-        "rope_freqs rope_factors_long rope_factors_short": (rotated,),
+        "rope_freqs rope_factors_long rope_factors_short": (rotated // 2,),
     }
     labels = structure.label_count or 1
     table |= {"cls": [(width, width), (1, width)], "cls.output": [(labels, width), (outputs, width)]}
@@ -56,7 +57,7 @@ def outside_blocks(structure: Structure, vocabulary: int) -> Shapes:
         table["per_layer_token_embd"] = vocabulary, each * structure.block_count
         table["per_layer_model_proj"] = each * structure.block_count, width
         table["per_layer_proj_norm"] = (each,)
-    if structure.architecture in ("gemma4", "lfm3", "step35"):  # some of their blocks rotate other lengths
+    if structure.architecture == "step35":  # its blocks rotate different lengths
         del table["rope_freqs rope_factors_long rope_factors_short"]
     if structure.architecture in ("gemma-embedding2", "qwen3tts"):  # their output is not the vocabulary
         table["token_embd"] = table.pop("token_embd output")
@@ -208,7 +209,11 @@ def _feed_forward(number: int, block: Block, structure: Structure) -> _Table:
     each = structure.number("expert_feed_forward_length", block=number) or structure.expert_length
     each = block.feed_forward if architecture in _FULL_EXPERTS else each
     shared = structure.shared_expert_length
+    chunks = experts // size if (size := structure.number("experts_per_group")) else 0
+    chunk = structure.number("expert_chunk_feed_forward_length") or block.key_length
     return {
+        "ffn_gate_chexps ffn_up_chexps": (chunks, chunk, width),
+        "ffn_down_chexps": (chunks, width, chunk),
         "ffn_gate channel_mix_key vis_gate vis_up": (length, width),
         "ffn_up": [(times * length, width) for times in fused],
         "ffn_down channel_mix_value vis_down": (width, length),

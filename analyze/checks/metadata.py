@@ -20,6 +20,7 @@ _MAX_BLOCKS, _MAX_EXPERTS = 512, 1024
 _ROPE_SECTIONS = 4
 _WHOLE_HEAD_ROTATES = ("deci", "falcon", "llama", "llama-embed")
 _ONE_EXPERT_IS_NONE = ("hunyuan-dense", "hunyuan_vl")
+_DEEPSEEK_LITE_BLOCKS = (26, 27, 48)
 _ROPE_SCALINGS = ("none", "linear", "yarn", "longrope")
 _INTEGER_ARRAYS = ("int32[]", "uint32[]")
 _READ_GENERAL_KEYS = ("general.architecture", "general.name", "general.file_type")
@@ -77,6 +78,9 @@ def _wrong_arrays(model: Model, structure: Structure) -> Iterator[tuple[str, str
             yield name, "it is one number, and llama.cpp wants a flag for each block"
         elif isinstance(value, np.ndarray) and len(value) < trunk and name not in lengths:
             yield name, f"it has {len(value)} values for {trunk} blocks"
+    ratios = model.metadata.get(structure.key("attention.compress_ratios"))
+    if isinstance(ratios, np.ndarray) and len(ratios) < structure.block_count:
+        yield "attention.compress_ratios", f"it has {len(ratios)} values for {structure.block_count} blocks"
     name = "rope.dimension_sections"
     sections = model.metadata.get(structure.key(name))
     if isinstance(sections, np.ndarray) and len(sections) != _ROPE_SECTIONS and reads(structure.architecture, name):
@@ -89,6 +93,10 @@ def _contradictions(model: Model, structure: Structure) -> Iterator[tuple[str, s
             yield name, "it is 0"
     if str(model.metadata.get(keys.MODEL)) in ("none", "no_vocab") and not structure.number("vocab_size"):
         yield "vocab_size", "it is missing or 0, and there is no tokenizer to count"
+    is_lite = structure.block_count - structure.predictor_count in _DEEPSEEK_LITE_BLOCKS
+    is_ranked = structure.key("attention.q_lora_rank") in model.metadata
+    if structure.architecture in ("deepseek2", "mistral4") and not (is_lite or is_ranked):
+        yield "attention.q_lora_rank", "it is missing; it is 0 for queries of full rank"
     if structure.block_count > _MAX_BLOCKS:
         yield "block_count", f"it is {structure.block_count:,}, and llama.cpp takes {_MAX_BLOCKS} at most"
     if structure.predictor_count > structure.block_count:

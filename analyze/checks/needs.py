@@ -23,7 +23,7 @@ class Scope(Enum):
     def __call__(self, names: str, *, when: str = "", unless: str = "") -> "Needs":
         """A tensor's name ends in .weight, unless it is marked: + for .weight and .bias, ' for .bias, ! for no ending.
 
-        A last ? marks what may be left out. `when` and `unless` name a key, which counts if it is above zero.
+        A last ? marks what may be left out. `when` and `unless` name a key, which holds in a block where it is not 0.
         """
         return frozenset(
             Need(self, name, not word.endswith("?"), when, unless)
@@ -87,6 +87,7 @@ ABSORBED = attending("attn_k_b attn_v_b")
 MLA_LENGTHS = keys("attention.key_length_mla attention.value_length_mla")
 INDEXER_SIZES = keys("attention.indexer.head_count attention.indexer.key_length attention.indexer.top_k")
 INDEXER = attending.together("indexer.attn_k indexer.attn_q_b indexer.k_norm+ indexer.proj")
+INDEXER |= attending("indexer.attn_k", when="attention.indexer.types")
 HYPER_CONNECTIONS = keys("hyper_connection.count hyper_connection.epsilon")
 HYPER_CONNECTIONS |= blocks("hc_attn_base hc_attn_fn hc_attn_scale hc_ffn_base hc_ffn_fn hc_ffn_scale")
 

@@ -70,7 +70,6 @@ def check_numbering(model: Model) -> Iterator[Finding]:
 def check(model: Model) -> Iterator[Finding]:
     structure = Structure(model)
     needs = ARCHITECTURES.get(structure.architecture, frozenset())
-    needs = frozenset(need for need in needs if _is_met(need, structure))
     yield from _check_outside_blocks(model, structure, needs) if needs else ()
     stacks = stacks_of(model)
     if "blk" not in stacks and all(need.scope in (Scope.KEYS, Scope.MODEL) for need in needs):
@@ -80,12 +79,14 @@ def check(model: Model) -> Iterator[Finding]:
         yield from _check_parts(stacks["blk"], structure, needs)
 
 
-def _is_met(need: Need, structure: Structure) -> bool:
-    return bool((not need.when or structure.number(need.when)) and not (need.unless and structure.number(need.unless)))
+def _applies(need: Need, structure: Structure, block: int | None = None) -> bool:
+    if need.when and not structure.number(need.when, block=block):
+        return False
+    return not (need.unless and structure.number(need.unless, block=block))
 
 
 def _check_outside_blocks(model: Model, structure: Structure, needs: Needs) -> Iterator[Finding]:
-    own = [need for need in needs if need.scope is Scope.MODEL]
+    own = [need for need in needs if need.scope is Scope.MODEL and _applies(need, structure)]
     # By the number in their names, which stands as N in the needs.
     numbered: dict[str, set[str]] = defaultdict(set, {"": set()})
     for name in model.tensors:
@@ -133,7 +134,7 @@ def _check_parts(stack: Stack, structure: Structure, needs: Needs) -> Iterator[F
     for number, block in enumerate(structure.blocks if needs else ()):
         if parts := stack.get(number):
             scopes = _scopes(number, block, parts, structure, needs)
-            own = [need for need in needs if need.scope in scopes]
+            own = [need for need in needs if need.scope in scopes and _applies(need, structure, number)]
             required = _required(own, parts) | {need for have, need in _PAIRS if have in parts}
             if Scope.PREDICTING in scopes and structure.architecture in OWN_PREDICTORS:
                 required &= {need.name for need in own if need.scope is Scope.PREDICTING}

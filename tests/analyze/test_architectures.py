@@ -90,7 +90,7 @@ def test_an_architecture_without_a_record_is_not_called_sound(architecture, reas
         ("llama4", {WINDOW: None}, 20000),
         ("llama", EXPERTS, 256),
         ("granitehybrid", EXPERTS | SHARED_LENGTH, 256),
-        ("deepseek2", {"attention.q_lora_rank": None, "nextn_predict_layers": 1}, 256),
+        ("deepseek2", {"attention.q_lora_rank": 0, "nextn_predict_layers": 1}, 256),
         ("gemma4", EXPERTS | {"expert_feed_forward_length": 64}, 256),
         ("qwen35", {"attention.recurrent_layers": [True, False] * 4}, 256),
         ("qwen3next", {"full_attention_interval": 2}, 9000),

@@ -120,7 +120,7 @@ SETTINGS = {
     "rwkv6": RWKV6,
     "rwkv6qwen2": RWKV6 | {KV_HEADS: 2, "token_shift_count": 1},
     "rwkv7": RWKV7,
-    "t5 t5encoder": {"attention.relative_buckets_count": 32},
+    "t5 t5encoder": {"attention.relative_buckets_count": 32, KV_HEADS: 4},
     "wavtokenizer-dec": {"features_length": 64, "attention.group_norm_epsilon": 1e-5, "attention.group_norm_groups": 4}
     | {"posnet.embedding_length": 64, "posnet.block_count": 6, "convnext.embedding_length": 64}
     | {"convnext.block_count": 2},
