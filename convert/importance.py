@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
@@ -13,7 +12,7 @@ from ..formats.imatrix import Imatrix, Importance
 from ..formats.locations import StrPath, open_file
 from ..formats.metadata import Metadata
 from ..formats.model import Model
-from ..formats.tensors import Tensor
+from ..formats.tensors import Floats, Tensor
 from ..quant.codec import NEEDS_IMPORTANCE
 from ..quant.errors import FormatError, OptionError, UnsupportedError, warn
 from ..quant.mixes import Mix, needs_imatrix
@@ -53,16 +52,23 @@ def match(
         return any(part in name for part in include) if include else not any(part in name for part in exclude)
 
     chunk_size = next((matrix.chunk_size for matrix in matrices if matrix.chunk_size), _CHUNK_SIZE)
-    entries, tokens_per_count = defaultdict(list), defaultdict(list)
-    for matrix in matrices:
-        for name in filter(wanted, matrix.entries):
-            if name in model.tensors or role_of(name) not in _VOCABULARY_ROLES:  # a tied model has one of the two
-                entries[name].append(_checked(matrix, name, model.tensors.get(name)))
-                tokens_per_count[name].append(chunk_size if matrix.chunk_size is None else 1)
-    matched = {name: files.merged(entries[name], tokens_per_count[name]) for name in entries}
+    matched: dict[str, Tensor] = {}
+    idle_experts = idle_columns = 0
+    for name in filter(wanted, dict.fromkeys(name for matrix in matrices for name in matrix.entries)):
+        if name not in model.tensors and role_of(name) in _VOCABULARY_ROLES:  # one of a tied pair
+            continue
+        holders = [matrix for matrix in matrices if name in matrix.entries]
+        entries, means = zip(*(_checked(matrix, name, model.tensors.get(name)) for matrix in holders), strict=True)
+        matched[name] = files.merged(entries, [chunk_size if matrix.chunk_size is None else 1 for matrix in holders])
+        seen = np.any(means, axis=0)
+        chosen = seen.any(axis=1)
+        idle_experts += int((~chosen).sum())
+        idle_columns += int((~seen[chosen]).sum())
 
     named = ", ".join(matrix.source.name for matrix in matrices)
-    _warn_of_idle(named, matched)
+    if idle_experts or idle_columns:
+        idle = f"{idle_experts} expert matrices and {idle_columns} columns"
+        warn(f"{named}: {idle} saw no input and get uniform importance")
     lacking = [
         name
         for name, tensor in model.tensors.items()
@@ -71,10 +77,11 @@ def match(
     ]
     if lacking:
         warn(f"{named}: no entry for {len(lacking)} tensors, such as {lacking[0]!r}; they are quantized without one")
-    return dict(matched)
+    return matched
 
 
-def _checked(matrix: Imatrix, name: str, tensor: Tensor | None) -> Importance:
+def _checked(matrix: Imatrix, name: str, tensor: Tensor | None) -> tuple[Importance, Floats]:
+    """An entry with a row for each expert of its tensor, and its means."""
     file, entry = matrix.source.name, matrix.entries[name]
     if tensor is None:
         raise FormatError(f"{file}: entry {name!r} names no tensor of this model; it was made for another one")
@@ -88,18 +95,7 @@ def _checked(matrix: Imatrix, name: str, tensor: Tensor | None) -> Importance:
     means = entry.measured(0, experts)
     if not (np.isfinite(means) & (means >= 0)).all():
         raise FormatError(f"{file}: entry {name!r} holds NaN, infinity or a negative value; compute it again")
-    return entry
-
-
-def _warn_of_idle(named: str, matched: Mapping[str, Importance]) -> None:
-    experts = columns = 0
-    for entry in matched.values():
-        means = entry.measured(0, entry.row_count)
-        chosen = means.any(axis=1)
-        experts += int((~chosen).sum())
-        columns += int((means[chosen] == 0).sum())
-    if experts or columns:
-        warn(f"{named}: {experts} expert matrices and {columns} columns saw no input and get uniform importance")
+    return entry, means
 
 
 def require(

@@ -106,7 +106,9 @@ def test_every_mix_chooses_the_same_types(models, model, imatrix):
 
 def test_every_flag_of_llama_quantize_is_known():
     usage = subprocess.run([needs.llama_cpp("bin/llama-quantize"), "--help"], capture_output=True, text=True).stdout
-    theirs, ours = (set(re.findall(r"--[a-z-]+", text)) for text in (usage, cli.succeed("quantize", "--help").stdout))
+    theirs, ours = (
+        set(re.findall(r"--[a-z][a-z-]*", text)) for text in (usage, cli.succeed("quantize", "--help").stdout)
+    )
     assert "--max-buffer-size" in theirs
     assert theirs <= ours
 
@@ -180,7 +182,9 @@ def test_several_matrices_are_merged_as_by_llama_imatrix(models, out, tmp_path, 
 
 
 # These spend seconds building llama-quantize's tables, for bytes that are not compared. Their types are, above.
-@pytest.mark.parametrize("mix", [*(name for name in MIXES if name not in ("IQ1_M", "IQ2_S", "IQ2_XS")), "COPY"])
+@pytest.mark.parametrize(
+    "mix", [*(name for name in MIXES if name not in ("IQ1_S", "IQ1_M", "IQ2_S", "IQ2_XS")), "COPY"]
+)
 def test_every_mix_gives_the_same_bytes(models, mix, out):
     source = models["shared experts"]
     compare(source, out, "--imatrix", source.with_name("imatrix.gguf"), type=mix)

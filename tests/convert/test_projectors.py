@@ -74,9 +74,9 @@ def test_the_projector_that_llama_quantize_breaks_is_recognised_and_mended(proje
     assert describes_an_image(ggufsmith.quantize_model(broken, out / "q.gguf", "Q8_0", allow_requantize=True).path)
 
 
-@pytest.mark.filterwarnings("ignore:.*needs an importance matrix")
 def test_every_mix_chooses_the_same_types_but_for_the_transposed_matrix(projector):
-    for mix in MIXES.keys() - {"Q1_0"}:  # llama-quantize has no fallback for that one, and stops
+    # llama-quantize has no fallback for Q1_0, and aborts in the mixes that ask for a number of attention heads.
+    for mix in [name for name in MIXES if not name.startswith(("Q1_0", "Q2_K", "IQ"))] + ["IQ3_M"]:
         assert our_types(projector, mix) == their_types(projector, mix) | {PROJECTION: "F16"}, mix
 
 
