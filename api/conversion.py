@@ -36,6 +36,7 @@ def convert_model(
     pre_tokenizer: str | None = None,
     lora: StrPath | None = None,
     base: StrPath | None = None,
+    mtp: bool = False,
     search: Search = "fast",
     threads: int | None = None,
     imatrix: StrPath | Sequence[StrPath] | None = None,
@@ -58,7 +59,8 @@ def convert_model(
     `output` is a folder. Files in a folder are named by the GGUF naming convention.
 
     `lora` is a PEFT adapter to merge into the source. A source that is itself an adapter becomes an adapter file for
-    llama.cpp; `base` then replaces the base model that its config names.
+    llama.cpp; `base` then replaces the base model that its config names. `mtp` also writes the multi-token
+    prediction layers that older llama.cpp builds refuse.
 
     `calibrate` is one or more text files, of which `chunks` (32) runs of `context` (512) tokens pass through the model
     on `device`, so that rounding errors make up for each other. Each `target_size`, such as "7.5G", and each
@@ -84,7 +86,7 @@ def convert_model(
     matrices = importance.read(imatrix)
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     headers_suffice = dry_run and not goals
-    loaded = load_checkpoint(source, format, choice, lora=lora, base=base, stream=stream or headers_suffice)
+    loaded = load_checkpoint(source, format, choice, lora=lora, base=base, mtp=mtp, stream=stream or headers_suffice)
     model = loaded.model
     if model.format != "gguf" and (goals or request):
         raise UnsupportedError(f"--calibrate and size targets are for GGUF, and this would be a {model.format} file")

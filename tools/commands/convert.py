@@ -19,7 +19,10 @@ from ..progress import showing_progress
 @click.option("--format", type=click.Choice(list(TARGETS)), help="The runtime to write for.  [default: by the model]")
 @options.tokenizer
 @options.lora
-@click.option("--base", metavar="MODEL", help="When SOURCE is an adapter: the model it was trained on.")
+@click.option("--base", metavar="MODEL", help="When SOURCE is an adapter: the model it was trained on, or its config.")
+@click.option(
+    "--mtp", is_flag=True, help="Also write the multi-token prediction (MTP) layers that older llama.cpp builds refuse."
+)
 @options.search
 @options.threads
 @options.imatrix
