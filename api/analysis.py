@@ -109,7 +109,8 @@ def _scan(progress: Progress | None) -> Scan:
 def _selected(model: Model, patterns: str | Sequence[str] | None) -> list[str]:
     if patterns is None:
         return list(model.tensors)
-    return list(dict.fromkeys(name for pattern in listed(patterns) for name in _matching(model, pattern)))
+    each: tuple[str, ...] = listed(patterns)
+    return list(dict.fromkeys(name for pattern in each for name in _matching(model, pattern)))
 
 
 def _matching(model: Model, pattern: str) -> list[str]:

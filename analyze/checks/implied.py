@@ -37,8 +37,8 @@ _WIDE_VECTORS = """
 
 def outside_blocks(structure: Structure, vocabulary: int) -> Shapes:
     width, number = structure.width, structure.number
-    first, streams = structure.blocks[0], number("hyper_connection.count")
-    outputs = number("embedding_length_out") or width
+    first = min(structure.blocks, key=lambda block: block.window > 0)
+    outputs, streams = number("embedding_length_out") or width, number("hyper_connection.count")
     length = number("attention.key_length", first.key_length)
     rotated = length if structure.architecture in _FACTORS_FOR_WHOLE_HEAD else number("rope.dimension_count", length)
     table: dict[str, Shape | list[Shape]] = {
