@@ -63,6 +63,9 @@ def differences(folder: Path, base: Checkpoint, pre: str | None, own: Mapping[st
         own, other = own or _vocabulary(folder, base, size, pre), _vocabulary(base.folder, base, size, pre)
         if own and other:
             found = [part for part, names in _PARTS.items() if not all(_same(own.get(n), other.get(n)) for n in names)]
+            # transformers can change it just by saving a tokenizer again, so the names are worth showing.
+            if (ours := own.get(keys.PRE)) != (theirs := other.get(keys.PRE)) and ours and theirs:
+                found[found.index("pre-tokenizer")] += f" ({ours}, where the base has {theirs})"
         else:
             found = ["tokenizer"]
     is_new = _templates(folder) not in ({}, _templates(base.folder))

@@ -247,7 +247,9 @@ LLAMA3_SPLIT = (
 BASE_TEMPLATE, OWN_TEMPLATE = (f"{{% for m in messages %}}{name}: {{{{ m.content }}}}{{% endfor %}}" for name in "AB")
 SAVED_BESIDE = {
     "tokens": lambda folder: (save_bpe(folder), rename_a_token(folder)),
-    "pre-tokenizer": lambda folder: save_bpe(folder, splits=[LLAMA3_SPLIT], ignore_merges=True),
+    "pre-tokenizer (llama-bpe, where the base has gpt-2)": lambda folder: save_bpe(
+        folder, splits=[LLAMA3_SPLIT], ignore_merges=True
+    ),
     "special tokens": lambda folder: save_bpe(folder, add_bos=True),
     "chat template": lambda folder: (folder / "chat_template.jinja").write_text(OWN_TEMPLATE),
 }
