@@ -34,7 +34,9 @@ class Phi3Config(decoder.DecoderConfig):
 
 
 def metadata(c: Phi3Config) -> Metadata:
-    return decoder.without_window(c, c.sliding_window) | {"attention.sliding_window": c.sliding_window or 0}
+    """llama.cpp warns of any window, even of the published ones that are wider than the context."""
+    window = c.sliding_window if c.sliding_window and c.sliding_window < c.max_position_embeddings else 0
+    return decoder.without_window(c, window) | {"attention.sliding_window": window}
 
 
 def rules(c: Phi3Config) -> Iterator[Rule]:

@@ -1,4 +1,4 @@
-"""Configs as people publish and damage them. Only the first test needs transformers."""
+"""Configs as people publish and damage them."""
 
 import random
 from dataclasses import MISSING, fields
@@ -12,7 +12,7 @@ from ggufsmith.convert.family import Family, text_config
 from ggufsmith.convert.mapping.decoder import DecoderConfig
 from support import needs
 from support.cli import refusal
-from support.families import CASES, GEMMA3, GEMMA3_ROPE, LINEAR, rope
+from support.families import CASES, GEMMA3, GEMMA3_ROPE, LINEAR, Case, rope
 from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
@@ -161,6 +161,12 @@ def test_what_llama_cpp_follows_only_in_part_is_warned_of(case, changes, said):
 @pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
 def test_mistral_3_needs_no_flags_for_the_betas_of_yarn():
     assert keys_of(CASES["mistral 3"].config | rope("yarn", beta_fast=8))["rope.scaling.yarn_beta_fast"] == "8.0"
+
+
+def test_phi_3_with_a_window_wider_than_its_context_loads_without_a_warning(tmp_path):
+    case = Case("phi3", {"sliding_window": 262144})
+    path = ggufsmith.convert_model(case.save(tmp_path / "source"), tmp_path, "F16").path
+    assert not case.evaluate(path).load_warnings
 
 
 @pytest.mark.parametrize("stated", [{}, {"model_type": "mistral"}, {"model_type": "llama"}])
