@@ -21,6 +21,8 @@ _TOP_BYTES = range(0x04, 0x45)
 
 def check(model: Model, scan: Scan) -> Iterator[Finding]:
     readable = {name: tensor for name, tensor in model.tensors.items() if is_readable(tensor)}
+    if kind_of(model) == "imatrix":  # llama-imatrix puts NaN for the statistics that it has not computed
+        readable = {name: tensor for name, tensor in readable.items() if not name.endswith(".stats")}
     for name in sorted({tensor.type.name for tensor in model.tensors.values() if not is_readable(tensor)}):
         yield warning(
             name, "this type cannot be decoded, so its values went unchecked", "use llama.cpp's --check-tensors"
