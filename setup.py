@@ -12,11 +12,11 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-LAYERS = ("quant", "formats", "convert", "analyze", "calibrate", "tools")
+ROOMS = "quant formats architectures recipes write convert analyze run calibrate tools".split()  # noqa: SIM905
 PACKAGES = {"ggufsmith": "api"} | {
     ".".join(("ggufsmith", *marker.parent.parts)): marker.parent.as_posix()
-    for layer in LAYERS
-    for marker in sorted(Path(layer).rglob("__init__.py"))
+    for room in ROOMS
+    for marker in sorted(Path(room).rglob("__init__.py"))
 }
 
 KERNELS = Path("quant/kernels")

@@ -1,7 +1,7 @@
 """How one model differs from another, which is taken as the reference."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..formats.metadata import Metadata, plain
 from ..formats.model import Model
 from ..formats.sources import MemorySource
 from ..formats.tensors import Shape, Stored, Tensor
+from ..quant.errors import Notice
 from .scanning import Pieces, Scan, is_readable, pieces_of, sum_of_squares
 
 
@@ -50,6 +51,7 @@ class Difference:
     """How many have the same type, shape and bytes."""
     error: float
     """Over all the tensors that could be subtracted, the identical ones too."""
+    warnings: tuple[Notice, ...] = field(default=(), compare=False)
 
 
 class _Sums(NamedTuple):

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from ..architectures.records import ARCHITECTURES
+from ..architectures.structure import Block, Structure
 from ..formats.model import Model
-from .checks.architectures import ARCHITECTURES
-from .structure import Block, Structure
 
 _CELL_MULTIPLE = 256
 _MICRO_BATCH = 512

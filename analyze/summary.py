@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from ..architectures.names import place_of, role_of
+from ..architectures.structure import Structure
 from ..formats.gguf import keys
 from ..formats.gguf.unknown_types import type_name
 from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..formats.tensors import Tensor
-from ..quant.mixes import MIXES
-from .names import place_of, role_of
-from .structure import Structure
+from ..recipes.mixes import MIXES
 
 
 @dataclass(frozen=True)

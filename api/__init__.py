@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from .analyze.statistics import Statistics
     from .analyze.summary import Summary
     from .arrays import dequantize_array, quantize_array
-    from .calibrate.rwkv.model import RwkvModel, RwkvState
-    from .calibrate.scores import Evaluation
     from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
     from .exporting import export_model
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
         FormatError,
         GGUFSmithError,
         GGUFSmithWarning,
+        Notice,
         OptionError,
         TransferError,
         UnsupportedError,
@@ -35,6 +34,8 @@ if TYPE_CHECKING:
     )
     from .quantization import quantize_model
     from .results import Output, Result, TensorChoice
+    from .run.rwkv.model import RwkvModel, RwkvState
+    from .run.scores import Evaluation
     from .rwkv import load_rwkv
     from .system import SystemInfo, info
 else:
@@ -60,6 +61,7 @@ __all__ = [
     "ImportanceMatrix",
     "Inspection",
     "Memory",
+    "Notice",
     "OpenModel",
     "OptionError",
     "Output",

@@ -1,7 +1,7 @@
 """What a model file is, whether it is sound, and how it differs from another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from .analyze.checks import check_all, unverified
@@ -12,15 +12,15 @@ from .analyze.scanning import Scan
 from .analyze.statistics import Statistics, measure
 from .analyze.summary import Summary, summarize
 from .arguments import checked, listed
-from .convert.executors import thread_count
-from .convert.pipeline import Progress
 from .formats.containers import read_model
 from .formats.gguf import shards
 from .formats.gguf.unknown_types import Opaque, UnknownTypeError
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
 from .models import OpenModel, TensorInfo
-from .quant.errors import FormatError, GGUFSmithError, OptionError, UnsupportedError
+from .quant.errors import FormatError, GGUFSmithError, Notice, OptionError, UnsupportedError
+from .quant.threads import Progress, thread_count
+from .results import with_warnings
 
 _MAX_CONTEXT = (1 << 32) - 1
 
@@ -36,6 +36,7 @@ class Inspection:
     statistics: dict[str, Statistics]
     unknown_type: str = ""
     """Says which tensor has a type that this version does not know, if one does. Such sizes are taken from offsets."""
+    warnings: tuple[Notice, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Verdict:
     """Errors first."""
     unverified: str = ""
     """Why it cannot be told whether llama.cpp loads the file, even if there are no errors. Empty if it can."""
+    warnings: tuple[Notice, ...] = field(default=(), compare=False)
 
     @property
     def ok(self) -> bool:
@@ -51,6 +53,7 @@ class Verdict:
         return all(finding.severity != "error" for finding in self.findings)
 
 
+@with_warnings
 @checked
 def inspect_model(
     path: StrPath,
@@ -65,14 +68,16 @@ def inspect_model(
     `tensor` is a name, a shell pattern or several, and narrows `tensors` and `statistics`. `context` counts tokens.
     """
     if context is not None and not 0 < context <= _MAX_CONTEXT:
-        raise OptionError(f"the context must be between 1 and {_MAX_CONTEXT:,} tokens, not {context}")
+        cause = f"the context must be between 1 and {_MAX_CONTEXT:,} tokens, not {context}"
+        raise OptionError.of("bad-option", "--context", cause)
     source = open_file(path)
     try:
         model = read_model(source)
     except UnknownTypeError:
         model = shards.read(source, keep_unknown=True)
     if context and model.format != "gguf":
-        raise UnsupportedError(f"{model.sources[0].name}: memory is estimated for GGUF only; leave out --context")
+        cause = "memory is estimated for GGUF only"
+        raise UnsupportedError.of("option-not-applicable", model.sources[0].name, cause, "leave out --context")
     opened, names = OpenModel(model), _selected(model, tensor)
     return Inspection(
         opened,
@@ -84,6 +89,7 @@ def inspect_model(
     )
 
 
+@with_warnings
 @checked
 def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
     """Reads a whole model, and says whether it will load and is sane. A damaged header is a finding like any other."""
@@ -96,6 +102,7 @@ def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
     return Verdict(tuple(check_all(model, _scan(progress))), unverified(model))
 
 
+@with_warnings
 @checked
 def diff_models(a: StrPath, b: StrPath, *, progress: Progress | None = None) -> Difference:
     """Compares metadata, types and values. Errors are relative to `a`. How either is split makes no difference."""
@@ -116,4 +123,5 @@ def _selected(model: Model, patterns: str | Sequence[str] | None) -> list[str]:
 def _matching(model: Model, pattern: str) -> list[str]:
     if names := [pattern] if pattern in model.tensors else [n for n in model.tensors if fnmatchcase(n, pattern)]:
         return names
-    raise GGUFSmithError(f"{model.sources[0].name}: no tensor matches {pattern!r}; --tensor '*' lists them all")
+    cause = f"no tensor matches {pattern!r}"
+    raise GGUFSmithError.of("not-found", model.sources[0].name, cause, "--tensor '*' lists them all")

@@ -54,7 +54,8 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
             try:
                 bound.arguments[name] = _as(parameter.annotation, value)
             except _Mismatch:
-                raise OptionError(f"{name} must be {_described(parameter.annotation)}, not {value!r:.80}") from None
+                cause = f"it must be {_described(parameter.annotation)}, not {value!r:.80}"
+                raise OptionError.of("bad-option", name, cause) from None
         return function(*bound.args, **bound.kwargs)
 
     return call
@@ -75,7 +76,7 @@ def size_in_bytes(size: Size) -> int:
     else:
         count = 0
     if not count:
-        raise OptionError(f"{size!r:.80} is not a positive size such as 500M, 4.5G or 2GiB")
+        raise OptionError.of("bad-option", "", f"{size!r:.80} is not a positive size such as 500M, 4.5G or 2GiB")
     return count
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .arguments import checked
-from .convert.chunks import CHUNK_VALUES
-from .convert.executors import on_threads, thread_count
+from .formats.slabs import SLAB_VALUES, Slab, slabs
 from .quant import codec
 from .quant.errors import OptionError, UnsupportedError, WeightError
+from .quant.threads import on_threads, thread_count
 from .quant.types import TensorType
 
 T = TypeVar("T", bound=np.generic)
@@ -30,14 +30,19 @@ def quantize_array(
     """
     target, values = TensorType.parse(type), np.asarray(x)
     if values.dtype.kind not in "fiu" or not values.ndim:
-        raise OptionError(f"expected an array of real numbers, not {values.dtype} of shape {values.shape}")
+        raise OptionError.of(
+            "bad-option", "x", f"expected an array of real numbers, not {values.dtype} of shape {values.shape}"
+        )
     columns = values.shape[-1]
     if not columns or not target.holds(columns):
-        raise OptionError(f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}")
+        raise OptionError.of(
+            "bad-option", "x", f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}"
+        )
     weights = None if importance is None else np.ascontiguousarray(importance, np.float32)
     if weights is not None and weights.shape != (columns,):
         if values.ndim != 3 or weights.shape != (len(values), columns):
-            raise OptionError(f"importance of shape {weights.shape} does not fit values of shape {values.shape}")
+            cause = f"its shape {weights.shape} does not fit values of shape {values.shape}"
+            raise OptionError.of("bad-option", "importance", cause)
         return np.stack([quantize_array(m, type, w, search, threads) for m, w in zip(values, weights, strict=True)])
 
     def encode(rows: NDArray[Any], out: NDArray[np.uint8]) -> None:
@@ -53,11 +58,10 @@ def dequantize_array(blocks: ArrayLike, type: str, threads: int | None = None) -
     """Decodes what `quantize_array` returns."""
     source, data = TensorType.parse(type), np.asarray(blocks)
     if source not in codec.DECODABLE:
-        raise UnsupportedError(f"{source} cannot be decoded")
+        raise UnsupportedError.of("unsupported-type", source, "this type cannot be decoded")
     if data.dtype != np.uint8 or not data.ndim or not data.shape[-1] or data.shape[-1] % source.block_bytes:
-        raise OptionError(
-            f"expected uint8 rows of whole {source.block_bytes}-byte blocks, not {data.dtype} {data.shape}"
-        )
+        cause = f"expected uint8 rows of whole {source.block_bytes}-byte blocks, not {data.dtype} {data.shape}"
+        raise OptionError.of("bad-option", "blocks", cause)
 
     def decode(rows: NDArray[Any], out: NDArray[np.float32]) -> None:
         out[:] = codec.decode(np.ascontiguousarray(rows), source)
@@ -70,17 +74,14 @@ def _by_rows(
     work: Callable[[NDArray[Any], NDArray[T]], None], source: NDArray[Any], result: NDArray[T], threads: int | None
 ) -> NDArray[T]:
     rows, out = source.reshape(-1, source.shape[-1]), result.reshape(-1, result.shape[-1])
-    step = max(1, CHUNK_VALUES // 4 // rows.shape[1])
 
-    def piece(start: int) -> None:
+    def piece(slab: Slab) -> None:
         try:
-            work(rows[start : start + step], out[start : start + step])
+            work(rows[slab.rows], out[slab.rows])
         except WeightError as error:
-            raise WeightError(start + error.row, error.cause) from None
+            raise WeightError(slab.start + error.row, error.cause) from None
 
-    starts = range(0, len(rows), step)
-    if (count := min(thread_count(threads), len(starts))) > 1:
-        list(on_threads(piece, starts, count))
-    else:
-        list(map(piece, starts))
+    pieces = list(slabs(len(rows), rows.shape[1], SLAB_VALUES // 4))
+    count = min(thread_count(threads), len(pieces))
+    list(on_threads(piece, pieces, count) if count > 1 else map(piece, pieces))
     return result

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from .analyze import slips
 from .analyze.checks import check_header
 from .arguments import Size, checked, listed, size_in_bytes
-from .convert.pipeline import Progress, Run, write_files
-from .convert.plan import PlannedFile, copy_of
 from .formats.containers import read_model
-from .formats.gguf import journal, read_file, shards, slips, spec
+from .formats.gguf import journal, read_file, shards, spec
 from .formats.gguf.changes import changed
 from .formats.gguf.refit import refitted_header
 from .formats.locations import StrPath, open_file
@@ -18,7 +17,12 @@ from .formats.metadata import whole_number
 from .formats.model import Model
 from .formats.output import PendingFile
 from .formats.sources import FileSource, Location
-from .quant.errors import GGUFSmithError, UnsupportedError, warn
+from .quant.errors import GGUFSmithError, Notice, UnsupportedError, warn
+from .quant.threads import Progress
+from .recipes.variant import copy_of
+from .results import with_warnings
+from .write.pipeline import Writers, write_files
+from .write.plan import PlannedFile, plan
 
 # The names of blobs in the Hub's cache, and in Ollama's store.
 _HASH = re.compile(r"(sha256[-:])?[0-9a-f]{64}|[0-9a-f]{40}")
@@ -31,8 +35,10 @@ class Written:
     """In bytes, of all those files."""
     copied: bool
     """False if only a header was written."""
+    warnings: tuple[Notice, ...] = field(default=(), compare=False)
 
 
+@with_warnings
 @checked
 def edit_model(
     path: StrPath,
@@ -51,9 +57,10 @@ def edit_model(
     source = open_file(path)
     if output is not None:
         model = _edited(_read(source), set or {}, remove)
-        return _write(copy_of(model).plan(Path(output)), model, progress)
+        return _write(plan(copy_of(model), Path(output)), model, progress)
     if not isinstance(source, FileSource):
-        raise GGUFSmithError(f"{source.name}: only a file on this machine can be edited in place; give an output")
+        cause = "only a file on this machine can be edited in place"
+        raise GGUFSmithError.of("bad-output", source.name, cause, "give an output")
 
     # A link stays a link, and the file that it names is what changes.
     real = source.path.resolve()
@@ -61,7 +68,7 @@ def edit_model(
     lock = PendingFile(real)
     try:
         if journal.roll_back(real):
-            warn(f"{source.name}: an earlier edit was interrupted, and has been undone")
+            warn("interrupted-edit", source.name, "an earlier edit was interrupted, and has been undone")
         source = FileSource.open(path)
         model = _read(source)
         if _drop_header_copy(source, model):
@@ -69,8 +76,11 @@ def edit_model(
         model = _edited(model, set or {}, remove)
         if (set or remove) and real.parent.name == "blobs" and _HASH.fullmatch(real.name):
             warn(
-                f"{source.name}: this changes a download cache's copy, which is named by its hash and which other "
-                "programs take for the published file; use -o to write a file of your own"
+                "cache-changed",
+                source.name,
+                "this changes a download cache's copy, which is named by its hash and which other programs take for "
+                "the published file",
+                "use -o to write a file of your own",
             )
         if not (set or remove) or _replace_header(source, model):
             return Written((Path(path),), real.stat().st_size, copied=False)
@@ -79,6 +89,7 @@ def edit_model(
     return replace(_rewrite(real, model, progress), paths=(Path(path),))
 
 
+@with_warnings
 @checked
 def split_model(
     path: StrPath,
@@ -93,28 +104,34 @@ def split_model(
     model = _read(source := open_file(path))
     if Path(prefix).is_dir() or str(prefix).endswith("/"):
         prefix = Path(prefix, source.filename)
-    files = copy_of(model).plan(Path(prefix), max_size=max_size)
+    files = plan(copy_of(model), Path(prefix), max_size=max_size)
     if no_tensor_first_split and files[0].tensors:
-        files = copy_of(model).plan(Path(prefix), groups=[[], *([t.name for t in file.tensors] for file in files)])
+        files = plan(copy_of(model), Path(prefix), groups=[[], *([t.name for t in file.tensors] for file in files)])
     if over := [file.layout.size for file in files if file.layout.size > max_size]:
-        warn(f"{len(over)} of the shards hold one item that is larger than the limit, up to {max(over):,} bytes")
+        cause = f"{len(over)} of the shards hold one item that is larger than the limit, up to {max(over):,} bytes"
+        warn("shard-too-large", prefix, cause)
     return _write(files, model, progress)
 
 
+@with_warnings
 @checked
 def merge_model(first_shard: StrPath, output: StrPath, *, progress: Progress | None = None) -> Written:
     """Joins the shards of a split model, which are found beside the first."""
     if shards.is_shard_name(Path(output).name):
-        raise GGUFSmithError(f"{output}: the output is named like a shard; give only the first shard, then a new name")
+        remedy = "give only the first shard, then a new name"
+        raise GGUFSmithError.of("bad-output", output, "the output is named like a shard", remedy)
     model = _read(open_file(first_shard))
     if not whole_number(model.metadata, shards.COUNT):
-        raise GGUFSmithError(f"{model.sources[0].name}: not a split model, so there is nothing to merge")
-    return _write(copy_of(model).plan(Path(output)), model, progress)
+        raise GGUFSmithError.of(
+            "wrong-format", model.sources[0].name, "not a split model, so there is nothing to merge"
+        )
+    return _write(plan(copy_of(model), Path(output)), model, progress)
 
 
 def _read(source: Location) -> Model:
     if (model := read_model(source)).format != "gguf":
-        raise UnsupportedError(f"{source.name}: a {model.format} file has a fixed header; this works on GGUF only")
+        cause = f"a {model.format} file has a fixed header, so this works on GGUF only"
+        raise UnsupportedError.of("wrong-format", source.name, cause)
     return model
 
 
@@ -134,7 +151,7 @@ def _edited(model: Model, values: Mapping[str, object], remove: Collection[str])
 
 
 def _write(files: Sequence[PlannedFile], model: Model, progress: Progress | None) -> Written:
-    write_files(files, model.sources, Run(progress=progress))
+    write_files(files, model.sources, Writers(progress=progress))
     return Written(tuple(file.path for file in files), sum(file.layout.size for file in files), copied=True)
 
 
@@ -156,7 +173,7 @@ def _rewrite(path: Path, model: Model, progress: Progress | None) -> Written:
     """Writes the first file anew, beside itself, and renames it. Further shards hold no metadata to change."""
     is_split = whole_number(model.metadata, shards.COUNT) > 0
     groups = [list(tensors) for tensors in shards.tensors_by_file(model)] if is_split else []
-    first = replace(copy_of(model).plan(path, groups=groups)[0], path=path)
+    first = replace(plan(copy_of(model), path, groups=groups)[0], path=path)
     mode = path.stat().st_mode
     written = _write([first], replace(model, sources=()), progress)
     path.chmod(mode)

@@ -1,19 +1,24 @@
 """Running a model over text: importance matrices, and what a quantized file has lost. Both need torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .arguments import checked, listed
-from .calibrate.request import Request
-from .calibrate.scores import Evaluation, summarise
-from .convert.family import TokenizerChoice
 from .convert.loading import Loaded, load_checkpoint
-from .convert.pipeline import Progress, Run, check_destinations, write_files
-from .convert.plan import copy_of
+from .convert.source import Source, TokenizerChoice
 from .formats import imatrix
 from .formats.containers import read_model
 from .formats.locations import StrPath, open_file
+from .quant.errors import Notice
+from .quant.threads import Progress, Workers
+from .recipes.variant import copy_of
+from .results import with_warnings
+from .run.request import Request
+from .run.scores import Evaluation, summarise
+from .write.guards import check_destinations
+from .write.pipeline import Writers, write_files
+from .write.plan import plan
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,10 @@ class ImportanceMatrix:
     entries: int
     chunks: int
     context: int
+    warnings: tuple[Notice, ...] = field(default=(), compare=False)
 
 
+@with_warnings
 @checked
 def compute_imatrix(
     source: StrPath,
@@ -43,21 +50,22 @@ def compute_imatrix(
     The first `chunks` (32) runs of `context` (512) tokens of the text are used; several texts take turns.
     `tokenizer`, `pre_tokenizer` and `lora` are those of `convert_model`.
     """
-    request, run = Request.of("imatrix", listed(text), chunks, context, device), Run(progress=progress)
+    request = Request.of("imatrix", listed(text), chunks, context, device)
     loaded = _load(source, tokenizer, pre_tokenizer, lora)
     inputs = [*loaded.inputs, *request.text.files]
-    check_destinations(copy_of(imatrix.as_gguf({}, "", 0, 0)).plan(Path(output)), inputs)
+    check_destinations(plan(copy_of(imatrix.as_gguf({}, "", 0, 0)), Path(output)), inputs)
 
     from .calibrate.importance import measure_importance
-    from .calibrate.network import open_network
+    from .run.network import open_network
 
     network, tokens = open_network(loaded, request)
-    entries = measure_importance(network, tokens, run.report)
+    entries = measure_importance(network, tokens, Workers(progress=progress).report)
     matrix = imatrix.as_gguf(entries, request.text.filenames, *tokens.shape)
-    write_files(copy_of(matrix).plan(Path(output)), inputs, Run())
+    write_files(plan(copy_of(matrix), Path(output)), inputs, Writers())
     return ImportanceMatrix(Path(output), len(entries), *tokens.shape)
 
 
+@with_warnings
 @checked
 def evaluate_model(
     path: StrPath,
@@ -81,14 +89,14 @@ def evaluate_model(
     model = read_model(open_file(path))
     loaded = _load(base, tokenizer, pre_tokenizer, lora)
 
-    from .calibrate.evaluation import compare, require_same_model
-    from .calibrate.network import open_network
+    from .run.evaluation import compare, require_same_model
+    from .run.network import open_network
 
     require_same_model(model, loaded.model)
     network, tokens = open_network(loaded, request)
-    return summarise(compare(network, network.bind(model.tensors), tokens, Run(progress=progress).report))
+    return summarise(compare(network, network.bind(model.tensors), tokens, Workers(progress=progress).report))
 
 
 def _load(source: StrPath, tokenizer: StrPath | None, pre_tokenizer: str | None, lora: StrPath | None) -> Loaded:
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
-    return load_checkpoint(source, "gguf", choice, lora=lora)
+    return load_checkpoint(Source(source, "gguf", choice, lora))

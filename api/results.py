@@ -1,11 +1,18 @@
 """What writing a model gives back. A dry run gives the same, exactly, without the files."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import wraps
 from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
 
-from .convert.plan import PlannedFile
+from .convert.source import Component
+from .quant.errors import Notice, collecting_warnings
+from .write.plan import PlannedFile
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Output:
     tensors: tuple[TensorChoice, ...]
     histogram: tuple[int, ...] = ()
     """From quantizing a rwkv.cpp file: how many quantized values lie in each sixteenth of their type's range."""
+    component: Component = "text"
 
     @property
     def path(self) -> Path:
@@ -46,9 +54,10 @@ class Output:
 @dataclass(frozen=True)
 class Result:
     outputs: tuple[Output, ...]
-    """One for each type that was asked for, in that order."""
+    """One for each type that was asked for, in that order; then any projector."""
     source_size: int
     written: bool
+    warnings: tuple[Notice, ...] = field(default=(), compare=False)
 
     @property
     def path(self) -> Path:
@@ -60,10 +69,23 @@ class Result:
         return self.source_size / self.outputs[0].size
 
 
-def output_of(label: str, files: Sequence[PlannedFile]) -> Output:
+def with_warnings(function: Callable[P, T]) -> Callable[P, T]:
+    """Puts the warnings that a call gave into the `warnings` of its result."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with collecting_warnings() as given:
+            result: Any = function(*args, **kwargs)
+        return cast(T, replace(result, warnings=tuple(given)))
+
+    return call
+
+
+def output_of(label: str, files: Sequence[PlannedFile], component: Component = "text") -> Output:
     tensors = tuple(
         TensorChoice(t.name, t.source.shape, t.source.type.name, t.choice.type.name, t.nbytes, *t.choice[1:])
         for file in files
         for t in file.tensors
     )
-    return Output(label, tuple(file.path for file in files), sum(file.layout.size for file in files), tensors)
+    paths, size = tuple(file.path for file in files), sum(file.layout.size for file in files)
+    return Output(label, paths, size, tensors, component=component)

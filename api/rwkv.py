@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from .arguments import checked
-from .calibrate.rwkv.model import RwkvModel, RwkvState
-from .convert.rwkv import loading
+from .convert.families.rwkv import loading
 from .formats.checkpoint import Checkpoint
 from .formats.containers import format_of, read_model
 from .formats.locations import StrPath
 from .formats.sources import FileSource, head
+from .run.rwkv.model import RwkvModel, RwkvState
 
 __all__ = ["RwkvModel", "RwkvState", "load_rwkv"]
 

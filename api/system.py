@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from .convert.executors import thread_count
 from .quant import isa
+from .quant.threads import thread_count
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Whatever runs a model: statistics, error feedback, size targets and evaluation."""
+"""How weights should be rounded, given some text: importance matrices and error feedback."""

@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from ..convert.loading import Loaded
-from ..convert.pipeline import Run
-from ..convert.plan import Variant
 from ..formats.metadata import Metadata
 from ..formats.output import check_free_space
 from ..formats.tensors import constant
-from ..quant.codec import NEEDS_IMPORTANCE
+from ..quant.codec import NEEDS_IMPORTANCE, Search
 from ..quant.errors import warn
-from .budget import Sensitivity
-from .network import open_network
-from .request import Request
+from ..quant.threads import Workers
+from ..recipes.budget import Sensitivity
+from ..recipes.variant import Variant
+from ..run.network import open_network
+from ..run.request import Request
 from .scratch import Scratch, rounded_in
 from .sequence import Sequencer
 from .survey import Survey
@@ -25,9 +25,9 @@ from .survey import Survey
 class Calibrator:
     """Keeps its work in `folder`, which must outlive the writing of the variants that it returns."""
 
-    def __init__(self, loaded: Loaded, request: Request, folder: Path, run: Run) -> None:
+    def __init__(self, loaded: Loaded, request: Request, folder: Path, search: Search, workers: Workers) -> None:
         self._survey = Survey(*open_network(loaded, request), folder)
-        self._text, self._run = request.text, run
+        self._text, self._search, self._workers = request.text, search, workers
         self._surveyed = False
 
     @property
@@ -35,7 +35,7 @@ class Calibrator:
         chunks, context = self._survey.tokens.shape
         return {
             "quantize.calibration.method": "error feedback",
-            "quantize.calibration.search": self._run.search or "fast",
+            "quantize.calibration.search": self._search,
             "quantize.calibration.text": ", ".join(self._text.filenames),
             "quantize.calibration.chunks": chunks,
             "quantize.calibration.context": context,
@@ -52,7 +52,7 @@ class Calibrator:
 
     def sensitivities(self) -> Mapping[str, Sensitivity]:
         check_free_space(self._survey.folder.parent, self._survey.disk_needed, "calibration's scratch folder")
-        self._survey.run(self._run.report, with_sensitivities=True)
+        self._survey.run(self._workers.report, with_sensitivities=True)
         self._surveyed = True
         return self._survey.sensitivities
 
@@ -61,8 +61,8 @@ class Calibrator:
         scratches = [Scratch(variant, self._survey.folder / f"{n}.blocks") for n, variant in enumerate(variants)]
         if wanted := [scratch for scratch in scratches if scratch.types]:
             if not self._surveyed:
-                self._survey.run(self._run.report, with_sensitivities=False)
-            Sequencer(self._survey, wanted, self._run).quantize_all()
+                self._survey.run(self._workers.report, with_sensitivities=False)
+            Sequencer(self._survey, wanted, self._search, self._workers).quantize_all()
         if missed := sorted({name for scratch in scratches for name in scratch.missed}):
             warn(f"{len(missed)} tensors, such as {missed[0]!r}, are not plain matrix products and are rounded plainly")
         return list(map(_finished, scratches))
@@ -76,4 +76,4 @@ def _finished(scratch: Scratch) -> Variant:
         if scratch.types[name] in NEEDS_IMPORTANCE
     }
     model = replace(variant.model, tensors=scratch.tensors())
-    return Variant(model, variant.choices, {**uniform, **variant.importance})
+    return replace(variant, model=model, importance={**uniform, **variant.importance})

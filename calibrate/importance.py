@@ -4,18 +4,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ..convert.pipeline import Progress
 from ..formats.imatrix import Sums
 from ..quant.errors import warn
-from .latent import watching_latent_attention
-from .network import Network
-from .products import Products, Site
-
-BATCH_TOKENS = 2048
-
-
-def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return torch.split(tokens, max(1, BATCH_TOKENS // tokens.shape[1]))
+from ..quant.threads import Progress
+from ..run.latent import watching_latent_attention
+from ..run.network import Network, in_batches
+from ..run.products import Products, Site
 
 
 def measure_importance(network: Network, tokens: torch.Tensor, progress: Progress) -> dict[str, Sums]:

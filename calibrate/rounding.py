@@ -6,13 +6,13 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from ..convert.executors import on_threads
 from ..formats.sources import Bytes
 from ..quant import codec, feedback
 from ..quant.errors import WeightError
 from ..quant.feedback import Feedback
+from ..quant.threads import on_threads
 from ..quant.types import TensorType
-from .products import narrowed, outer_sum
+from ..run.products import narrowed, outer_sum
 
 # Added to each element on the diagonal of a covariance: these fractions of that element, and of the median one.
 # GPTQ uses a hundredth; so little fits the calibration text, at the cost of text of other kinds.

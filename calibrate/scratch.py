@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..convert.plan import Variant
 from ..formats.output import write_at
 from ..formats.sources import Bytes, FileSource
 from ..formats.tensors import Stored, Tensor
 from ..quant.types import TensorType
+from ..recipes.variant import Variant
 
 
 @contextmanager

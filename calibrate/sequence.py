@@ -12,13 +12,13 @@ from functools import cached_property
 import torch
 from torch.nn import functional
 
-from ..convert.executors import thread_count
-from ..convert.pipeline import Run
+from ..formats.slabs import slabs
 from ..formats.sources import Bytes
 from ..quant import codec, feedback
 from ..quant.errors import WeightError, warn
+from ..quant.threads import Workers
+from ..run.products import Multiply, Products, Site, narrowed, outer_sum
 from . import residuals
-from .products import Multiply, Products, Site, narrowed, outer_sum
 from .rounding import Columns, Rows, quantize
 from .scratch import Scratch
 from .survey import Findings, Recording, Survey
@@ -65,20 +65,21 @@ class Sequencer:
 
     survey: Survey
     scratches: Sequence[Scratch]
-    run: Run
+    search: codec.Search
+    workers: Workers
     _idle: set[tuple[str, int]] = field(default_factory=set)
 
     def quantize_all(self) -> None:
         network = self.survey.network
         count = len(network.layers)
-        self.run.report("Calibrating", 0, count + 1)
+        self.workers.report("Calibrating", 0, count + 1)
         self._round_ends()
         original = self.survey.embedded(network.weights)
         states = [self.survey.embedded(network.bind(scratch.tensors())) for scratch in self.scratches]
         for index in range(count):
-            self.run.report("Calibrating", index + 1, count + 1)
+            self.workers.report("Calibrating", index + 1, count + 1)
             original = self._layer(index, original, states)
-        self.run.report("Calibrating", count + 1, count + 1)
+        self.workers.report("Calibrating", count + 1, count + 1)
         if self._idle:
             warn(f"{len(self._idle)} matrices saw no token and are rounded plainly; more varied text would reach them")
 
@@ -88,8 +89,8 @@ class Sequencer:
             if not (scratches := [scratch for scratch in self.scratches if name in scratch.types]):
                 continue
             columns, table = Columns(covariance), self.survey.network.tensors[name]
-            for start in range(0, table.row_count, _SLAB_ROWS):
-                slab = torch.tensor(table.values(start, min(start + _SLAB_ROWS, table.row_count)))
+            for start, stop in slabs(table.row_count, table.columns, _SLAB_ROWS * table.columns):
+                slab = torch.tensor(table.values(start, stop))
                 for scratch in scratches:
                     self._round(scratch, name, start, slab, columns)
 
@@ -167,7 +168,7 @@ class Sequencer:
     def _round(
         self, scratch: Scratch, name: str, first: int, target: torch.Tensor, columns: Columns, rows: Sequence[Rows] = ()
     ) -> Bytes:
-        search, threads = self.run.search or "fast", thread_count(self.run.threads)
+        search, threads = self.search, self.workers.count
         try:
             blocks = quantize(target, scratch.types[name], columns, rows, search, threads)
         except WeightError as error:

@@ -18,12 +18,12 @@ from typing import Any, TypedDict
 import torch
 from torch.nn import functional
 
-from ..convert.pipeline import Progress
+from ..architectures.roles import Role, is_quantizable, layer_of, role_of
 from ..quant.errors import FormatError
-from ..quant.roles import Role, is_quantizable, layer_of, role_of
-from .budget import Sensitivity
-from .network import EMBEDDING, Network, Weights
-from .products import Products, Site, narrowed, outer_sum, quick_product
+from ..quant.threads import Progress
+from ..recipes.budget import Sensitivity
+from ..run.network import EMBEDDING, Network, Weights
+from ..run.products import Products, Site, narrowed, outer_sum, quick_product
 from .rounding import Columns, row_blocks, row_gain
 
 Key = tuple[str, int]

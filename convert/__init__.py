@@ -1,1 +1,1 @@
-"""Model families, tokenizers, the plan and its executors."""
+"""What model is in a checkpoint: its forms, decodings and adapters, its family and its vocabulary."""

@@ -59,16 +59,6 @@ def adapted_name(metadata: Mapping[str, Value], adapter: str) -> Metadata:
     return {"general.name": f"{metadata['general.name']} + {adapter}", "general.finetune": finetune}
 
 
-def file_stem(metadata: Mapping[str, Value], label: str) -> str:
-    """`BaseName-Size-FineTune-Version-Type`, the GGUF naming convention. It never leaves the output's folder."""
-    name, base, finetune, version, size = (
-        str(metadata.get(f"general.{key}", "")) or None
-        for key in ("name", "basename", "finetune", "version", "size_label")
-    )
-    stem = gguf.naming_convention(name, base, finetune, version, size, None)
-    return re.sub(r"[^\w.+]+", "-", stem).strip(".-").encode()[:180].decode(errors="ignore") + f"-{label}"
-
-
 def _guess(card: dict[str, Any], title: str, parameters: int) -> gguf.Metadata:
     return gguf.Metadata.apply_metadata_heuristic(gguf.Metadata(), card, {"_name_or_path": title}, None, parameters)
 

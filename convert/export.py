@@ -1,33 +1,28 @@
 """From a GGUF back to what transformers loads: a family's tables, run backwards."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..formats import safetensors
 from ..formats.gguf.keys import TOKEN_IDS, TOKENS
 from ..formats.metadata import whole_number
-from ..formats.model import Entry, Model
+from ..formats.model import Model
+from ..formats.slabs import slabs
 from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
 from ..quant.errors import UnsupportedError, WeightError, warn
 from ..quant.types import TensorType
 from . import generation
-from .chunks import CHUNK_VALUES
 from .families import all_families
 from .family import Family
 from .mapping.header import Header, Settings
 from .mapping.pooling import pooling_files
 from .mapping.rules import reverse_rules
-from .plan import PlannedFile, PlannedTensor
-from .selection import Choice
 
 DTYPES = {TensorType.F32: "float32", TensorType.F16: "float16", TensorType.BF16: "bfloat16"}
-SHARD_BYTES = 50 * 10**9
 
 # What float32 loses on the way through a step and back, such as adding one to a norm and taking it away.
 _ROUND_TRIP_ERROR = 3e-7
@@ -43,37 +38,8 @@ class Export:
     documents: Mapping[str, Any]
     """Its JSON files, by name."""
     tensors: Mapping[str, Tensor]
-    choices: Mapping[str, Choice]
-
-    def plan(self, folder: Path) -> list[PlannedFile]:
-        shards = list(self._shards())
-        files = []
-        for number, entries in enumerate(shards, 1):
-            layout = safetensors.layout(entries)
-            placed = (PlannedTensor(n, self.tensors[n], self.choices[n], layout.offsets[n], None) for n, *_ in entries)
-            part = f"-{number:05}-of-{len(shards):05}" if len(shards) > 1 else ""
-            files.append(PlannedFile(folder / f"model{part}.safetensors", layout, tuple(placed)))
-        return files
-
-    def _shards(self) -> Iterator[list[Entry]]:
-        shard: list[Entry] = []
-        size = 0
-        for name, tensor in self.tensors.items():
-            type = self.choices[name].type
-            entry = Entry(name, type, tensor.shape, type.nbytes(tensor.size))
-            if shard and size + entry.nbytes > SHARD_BYTES:
-                yield shard
-                shard, size = [], 0
-            shard.append(entry)
-            size += entry.nbytes
-        yield shard
-
-
-def shard_index(files: Sequence[PlannedFile]) -> dict[str, Any]:
-    """The JSON file that several shards need."""
-    places = {tensor.name: file.path.name for file in files for tensor in file.tensors}
-    index = {"metadata": {"total_size": sum(t.nbytes for file in files for t in file.tensors)}, "weight_map": places}
-    return {"model.safetensors.index.json": index} if len(files) > 1 else {}
+    types: Mapping[str, tuple[TensorType, str]]
+    """For each tensor, the type to write it in and the reason."""
 
 
 def reverse(model: Model, type: TensorType | None = None) -> Export:
@@ -89,12 +55,12 @@ def reverse(model: Model, type: TensorType | None = None) -> Export:
         warn(f"transformers has no setting for {', '.join(unread[:8]):.300}, so the export may compute something else")
 
     main = type or _main_type(tensors)
-    choices = {name: _choose(tensor, main, asked=type is not None) for name, tensor in tensors.items()}
+    types = {name: _choose(tensor, main, asked=type is not None) for name, tensor in tensors.items()}
     tokens = _token_ids(model)
     documents["config.json"] = settings | tokens | {"dtype": DTYPES[main]}
     if settings["architectures"][0].endswith(("ForCausalLM", "LMHeadModel")):
         documents[generation.FILENAME] = generation.restore(model.metadata, tokens)
-    return Export(main, documents, tensors, choices)
+    return Export(main, documents, tensors, types)
 
 
 def _require_readable(model: Model) -> None:
@@ -148,20 +114,19 @@ def _main_type(tensors: Mapping[str, Tensor]) -> TensorType:
     return sizes.most_common(1)[0][0]
 
 
-def _choose(tensor: Tensor, main: TensorType, *, asked: bool) -> Choice:
+def _choose(tensor: Tensor, main: TensorType, *, asked: bool) -> tuple[TensorType, str]:
     if asked or tensor.type is main:
-        return Choice(main, "the model's type")
+        return main, "the model's type"
     if tensor.type.is_quantized:
-        return Choice(TensorType.F32, "decoded")
+        return TensorType.F32, "decoded"
     if tensor.type is TensorType.F32 and _was_widened(tensor, main):
-        return Choice(main, "had been widened for llama.cpp")
-    return Choice(tensor.type, "as stored")
+        return main, "had been widened for llama.cpp"
+    return tensor.type, "as stored"
 
 
 def _was_widened(tensor: Tensor, type: TensorType) -> bool:
-    step = max(1, CHUNK_VALUES // tensor.columns)
-    for start in range(0, tensor.row_count, step):
-        values = tensor.values(start, min(start + step, tensor.row_count))
+    for slab in slabs(tensor.row_count, tensor.columns):
+        values = tensor.values(*slab)
         try:
             narrowed = codec.decode(codec.encode(values, type), type)
         except WeightError:

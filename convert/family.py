@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
+from ..architectures.roles import is_quantizable
 from ..formats import views
 from ..formats.checkpoint import Checkpoint
 from ..formats.metadata import Metadata, whole_number
 from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..quant.errors import warn
-from ..quant.roles import is_quantizable
 from .generation import end_tokens
 from .mapping import mtp, reranking
 from .mapping.config import MOST_EXPERTS, MOST_LAYERS, Config
 from .mapping.header import Header, Settings
 from .mapping.pooling import read_modules, read_pooling
 from .mapping.rules import Rule, apply_rules
+from .source import TokenizerChoice
 from .vocabulary import read_vocabulary
 
 C = TypeVar("C", bound=Config)
@@ -26,14 +26,6 @@ MOST_TOKENS = 1 << 21
 _LIMITS = {"block_count": MOST_LAYERS, "expert_count": MOST_EXPERTS}
 _MAY_BE_ZERO = ("leading_dense_block_count", "attention.shared_kv_layers", "embedding_length_per_layer_input")
 _NO_MTP = "--mtp changes nothing: this checkpoint has no multi-token prediction layer that llama.cpp runs"
-
-
-@dataclass(frozen=True)
-class TokenizerChoice:
-    """The user's say in the vocabulary."""
-
-    path: Path | None = None
-    pre: str | None = None
 
 
 class Converter(Protocol):

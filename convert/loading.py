@@ -13,37 +13,41 @@ from ..quant.errors import OptionError, warn
 from .card import describe
 from .decoding.checkpoint import DecodedCheckpoint
 from .families import find_family
-from .family import TokenizerChoice, with_mtp
+from .family import with_mtp
 from .lora.adapter import Adapter, is_adapter
 from .lora.loading import adapter_file, merged_model, onto_base, open_base
 from .lora.merging import Merged
 from .lora.settings import FILENAME as ADAPTER_CONFIG
+from .source import Component, Source, TokenizerChoice
 
 _COMPANION_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".md")
 
 
 class Loaded(NamedTuple):
-    model: Model
+    components: dict[Component, Model]
     checkpoint: Checkpoint
     companions: list[FileSource]
     """The other files that the weights came with."""
 
     @property
+    def model(self) -> Model:
+        """The text model."""
+        return self.components["text"]
+
+    @property
+    def size(self) -> int:
+        """In bytes, of the weight files."""
+        return sum(source.size for source in next(iter(self.components.values())).sources)
+
+    @property
     def inputs(self) -> list[ByteSource]:
         """All that no output may replace."""
-        return [*self.model.sources, *self.companions]
+        return [*(source for model in self.components.values() for source in model.sources), *self.companions]
 
 
-def load_checkpoint(
-    source: StrPath,
-    format: str | None,
-    tokenizer: TokenizerChoice,
-    *,
-    lora: StrPath | None = None,
-    base: StrPath | None = None,
-    stream: bool = False,
-    mtp: bool = False,
-) -> Loaded:
+def load_checkpoint(asked: Source) -> Loaded:
+    source, format, tokenizer, lora, base = asked.location, asked.format, asked.tokenizer, asked.lora, asked.base
+    mtp, stream = asked.mtp, asked.stream
     checkpoint: Checkpoint = DecodedCheckpoint.open(source, stream=stream)
     if is_adapter(checkpoint):
         if lora is not None:
@@ -58,12 +62,14 @@ def load_checkpoint(
     if lora is not None:
         merged = Merged.of(checkpoint, Adapter.open(lora, stream=stream))
         model = merged_model(merged, family, tokenizer)
-        return Loaded(_in_order(model), merged, _companions(merged.folder, merged.adapter.folder, tokenizer.path))
+        return Loaded(
+            {"text": _in_order(model)}, merged, _companions(merged.folder, merged.adapter.folder, tokenizer.path)
+        )
     if (checkpoint.folder / ADAPTER_CONFIG).exists():
         warn(f"{source}: the adapter beside the weights is left out; unless they already hold it, give it with --lora")
     model = family.convert(checkpoint, tokenizer)
     model = replace(model, metadata=describe(checkpoint, model) | model.metadata)
-    return Loaded(_in_order(model), checkpoint, _companions(checkpoint.folder, tokenizer.path))
+    return Loaded({"text": _in_order(model)}, checkpoint, _companions(checkpoint.folder, tokenizer.path))
 
 
 def _load_adapter(adapter: Adapter, base: StrPath | None, format: str | None, tokenizer: TokenizerChoice) -> Loaded:
@@ -75,7 +81,9 @@ def _load_adapter(adapter: Adapter, base: StrPath | None, format: str | None, to
     weights = [
         FileSource.open(path) for path in checkpoint.folder.iterdir() if path.suffix in SUFFIXES and path.is_file()
     ]
-    return Loaded(_in_order(model), merged, weights + _companions(adapter.folder, checkpoint.folder, tokenizer.path))
+    return Loaded(
+        {"text": _in_order(model)}, merged, weights + _companions(adapter.folder, checkpoint.folder, tokenizer.path)
+    )
 
 
 def _in_order(model: Model) -> Model:

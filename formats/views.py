@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..quant.types import TensorType
+from .slabs import slabs
 from .sources import Bytes
 from .tensors import Floats, Shape, Stored, Tensor
 
@@ -174,12 +175,10 @@ class _Transposed(_View):
         height, width = self.shape[-2:]
         element = np.dtype(f"u{self.type.block_bytes}")
         rows = np.empty((stop - start, width), element)
-        step = max(1, _PIECE_BYTES // self.base.row_bytes)
         for matrix in range(start // height, -(-stop // height)):
             top = matrix * height
             low, high = max(start, top), min(stop, top + height)
-            for left in range(0, width, step):
-                right = min(left + step, width)
+            for left, right in slabs(width, self.base.row_bytes, _PIECE_BYTES):
                 piece = self.base.rows(matrix * width + left, matrix * width + right).view(element)
                 rows[low - start : high - start, left:right] = piece[:, low - top : high - top].T
         return rows.view(np.uint8)

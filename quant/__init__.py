@@ -1,1 +1,1 @@
-"""Arrays only: the type table, the kernels and the mixes."""
+"""How a block is encoded: the types, the kernels, and the threads that run them."""

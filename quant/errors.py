@@ -1,10 +1,45 @@
-"""The errors and the warning that every layer raises. A message names the cause and what to do about it."""
+"""Refusals and warnings. Each is a `Notice`: data from which the terminal and `--json` both print."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Self
 
 
-class GGUFSmithError(Exception):
-    """An input was refused."""
+@dataclass(frozen=True)
+class Notice:
+    """What is wrong, with what, and what to do about it."""
+
+    code: str
+    """Stays the same from one release to the next, unlike the wording. docs/messages.md lists them."""
+    subject: str
+    """The bare name of a file, a tensor, a key or an option. Empty if there is none to name."""
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return (self.subject and f"{self.subject}: ") + self.cause + (self.remedy and f"; {self.remedy}")
+
+
+class _Noticed(Exception):
+    _notice: Notice | None = None
+
+    @classmethod
+    def of(cls, code: str, subject: object, cause: str, remedy: str = "") -> Self:
+        notice = Notice(code, str(subject), cause, remedy)
+        raised = cls(str(notice))
+        raised._notice = notice
+        return raised
+
+    @property
+    def notice(self) -> Notice:
+        return self._notice or Notice("other", "", str(self))
+
+
+class GGUFSmithError(_Noticed):
+    """An input was refused. `notice` says why."""
 
 
 class FormatError(GGUFSmithError):
@@ -35,10 +70,45 @@ class WeightError(GGUFSmithError, ValueError):
     def __str__(self) -> str:
         return (f"tensor {self.tensor!r}, " if self.tensor else "") + f"row {self.row}: {self.cause}"
 
+    @property
+    def notice(self) -> Notice:
+        cause, _, remedy = self.cause.partition("; ")
+        return Notice("bad-weight", self.tensor, f"row {self.row}: {cause}", remedy)
 
-class GGUFSmithWarning(UserWarning):
-    """The work goes on, but its result may not be what was expected."""
+
+class GGUFSmithWarning(UserWarning, _Noticed):
+    """The work goes on, but its result may not be what was expected. `notice` says why."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, GGUFSmithWarning, stacklevel=2)
+_listeners: ContextVar[tuple[Callable[[Notice], None], ...]] = ContextVar("listeners", default=())
+
+
+def warn(code: str, subject: object = None, cause: str = "", remedy: str = "") -> None:
+    if subject is None:  # OLD STYLE
+        code, subject, cause = "other", "", code
+    warning = GGUFSmithWarning.of(code, subject, cause, remedy)
+    note(code, subject, cause, remedy)
+    warnings.warn(warning, stacklevel=2)
+
+
+def note(code: str, subject: object, cause: str, remedy: str = "") -> None:
+    """A warning for results and the terminal, too ordinary to stop a program that treats Python's as errors."""
+    for listener in _listeners.get():
+        listener(Notice(code, str(subject), cause, remedy))
+
+
+@contextmanager
+def collecting_warnings(on_each: Callable[[Notice], None] = lambda _: None) -> Iterator[list[Notice]]:
+    """The distinct warnings that are given meanwhile, whatever Python's filters do with them."""
+    collected: list[Notice] = []
+
+    def collect(notice: Notice) -> None:
+        if notice not in collected:
+            collected.append(notice)
+            on_each(notice)
+
+    token = _listeners.set((*_listeners.get(), collect))
+    try:
+        yield collected
+    finally:
+        _listeners.reset(token)

@@ -9,7 +9,9 @@ import pytest
 import ggufsmith
 from support.needs import ROOT
 
-RANKS = {"quant": 0, "formats": 1, "convert": 2, "analyze": 2, "calibrate": 3, "api": 4, "tools": 5}
+ROOMS = "quant formats architectures recipes write convert analyze run calibrate api tools".split()  # noqa: SIM905
+RANKS = {room: rank for rank, room in enumerate(ROOMS)}
+ALSO_BARRED = {"convert": {"recipes", "write"}, "analyze": {"convert"}, "tools": set(ROOMS[:-2])}
 
 
 def nodes(layer):
@@ -35,6 +37,7 @@ def imported(path, node):
 @pytest.mark.parametrize("layer", RANKS)
 def test_imports_point_one_way(layer):
     barred = {other for other, rank in RANKS.items() if rank >= RANKS[layer]} - {layer} | {"ggufsmith"}
+    barred |= ALSO_BARRED.get(layer, set())
     assert not {(str(path), name) for path, node in nodes(layer) for name in imported(path, node) & barred}
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ...formats.gguf.runtimes import is_for_llama_cpp
+from ...architectures.records import ARCHITECTURES, LLAMA_CPP_BUILD
+from ...architectures.runtimes import is_for_llama_cpp
 from ...formats.model import Model
 from ..scanning import Scan
 from ..summary import kind_of
 from . import companions, container, metadata, ollama, shapes, tensors, values, vocabulary
-from .architectures import ARCHITECTURES, LLAMA_CPP_BUILD
 from .findings import Finding
 
 Check: TypeAlias = Callable[[Model], Iterator[Finding]]

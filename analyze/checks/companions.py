@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from ...architectures import projectors
 from ...formats import imatrix
 from ...formats.model import Model
-from ...quant import projectors
 from .findings import Finding, edit, error
 
 _A, _B = ".lora_a", ".lora_b"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ...architectures.runtimes import is_for_llama_cpp
 from ...formats.gguf import journal, keys, shards, spec
-from ...formats.gguf.runtimes import is_for_llama_cpp
 from ...formats.gguf.values import is_utf8, type_of
 from ...formats.model import Model
 from .findings import REMAKE, Finding, edit, error, warning

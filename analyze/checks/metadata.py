@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...architectures.needs import COMMON, Scope
+from ...architectures.records import ARCHITECTURES, LLAMA_CPP_BUILD, reads
+from ...architectures.runtimes import is_for_llama_cpp
+from ...architectures.structure import Structure
 from ...formats.gguf import keys
-from ...formats.gguf.runtimes import is_for_llama_cpp
 from ...formats.gguf.values import type_of
 from ...formats.metadata import Value, plain
 from ...formats.model import Model
-from ..structure import Structure
-from .architectures import ARCHITECTURES, LLAMA_CPP_BUILD, reads
 from .findings import Finding, edit, error, warning
-from .needs import COMMON, Scope
 
 # llama.cpp's limits.
 _MAX_BLOCKS, _MAX_EXPERTS = 512, 1024

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...architectures.records import reads
+from ...architectures.structure import Structure
 from ...formats.gguf import keys
 from ...formats.model import Model
-from ..structure import Structure
-from .architectures import reads
 from .findings import Finding, error
 
 # The vision, audio and SAM towers, and the projector, which llama.cpp keeps in an mmproj file.

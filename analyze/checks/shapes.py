@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ...architectures import shapes as implied
+from ...architectures.records import ARCHITECTURES
+from ...architectures.structure import Structure
 from ...formats.model import Model
 from ...formats.tensors import Shape
-from ..structure import Structure
-from . import implied
-from .architectures import ARCHITECTURES
 from .findings import Finding, error, warning
 from .tensors import OWN_PREDICTORS, peer_groups, stacks_of
 

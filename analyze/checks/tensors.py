@@ -5,14 +5,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
+from ...architectures.names import place_of
+from ...architectures.needs import Need, Needs, Scope
+from ...architectures.records import ARCHITECTURES, reads
+from ...architectures.structure import MAX_BLOCKS, Block, Structure
 from ...formats.gguf import keys
 from ...formats.model import Model
 from ...formats.tensors import Shape
-from ..names import place_of
-from ..structure import MAX_BLOCKS, Block, Structure
-from .architectures import ARCHITECTURES, reads
 from .findings import REMAKE, Finding, edit, error, warning
-from .needs import Need, Needs, Scope
 from .ollama import TOWERS
 
 Stack: TypeAlias = dict[int, dict[str, Shape]]

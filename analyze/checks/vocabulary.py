@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...formats.chat_templates import MAX_TEMPLATE_CHARACTERS, is_jinja, parse_template, template_fault
-from ...formats.end_tokens import missed_ends
+from ...architectures.records import ARCHITECTURES, LLAMA_CPP_BUILD
+from ...architectures.structure import Structure
+from ...architectures.tokenizers.chat_templates import MAX_TEMPLATE_CHARACTERS, is_jinja, parse_template, template_fault
+from ...architectures.tokenizers.end_tokens import missed_ends
+from ...architectures.tokenizers.pre_tokenizers import NAMES, NEWER_NAMES, OLDER_BUILD
 from ...formats.gguf import keys
 from ...formats.metadata import whole_number
 from ...formats.model import Model
-from ...formats.pre_tokenizers import NAMES, NEWER_NAMES, OLDER_BUILD
-from ..structure import Structure
-from .architectures import ARCHITECTURES, LLAMA_CPP_BUILD
 from .findings import Finding, edit, error, warning
 
 _WITHOUT_TOKENS = ("none", "no_vocab")

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...formats.slabs import slabs
 from ...formats.sources import Bytes
 from ...formats.tensors import Floats, Foreign, Tensor, constant
 from ...quant import codec
+from ...quant.trained import pack_q4_0
 from ...quant.types import TensorType
 from .codes import float8_table
 
-_PIECE_VALUES = 1 << 17
+_SLAB_VALUES = 1 << 17
 _Q4_0 = TensorType.Q4_0
 
 
@@ -84,10 +86,9 @@ class _Decoded(Tensor):
         groups = s.groups.numpy().astype(np.intp) if s.groups else None
         values = np.empty((len(codes), self.columns), np.float32)
         apply = np.divide if s.divide else np.multiply
-        step = max(1, _PIECE_VALUES // self.columns)
         # An overflow is left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):
-            for piece in (slice(top, top + step) for top in range(0, len(codes), step)):
+            for piece in (slab.rows for slab in slabs(len(codes), self.columns, _SLAB_VALUES)):
                 numbers = _numbers(s.codes, codes[piece])
                 if zeros is not None:
                     numbers -= self._spread(zeros[piece], groups)
@@ -107,14 +108,3 @@ class _Repacked(_Decoded):
         scales = s.for_rows(s.scales, start, stop).repeat(s.block.width // _Q4_0.block_size, axis=1)
         codes = s.codes.rows(start, stop).view(np.int8).reshape(-1, _Q4_0.block_size)
         return pack_q4_0(scales[:, : self.columns // _Q4_0.block_size].ravel(), codes).reshape(stop - start, -1)
-
-
-def pack_q4_0(scales: Floats, codes: NDArray[np.int8]) -> Bytes:
-    """A block for each scale and each row of 32 codes."""
-    blocks = np.empty((len(codes), _Q4_0.block_bytes), np.uint8)
-    with np.errstate(over="ignore"):
-        blocks[:, :2] = scales.astype("<f2")[:, None].view(np.uint8)
-    # Eight nibbles at a time: no shift carries from one byte into the next.
-    nibbles = (codes + 8).view(np.uint64)
-    blocks[:, 2:] = (nibbles[:, :2] | nibbles[:, 2:] << 4).view(np.uint8)
-    return blocks

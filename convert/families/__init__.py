@@ -8,7 +8,7 @@ from typing import Any
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
 from ..family import Converter, text_config
-from ..rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
+from .rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
 
 
 @cache

@@ -2,11 +2,10 @@
 
 import re
 
-import numpy as np
-
 from ...formats import views
 from ...formats.metadata import Metadata
 from ...formats.model import Model
+from ...formats.slabs import same_values
 from ...formats.tensors import Tensor
 from ...quant.errors import UnsupportedError, warn
 from .adapter import Adapter, BaseNames
@@ -18,7 +17,6 @@ _EMBEDDING = "token_embd.weight"
 # llama.cpp loads an update for these, and then runs without it.
 _ALWAYS_IGNORED = r"position_embd|token_types|per_layer_token_embd"
 _IGNORED = {"deepseek2": r"attn_(q|k|v|kv)[._]|^output\."}
-_COMPARED_VALUES = 1 << 20
 
 
 def refuse_unless_low_rank(merged: Merged) -> None:
@@ -74,9 +72,7 @@ def _is_copy(merged: Merged, name: str, tensor: Tensor) -> bool:
             "model's; to have them compared, give --base a folder with the weights"
         )
         return True
-    step = max(1, _COMPARED_VALUES // tensor.columns)
-    ranges = ((start, min(start + step, tensor.row_count)) for start in range(0, tensor.row_count, step))
-    return all(np.array_equal(tensor.values(*rows), original.values(*rows)) for rows in ranges)
+    return same_values(tensor, original)
 
 
 def _merge_instead(adapter: Adapter, cause: str) -> UnsupportedError:

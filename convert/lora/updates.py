@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...formats import views
+from ...formats.slabs import slabs
 from ...formats.sources import Bytes
 from ...formats.tensors import Floats, Shape, Tensor
 from ...quant.types import TensorType
 
-_PIECE_VALUES = 1 << 18
+_SLAB_VALUES = 1 << 18
 _MAX_BATCH = 4 << 20
 _FLOAT64_BITS = 53
 
@@ -53,13 +54,13 @@ class Updated(Tensor):
     def rows(self, start: int, stop: int) -> Bytes:
         u = self.update
         values = self.base.values(start, stop)
-        step = max(u.rank, _PIECE_VALUES // self.columns)
         # NaN and overflow are left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):
             left = _on_grid(u.left.values(start, stop), axis=1)
             right = _on_grid(u.right.values(0, u.rank), axis=0)
             merged = np.empty_like(values)
-            for piece in (slice(top, top + step) for top in range(0, len(values), step)):
+            for slab in slabs(len(values), self.columns, max(u.rank * self.columns, _SLAB_VALUES)):
+                piece = slab.rows
                 change = left[piece] @ right
                 change *= u.scale
                 np.add(change, values[piece], out=merged[piece])

@@ -1,6 +1,6 @@
 """Added tokens: which are special, how llama.cpp must spell them, and where it matches them differently."""
 
-from ...formats.end_tokens import ENDS_BY_NAME, NEWER_ENDS_BY_NAME
+from ...architectures.tokenizers.end_tokens import ENDS_BY_NAME, NEWER_ENDS_BY_NAME
 from ...formats.gguf import keys
 from .checks import differs, some
 from .settings import Settings

@@ -1,7 +1,7 @@
 """BPE over bytes, as in GPT-2, Llama 3 and Qwen: llama.cpp's model "gpt2"."""
 
+from ...architectures.tokenizers.pre_tokenizers import NEWER_NAMES
 from ...formats.gguf import keys
-from ...formats.pre_tokenizers import NEWER_NAMES
 from ...quant.errors import OptionError
 from .checks import damaged, differs, some
 from .patterns import APPROXIMATED, RULES

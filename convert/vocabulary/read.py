@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ...architectures.tokenizers.pre_tokenizers import NEWER_NAMES, OLDER_BUILD
 from ...formats.gguf import keys
 from ...formats.metadata import Value
-from ...formats.pre_tokenizers import NEWER_NAMES, OLDER_BUILD
 from ...quant.errors import FormatError, OptionError, UnsupportedError, warn
 from .added import settle_added
 from .byte_level import read_byte_level

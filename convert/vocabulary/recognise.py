@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ...formats.pre_tokenizers import NAMES
+from ...architectures.tokenizers.pre_tokenizers import NAMES
 from ...quant.errors import OptionError, UnsupportedError
 from .patterns import (
     APPROXIMATED,

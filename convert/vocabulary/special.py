@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ...formats.end_tokens import ENDS_BY_NAME, TURN_ENDS
+from ...architectures.tokenizers.end_tokens import ENDS_BY_NAME, TURN_ENDS
 from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError, warn

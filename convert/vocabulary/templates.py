@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...formats.chat_templates import template_fault
-from ...formats.end_tokens import missed_ends
+from ...architectures.tokenizers.chat_templates import template_fault
+from ...architectures.tokenizers.end_tokens import missed_ends
 from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...formats.text import read_text, refuse_placeholder

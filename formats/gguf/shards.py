@@ -11,7 +11,7 @@ from ..metadata import Metadata, Value, whole_number
 from ..model import Entry, Model
 from ..sources import Location
 from ..tensors import Stored, Tensor
-from . import runtimes, spec
+from . import spec
 from .reader import read_file
 from .writer import layout
 
@@ -81,8 +81,6 @@ def divide(path: Path, metadata: Metadata, groups: Sequence[list[Entry]]) -> lis
     """The path, metadata and tensors of each shard."""
     if len(groups) > MAX_SHARDS:
         raise OptionError(f"{len(groups):,} shards are more than GGUF can number; choose a larger shard size")
-    # Only the first shard states the architecture.
-    runtimes.refuse_long_names(metadata, (entry.name for group in groups for entry in group))
     total = sum(map(len, groups))
     return [
         (

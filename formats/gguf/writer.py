@@ -8,7 +8,7 @@ import numpy as np
 from ...quant.errors import UnsupportedError
 from ..metadata import Value
 from ..model import Entry, Layout
-from . import runtimes, spec
+from . import spec
 
 _CODES = {dtype: code for code, dtype in spec.SCALARS.items()}
 _LENGTH = struct.Struct("<Q").pack
@@ -30,7 +30,6 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
         end += spec.padded(nbytes, alignment)
     if len(header) > spec.MAX_HEADER_BYTES:
         raise UnsupportedError(f"the header would be over the limit of {spec.MAX_HEADER_BYTES >> 20} MiB")
-    runtimes.refuse_long_names(metadata, offsets)
     start = spec.padded(len(header), alignment)
     return Layout(start + end, {0: bytes(header)}, {name: start + offset for name, offset in offsets.items()})
 

@@ -11,12 +11,12 @@ import ggufsmith
 from ggufsmith import check_model
 from ggufsmith.analyze.checks import check_header
 from ggufsmith.analyze.checks.values import _holds_floats
-from ggufsmith.convert.pipeline import Run, write_files
-from ggufsmith.convert.plan import copy_of
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource, MemorySource
 from ggufsmith.formats.tensors import Stored
 from ggufsmith.quant import codec
+from ggufsmith.recipes.variant import copy_of
+from ggufsmith.write.pipeline import Run, write_files
 from support import llama, needs
 from support.checkpoints import save_gguf
 from support.cli import invoke, succeed

@@ -3,8 +3,8 @@ from typing import Any
 import click
 
 from ... import convert_model
-from ...convert.pipeline import EXECUTORS
-from ...convert.targets import TARGETS
+from ...recipes.by_format import BY_FORMAT
+from ...write.pipeline import EXECUTORS
 from .. import options
 from ..outputs import report
 from ..progress import showing_progress
@@ -16,7 +16,7 @@ from ..progress import showing_progress
     "-o", "--output", metavar="OUT", help="The file to write, or a folder.  [default: a conventional name, here]"
 )
 @click.option("-t", "--type", multiple=True, metavar="TYPE", help="Repeat it to write several.  [default: Q4_K_M]")
-@click.option("--format", type=click.Choice(list(TARGETS)), help="The runtime to write for.  [default: by the model]")
+@click.option("--format", type=click.Choice(list(BY_FORMAT)), help="The runtime to write for.  [default: by the model]")
 @options.tokenizer
 @options.lora
 @click.option("--base", metavar="MODEL", help="When SOURCE is an adapter: the model it was trained on, or its config.")

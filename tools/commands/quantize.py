@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from ... import quantize_model
-from ...convert.type_patterns import split_rule
 from ...quant.errors import warn
-from ...quant.mixes import MIXES, is_mix
+from ...recipes.mixes import MIXES, is_mix
+from ...recipes.type_patterns import split_rule
 from .. import options
 from ..outputs import report, report_compression
 from ..progress import showing_progress

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...analyze.difference import TensorDifference
-from ...analyze.names import Place, place_of
+from ...architectures.names import Place, place_of
 from ...models import TensorInfo
 from ...quant.types import TensorType
 from ..terminal import format_shape, format_size

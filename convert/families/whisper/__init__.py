@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
-
-import numpy as np
 
 from ....formats import whisper_cpp
 from ....formats.checkpoint import Checkpoint
 from ....formats.metadata import Metadata
 from ....formats.model import Model
+from ....formats.slabs import same_values
 from ....formats.tensors import Tensor
 from ....quant.errors import FormatError, OptionError, UnsupportedError
 from ...family import TokenizerChoice
@@ -48,7 +46,6 @@ class WhisperConfig(Config):
 
 
 _HEAD = "proj_out.weight"
-_ROWS_AT_ONCE = 1024
 
 # In the order of `whisper_cpp.SIZE_KEYS`.
 SIZES = (
@@ -89,10 +86,7 @@ def rules(metadata: Metadata, *, tied: bool = True) -> Iterator[Rule]:
 def _require_tied(checkpoint: Checkpoint, embedding: Tensor) -> None:
     """Training can part the two whatever the config says, and transformers then loads both."""
     head = Pool(dict(checkpoint.tensors)).take(_HEAD, embedding.shape)
-    bounds = [*range(0, head.row_count, _ROWS_AT_ONCE), head.row_count]
-    if not all(
-        np.array_equal(head.values(*rows), embedding.values(*rows), equal_nan=True) for rows in pairwise(bounds)
-    ):
+    if not same_values(head, embedding):
         raise UnsupportedError(
             f"{checkpoint.repository.name}: {_HEAD} differs from the token embedding, and whisper.cpp uses one matrix "
             "for both; fine-tune with the two tied, or with both frozen"

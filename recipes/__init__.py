@@ -1,0 +1,1 @@
+"""Which type each tensor gets: mixes, overrides, importance and size targets."""

@@ -1,0 +1,1 @@
+"""What a model computes: layer streaming, evaluation, and the RWKV evaluator."""

@@ -1,0 +1,249 @@
+"""transformers' model as an empty shell, whose weights are filled in one layer at a time."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+import transformers
+from torch import nn
+
+from ..convert.families import find_family
+from ..convert.family import Family, text_config
+from ..convert.loading import Loaded
+from ..formats.checkpoint import Checkpoint
+from ..formats.model import Model
+from ..formats.slabs import slabs
+from ..formats.tensors import Tensor
+from ..quant.errors import FormatError, OptionError, UnsupportedError
+from .binding import Binding, Part, Placement
+from .products import Site
+from .request import Request
+
+EMBEDDING, HEAD = "token_embd.weight", "output.weight"
+BATCH_TOKENS = 2048
+_SIDE_CHANNELS = "hidden_size_per_layer_input", "num_kv_shared_layers"
+
+Weights = Mapping[str, Tensor]
+Stage = Callable[[torch.Tensor], torch.Tensor]
+
+
+class _Stop(Exception):
+    """Ends a forward pass that has given all that was wanted of it."""
+
+
+class Network:
+    """Hidden states are float32 of shape (chunks, context, width). `weights` are what `bind` returns."""
+
+    def __init__(self, checkpoint: Checkpoint, model: Model, device: str | None) -> None:
+        self.device = _device(device)
+        self.name = checkpoint.repository.name
+        family = find_family(checkpoint, model.format)
+        if not isinstance(family, Family) or EMBEDDING not in model.tensors:
+            raise self._refusal(f"{family.name} models cannot be run layer by layer")
+        # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
+        raw = text_config(checkpoint.config) | {"tie_word_embeddings": HEAD not in model.tensors, "architectures": None}
+        self.shell = self._build(checkpoint.config, tied=HEAD not in model.tensors)
+        stacks = [
+            (name, module)
+            for name, module in self.shell.named_modules()
+            if isinstance(module, nn.ModuleList) and len(module) == self.shell.config.num_hidden_layers
+        ]
+        if not stacks or not getattr(self.shell.config, "is_decoder", True):
+            raise self._refusal("it is not a stack of layers that predicts the next token")
+        if any(getattr(self.shell.config, key, 0) for key in _SIDE_CHANNELS):
+            raise self._refusal("its layers take more from the tokens, or from each other, than the hidden states")
+        self._prefix, self.layers = stacks[0]
+        self._slots = dict(self.shell.state_dict(keep_vars=True))
+        self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors)
+        self._placements: dict[str, list[Placement]] = {}
+        self._arguments: dict[tuple[int, ...], list[tuple[tuple[Any, ...], dict[str, Any]]]] = {}
+        self._extras: tuple[None, ...] | None = None
+        self.tensors = model.tensors
+        self.head_name = HEAD if HEAD in model.tensors else EMBEDDING
+        self.weights = self.bind(model.tensors)
+
+    def bind(self, tensors: Mapping[str, Tensor]) -> Weights:
+        """GGUF tensors under transformers' names. A tied parameter with no tensor of its own takes its twin's."""
+        weights = self._binding.parameters(tensors)
+        twins = {id(slot): weights[name] for name, slot in self._slots.items() if name in weights}
+        for name, slot in self._slots.items():
+            if name not in weights and id(slot) in twins:
+                weights[name] = twins[id(slot)]
+            if (name in weights or slot.is_meta) and getattr(weights.get(name), "shape", None) != slot.shape:
+                raise self._refusal(f"no converted tensor fits transformers' parameter {name!r}")
+        return weights
+
+    @contextmanager
+    def front(self, weights: Weights) -> Iterator[Stage]:
+        """All that comes before the layers, as a function of tokens."""
+        with self._filled(self._outside(self.shell.get_output_embeddings()), weights):
+            yield lambda tokens: self._calls(tokens, 1)[0][0][0]
+
+    @contextmanager
+    def layer(self, index: int, weights: Weights) -> Iterator[Stage]:
+        """One layer, as a function of hidden states. It must have been given their shape by `prepare`."""
+
+        def run(hidden: torch.Tensor) -> torch.Tensor:
+            args, kwargs = self._arguments[hidden.shape[:2]][index]
+            result = self.layers[index](hidden, *args[1:], **kwargs)
+            output: torch.Tensor = result if isinstance(result, torch.Tensor) else result[0]
+            self._extras = None if output is result else (None,) * (len(result) - 1)
+            if not output.detach().sum().isfinite():
+                raise FormatError(f"{self.name}: layer {index} gives NaN or infinity; its weights are damaged")
+            return output
+
+        with self._filled(self._inside(index), weights):
+            yield run
+
+    def back(self, weights: Weights) -> tuple[Stage, Site]:
+        """All that comes after the layers, as a function from (tokens, width) to logits; and its one matrix."""
+        # They are passed with each call, so that the heads of two models can be open at once.
+        names = filter(weights.__contains__, self._outside(self.shell.get_input_embeddings()))
+        filling = {name: load(weights[name]).to(self.device) for name in names}
+
+        def run(hidden: torch.Tensor) -> torch.Tensor:
+            unused = {"inputs_embeds": torch.zeros_like(hidden[None]), "use_cache": False}
+            with self._replacing_layers(lambda *_, **__: self._as_result(hidden[None])):
+                result = torch.func.functional_call(self.shell, filling, kwargs=unused, tie_weights=False)
+            return cast(torch.Tensor, result.logits[0])
+
+        head = filling[self._name_of(self.shell.get_output_embeddings()) + "weight"]
+        return run, Site(head, (Part(self.head_name, 0, np.arange(len(head))),))
+
+    def prepare(self, batches: Iterable[torch.Tensor]) -> None:
+        """Records the masks and positions that the model passes to each layer, for batches of these shapes."""
+        with self.front(self.weights) as embed:
+            # A first run shows the form of a layer's result, which the stand-ins for layers must have too.
+            pair = torch.zeros(1, 2, dtype=torch.long)
+            self._arguments[pair.shape] = self._calls(pair, 1)
+            with self.layer(0, self.weights) as run:
+                run(embed(pair))
+            for shape, tokens in {tokens.shape: tokens for tokens in batches}.items():
+                calls = self._calls(tokens, len(self.layers))
+                self._arguments[shape] = [((None, *args[1:]), kwargs) for args, kwargs in calls]
+
+    def sites(self, index: int) -> list[Site]:
+        """The quantizable matrices of a layer that is filled."""
+        sites = []
+        for name in self._inside(index):
+            if name not in self._placements:
+                self._placements[name] = self._binding.placements(name)
+            if placements := self._placements[name]:
+                parameter = self.shell.get_parameter(name)
+                matrices = parameter.unbind() if parameter.ndim == 3 else [parameter]
+                for matrix, (transposed, parts, inputs) in zip(matrices, placements, strict=True):
+                    is_expert = len(self.tensors[parts[0].name].shape) > 2
+                    sites.append(Site(matrix.T if transposed else matrix, parts, is_expert, inputs))
+        return sites
+
+    def _refusal(self, cause: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.name}: cannot run this model, as {cause}; convert it without running it")
+
+    def _build(self, raw: Mapping[str, Any], *, tied: bool) -> Any:
+        def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
+            return None if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
+
+        if not isinstance(kind := raw.get("model_type"), str) or kind not in transformers.CONFIG_MAPPING:
+            raise self._refusal(f"transformers {transformers.__version__} has no model type {kind!r}")
+        settings = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map")}
+        # transformers saves infinity as {"__float__": "Infinity"}.
+        settings = json.loads(
+            json.dumps(settings), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o
+        )
+        # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
+        with nn.modules.module.register_module_parameter_registration_hook(emptied):
+            try:
+                config = transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config()
+                config.tie_word_embeddings = tied
+                # Only the plain attention applies a cap, and only the plain experts show each one's inputs.
+                capped = getattr(config, "attn_logit_softcapping", None)
+                plain = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
+                build: Any = transformers.AutoModelForCausalLM.from_config
+                shell = build(config, dtype=torch.float32, trust_remote_code=False, **plain)
+            except Exception as error:
+                raise self._refusal(f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None
+        for name, buffer in shell.named_buffers():
+            self._put(shell, name, buffer.to(self.device))
+        return shell.eval().requires_grad_(False)
+
+    def _inside(self, index: int) -> list[str]:
+        return [name for name in self._slots if name.startswith(f"{self._prefix}.{index}.")]
+
+    def _outside(self, unused: nn.Module) -> list[str]:
+        skipped = f"{self._prefix}.", self._name_of(unused)
+        return [name for name in self._slots if not name.startswith(skipped)]
+
+    def _name_of(self, module: nn.Module) -> str:
+        return next(f"{name}." for name, each in self.shell.named_modules() if each is module)
+
+    @staticmethod
+    def _put(shell: nn.Module, name: str, value: torch.Tensor) -> None:
+        owner, _, attribute = name.rpartition(".")
+        setattr(shell.get_submodule(owner), attribute, value)
+
+    @contextmanager
+    def _filled(self, names: Iterable[str], weights: Weights) -> Iterator[None]:
+        with ExitStack() as emptying:
+            for name in filter(weights.__contains__, names):
+                slot, values = self._slots[name], load(weights[name]).to(self.device)
+                self._put(self.shell, name, nn.Parameter(values, False) if isinstance(slot, nn.Parameter) else values)
+                emptying.callback(self._put, self.shell, name, slot)
+            yield
+
+    @contextmanager
+    def _replacing_layers(self, forward: Callable[..., Any]) -> Iterator[None]:
+        with ExitStack() as restoring:
+            for layer in self.layers:
+                layer.forward = forward
+                restoring.callback(partial(delattr, layer, "forward"))
+            yield
+
+    def _as_result(self, hidden: torch.Tensor) -> Any:
+        return hidden if self._extras is None else (hidden, *self._extras)
+
+    def _calls(self, tokens: torch.Tensor, count: int) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
+        """The arguments of the first `count` layers, none of which is run."""
+        calls = []
+
+        def record(*args: Any, **kwargs: Any) -> Any:
+            calls.append((args or (kwargs.pop("hidden_states"),), kwargs))
+            if len(calls) == count:
+                raise _Stop
+            return self._as_result(calls[-1][0][0])
+
+        with self._replacing_layers(record), suppress(_Stop):
+            self.shell(input_ids=tokens.to(self.device), use_cache=False)
+        return calls
+
+
+def open_network(loaded: Loaded, request: Request) -> tuple[Network, torch.Tensor]:
+    """The model, ready to run, and the text as (chunks, context) tokens."""
+    network = Network(loaded.checkpoint, loaded.model, request.device)
+    return network, torch.from_numpy(request.text.tokens(loaded.model))
+
+
+def load(tensor: Tensor) -> torch.Tensor:
+    """As float32, in pieces, so that the stored form is never whole in memory beside it."""
+    values = torch.empty(tensor.row_count, tensor.columns)
+    for slab in slabs(tensor.row_count, tensor.columns):
+        values.numpy()[slab.rows] = tensor.values(*slab)
+    return values.reshape(tensor.shape)
+
+
+def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return torch.split(tokens, max(1, BATCH_TOKENS // tokens.shape[1]))
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).cpu()
+    except (RuntimeError, AssertionError, ImportError):
+        raise OptionError(f"--device {name}: torch cannot use such a device here; try cpu, cuda or cuda:1") from None
+    return device

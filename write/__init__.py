@@ -1,0 +1,1 @@
+"""How a plan reaches the disk: offsets, chunks, executors, resuming and the final rename."""

@@ -1,0 +1,75 @@
+"""Where the outputs of a job go. `convert` and `quantize` share it."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from ..architectures import projectors
+from ..formats.containers import CONTAINERS
+from ..formats.gguf.naming import file_stem
+from ..formats.locations import StrPath
+from ..formats.model import Model
+from ..formats.tensors import Stored
+from ..quant.errors import OptionError, UnsupportedError
+from ..recipes.variant import Variant
+from .plan import PlannedFile, plan
+
+_PROJECTOR_PREFIX = "mmproj-"
+
+
+@dataclass(frozen=True)
+class Destination:
+    folder: Path = Path()
+    filename: str | None = None
+    stem: str | None = None
+    """With no `filename`, files are STEM-TYPE. With neither, they get their conventional names."""
+    shard_size: int | None = None
+    keep_split: bool = False
+    """Whether to write the shards that the source has."""
+    resume: bool | None = False
+    """Whether to go on from an interrupted run. None is for a job that cannot, which then leaves nothing behind."""
+
+    def __post_init__(self) -> None:
+        if self.keep_split and self.shard_size:
+            cause = "it and --split-max-size cannot be used together"
+            raise OptionError.of("conflicting-options", "--keep-split", cause, "leave out one of them")
+
+    def at(self, output: StrPath | None, *, several: bool) -> Self:
+        """With the folder, or the file, that the user named."""
+        path = Path(output or "")
+        if path.is_dir() or os.fspath(output or "").endswith(("/", os.sep)):
+            return replace(self, folder=path)
+        if several and (path.exists() or path.suffix in (".gguf", ".bin")):
+            raise OptionError.of("bad-option", output, "with several types, the output must be a folder")
+        return replace(self, folder=path) if several else replace(self, folder=path.parent, filename=path.name)
+
+    def for_projector(self, *, alone: bool) -> Self:
+        """llama.cpp reads a projector from one file only."""
+        filename = self.filename if alone or not self.filename else _PROJECTOR_PREFIX + self.filename
+        return replace(self, filename=filename, shard_size=None)
+
+    def plan(self, label: str, variant: Variant) -> list[PlannedFile]:
+        groups = _shards_of(variant.model) if self.keep_split else ()
+        return plan(variant, self.folder / self._name(label, variant.model), max_size=self.shard_size, groups=groups)
+
+    def size_on_disk(self, variant: Variant) -> int:
+        return sum(file.layout.size for file in replace(self, filename="model.gguf").plan("", variant))
+
+    def _name(self, label: str, model: Model) -> str:
+        if self.filename:
+            return self.filename
+        prefix = _PROJECTOR_PREFIX if model.architecture == projectors.ARCHITECTURE else ""
+        stem = f"{self.stem}-{label}" if self.stem else prefix + file_stem(model.metadata, label)
+        return stem + CONTAINERS[model.format].suffix
+
+
+def _shards_of(model: Model) -> list[list[str]]:
+    if model.format != "gguf":
+        cause = f"it is for GGUF, and this is a {model.format} file"
+        raise UnsupportedError.of("option-not-applicable", "--keep-split", cause, "leave it out")
+    groups: dict[str, list[str]] = {source.name: [] for source in model.sources}
+    for name, tensor in model.tensors.items():
+        assert isinstance(tensor, Stored)
+        groups[tensor.source.name].append(name)
+    return list(groups.values())

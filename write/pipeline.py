@@ -1,0 +1,105 @@
+"""Carries out a plan: checks the destinations, runs the chunks, then gives the files their names."""
+
+import threading
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Literal, TypeAlias, get_args
+
+from ..formats.sources import ByteSource, FileSource, MemorySource
+from ..quant.errors import GGUFSmithError, OptionError, warn
+from ..quant.threads import Workers, on_threads
+from .chunks import CHUNK_VALUES, Chunk, Outcome, chunks_of
+from .guards import check_destinations, warn_of_stale_shards
+from .journal import Journal
+from .plan import PlannedFile
+from .unfinished import Unfinished
+
+Executor: TypeAlias = Literal["local", "ray"]
+EXECUTORS = get_args(Executor)
+
+# A request to a server is worth more rows than a read from a disk, and several wait while others are encoded.
+_REMOTE_CHUNK_VALUES = 4 * CHUNK_VALUES
+_FETCHERS = 8
+# A value is held as it was read, as float32, and encoded: in 4 bytes each, at most.
+_BYTES_PER_VALUE = 12
+
+
+@dataclass(frozen=True)
+class Writers(Workers):
+    executor: Executor = "local"
+    buffer_mebibytes: int | None = None
+    """The most that all threads together may hold of the weights."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.buffer_mebibytes is not None and self.buffer_mebibytes < 1:
+            cause = f"it is a number of MiB, and must be at least 1, not {self.buffer_mebibytes}"
+            raise OptionError.of("bad-option", "--max-buffer-size", cause)
+
+    def chunk_values(self, remote: bool) -> int:
+        usual = _REMOTE_CHUNK_VALUES if remote else CHUNK_VALUES
+        if self.buffer_mebibytes is None:
+            return usual
+        return max(1, min(usual, (self.buffer_mebibytes << 20) // (_BYTES_PER_VALUE * self.count)))
+
+
+def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], writers: Writers) -> None:
+    """Writes one model, whole or not at all."""
+    write_outputs([files], inputs, writers)
+
+
+def write_outputs(
+    outputs: Sequence[Sequence[PlannedFile]], inputs: Sequence[ByteSource], writers: Writers, resume: bool | None = None
+) -> None:
+    """Writes several models in one pass. Each appears whole, or else leaves older files of its names untouched.
+
+    If one is refused, the others are finished before that is raised.
+    """
+    files = list(chain(*outputs))
+    check_destinations(files, inputs)
+    remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
+    values = writers.chunk_values(remote)
+    sizes = [chunk.size for chunk in chunks_of(outputs, values)]
+    failures: dict[int, GGUFSmithError | OSError] = {}
+    with Unfinished(files, Journal(files, len(sizes), values), resume=resume) as work:
+        done, total = sum(sizes[: work.chunks]), sum(sizes)
+        chunks = (chunk.without(failures) for chunk in islice(chunks_of(outputs, values), work.chunks, None))
+        with closing(_execute(chunks, writers, remote)) as outcomes:
+            for size, refusals in zip(sizes[work.chunks :], outcomes, strict=True):
+                for number, refusal in refusals.items():
+                    failures.setdefault(number, refusal)
+                if len(failures) == len(outputs):
+                    raise next(iter(failures.values()))
+                # The count stops at a refusal, so that a resumed run meets it again.
+                work.chunks += not failures
+                done += size
+                writers.report("Writing", done, total)
+        work.sync(again=bool(failures))
+        for number, output in enumerate(outputs):
+            if number not in failures:
+                try:
+                    work.publish(output)
+                except OSError as error:
+                    failures[number] = error
+                else:
+                    warn_of_stale_shards(output, inputs)
+        if failures:
+            _warn_of_kept(outputs, failures)
+            raise next(iter(failures.values()))
+
+
+def _warn_of_kept(outputs: Sequence[Sequence[PlannedFile]], failed: Iterable[int]) -> None:
+    lost = [outputs[number][0].path for number in failed]
+    for path in (output[0].path for output in outputs if output[0].path not in lost):
+        warn("output-kept", path, f"it is finished and sound, though {', '.join(p.name for p in lost)} failed")
+
+
+def _execute(chunks: Iterable[Chunk], writers: Writers, remote: bool) -> Generator[Outcome, None, None]:
+    if writers.executor == "ray":
+        from .cluster import on_ray
+
+        return on_ray(chunks, writers.count)
+    cores = threading.Semaphore(writers.count)
+    return on_threads(lambda chunk: chunk.run(cores), chunks, writers.count + _FETCHERS * remote)
