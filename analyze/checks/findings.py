@@ -15,6 +15,8 @@ class Finding:
     """A key, a tensor, a block or a file."""
     cause: str
     remedy: str
+    code: str = "other"
+    """Stays the same from one release to the next, unlike the wording. docs/messages.md lists them."""
 
 
 def error(subject: str, cause: str, remedy: str = REMAKE) -> Finding:
