@@ -1,1 +1,1 @@
-"""Files only: lazy tensors, and the readers and writers of each container."""
+"""How bytes lie in a file: byte sources, lazy tensors, and the reader and writer of each file format."""

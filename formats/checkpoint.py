@@ -29,7 +29,7 @@ class Checkpoint:
 
     repository: Repository
     weights_file: str | None = None
-    """Where the user named a file and not its folder. A shard stands for all of its save."""
+    """Where the user named a file and not its folder. One shard stands for all of them."""
 
     @classmethod
     def open(cls, source: StrPath, *, stream: bool = False) -> Self:
@@ -48,12 +48,14 @@ class Checkpoint:
     @cached_property
     def config(self) -> dict[str, Any]:
         if not (self.folder / "config.json").exists():
-            raise FormatError(f"{self.repository.name}: no config.json; give the folder of a Hugging Face checkpoint")
+            raise FormatError.of(
+                "not-found", self.repository.name, "no config.json", "give the folder of a Hugging Face checkpoint"
+            )
         return unwrapped_config(read_json(self.folder / "config.json"))
 
     @property
     def filenames(self) -> list[str]:
-        """Of the weights."""
+        """The names of the weight files."""
         return list(self._contents)
 
     @cached_property
@@ -71,43 +73,59 @@ class Checkpoint:
         tensors: dict[str, Tensor] = {}
         for source, (filename, indexed) in zip(self.sources, self._contents.items(), strict=True):
             if not filename.endswith(SUFFIXES):
-                raise FormatError(f"{source.name}: not a kind of weight file that is read: {', '.join(SUFFIXES)}")
+                raise FormatError.of(
+                    "unsupported-format",
+                    source.name,
+                    "not a weight file",
+                    f"give a file that ends in one of {', '.join(SUFFIXES)}",
+                )
             held = safetensors.read(source) if filename.endswith(".safetensors") else pytorch.read(source)
             for name in indexed or held:
                 if name not in held:
-                    raise FormatError(f"{source.name}: lacks {name!r}, which the index puts there; download both again")
+                    raise FormatError.of(
+                        "missing-tensor",
+                        source.name,
+                        f"lacks {name!r}, which the index puts there",
+                        "download both again",
+                    )
                 if name in tensors:
-                    raise FormatError(
-                        f"{source.name}: {name!r} is in an earlier shard too, and no index says which counts; "
-                        "download the .index.json, or save the model into an empty folder"
+                    raise FormatError.of(
+                        "ambiguous-input",
+                        source.name,
+                        f"{name!r} is in an earlier shard too, and no index says which counts",
+                        "download the .index.json, or save the model into an empty folder",
                     )
                 tensors[name] = held[name]
-        _refuse_partitions(tensors, self.repository.name)
+        _refuse_zero3_and_fsdp_shards(tensors, self.repository.name)
         return unwrapped_tensors(tensors, self.repository.name)
 
     @cached_property
     def _contents(self) -> Contents:
         files = WeightFiles(self.repository, self.USUAL_NAMES)
         if self.weights_file is not None:
-            return files.around(self.weights_file)
+            return files.with_its_shards(self.weights_file)
         # A config.json beside an adapter is its base model's.
         is_model = Checkpoint.USUAL_NAMES == self.USUAL_NAMES and (self.folder / "config.json").exists()
         if is_model and (stated := self.config.get("transformers_weights")):
-            return files.listed_as(str(stated))
+            return files.from_index_or_file(str(stated))
         return files.by_default()
 
 
-def _refuse_partitions(tensors: Mapping[str, Tensor], origin: str) -> None:
-    """Sharded training keeps a part of each weight on each GPU. A save that does not gather them has no weights."""
+def _refuse_zero3_and_fsdp_shards(tensors: Mapping[str, Tensor], origin: str) -> None:
+    """DeepSpeed ZeRO-3 and FSDP keep a part of each weight on each GPU. Saved ungathered, they are not a model."""
     for name, tensor in tensors.items():
         if tensor.shape and not any(tensor.shape) and _PARAMETER.search(name):
-            raise FormatError(
-                f"{origin}: {name!r:.200} is empty, as DeepSpeed ZeRO-3 saves weights that it has not gathered; "
-                "recover them with the training checkpoint's zero_to_fp32.py, "
-                "or save again with stage3_gather_16bit_weights_on_model_save"
+            raise FormatError.of(
+                "missing-tensor",
+                origin,
+                f"{name!r:.200} is empty, as DeepSpeed ZeRO-3 saves weights that it has not gathered",
+                "recover them with the training checkpoint's zero_to_fp32.py, or save again with "
+                "stage3_gather_16bit_weights_on_model_save",
             )
         if name.endswith("flat_param"):
-            raise FormatError(
-                f"{origin}: {name!r:.200} is one GPU's part of the weights, as FSDP flattens them; "
-                "save the model again with the state dict type FULL_STATE_DICT"
+            raise FormatError.of(
+                "unsupported-format",
+                origin,
+                f"{name!r:.200} is one GPU's part of the weights, as FSDP flattens them",
+                "save the model again with the state dict type FULL_STATE_DICT",
             )

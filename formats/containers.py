@@ -1,4 +1,4 @@
-"""The model containers that can be both read and written."""
+"""The model file formats that can be both read and written: GGUF, rwkv.cpp's and whisper.cpp's."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ CONTAINERS = {
 
 
 def format_of(start: bytes) -> str | None:
-    """The container whose files begin so. A file's name is never asked."""
+    """The format with this magic number. A file's suffix is never trusted."""
     return next((name for name, container in CONTAINERS.items() if start.startswith(container.magic)), None)
 
 
@@ -35,7 +35,9 @@ def read_model(source: Location) -> Model:
     refuse_placeholder(source.name, start := head(source))
     if format := format_of(start):
         return CONTAINERS[format].read(source)
-    raise FormatError(
-        f"{source.name}: not a GGUF, rwkv.cpp or whisper.cpp file: it starts with {start[:4]!r}; "
-        "if it is a checkpoint, give it to `ggufsmith convert`"
+    raise FormatError.of(
+        "wrong-format",
+        source.name,
+        f"not a GGUF, rwkv.cpp or whisper.cpp file: it starts with {start[:4]!r}",
+        "if it is a checkpoint, give it to `ggufsmith convert`",
     )

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..quant.errors import FormatError
 from .sources import ByteSource
+from .text import damaged
 
 _FIRST_READ = 1 << 16
 _LONGEST_READ = 8 << 20
@@ -29,14 +30,17 @@ class Cursor:
     def remaining(self) -> int:
         return self.source.size - self.position
 
-    def error(self, cause: str) -> FormatError:
-        return FormatError(f"{self.source.name}: {cause}")
+    def error(self, code: str, cause: str, remedy: str = "") -> FormatError:
+        return FormatError.of(code, self.source.name, cause, remedy)
+
+    def damaged(self, cause: str) -> FormatError:
+        return damaged(self.source.name, cause)
 
     def expect(self, count: int, what: str) -> None:
         """Refuses a claim that `count` more header bytes follow, if they cannot."""
         self._within_file(count, what)
         if self._taken + self._at + count > self._limit:
-            raise self.error(f"{what} takes the header past the limit of {self._limit >> 20} MiB")
+            raise self.error("over-limit", f"{what} takes the header past the limit of {self._limit >> 20} MiB")
 
     def take(self, count: int, what: str) -> bytes:
         if not 0 <= count <= len(self._buffer) - self._at:
@@ -76,8 +80,10 @@ class Cursor:
     def _within_file(self, count: int, what: str) -> None:
         if not 0 <= count <= self.remaining:
             raise self.error(
-                f"cut short or damaged: {what} needs {count:,} bytes at offset {self.position:,}, "
-                f"but the file has {self.source.size:,} in all; download or write it again"
+                "damaged-file",
+                f"cut short or damaged: {what} needs {count:,} bytes at offset {self.position:,}, but the file has "
+                f"{self.source.size:,} in all",
+                "download or write it again",
             )
 
     def _fill(self, count: int, what: str) -> None:

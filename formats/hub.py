@@ -1,4 +1,4 @@
-"""Models on the Hugging Face Hub, through its library's login, endpoint and cache."""
+"""Models on the Hugging Face Hub, through huggingface_hub's login, endpoint and cache."""
 
 import glob
 from collections.abc import Iterator, Sequence
@@ -19,9 +19,9 @@ from .sources import ByteSource, FileSource
 from .transport import HttpError, cause_of
 
 _CONNECTIONS = 8
-_SMALL_FILES = ["*.json", "*.model", "*.txt", "*.jinja", "README.md"]
+_ALLOW_PATTERNS = ["*.json", "*.model", "*.txt", "*.jinja", "README.md"]
 # Folders with the same model for other runtimes, or with its training history.
-_OTHER_FILES = ["onnx/*", "openvino/*", "coreml/*", "original/*", "metal/*", "runs/*", "checkpoint-*/*"]
+_IGNORE_PATTERNS = ["onnx/*", "openvino/*", "coreml/*", "original/*", "metal/*", "runs/*", "checkpoint-*/*"]
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,12 @@ class HubRepository:
 
     @classmethod
     def fetch(cls, address: HubName, *, stream: bool) -> Self:
-        with _reporting(str(address)):
+        with _as_transfer_errors(str(address)):
             repository = cls(address, _fetch_small_files(address), stream)
         if not repository.folder.is_dir():
-            raise TransferError(f"{address}: no config.json was found there; check the name of the model or subfolder")
+            raise TransferError.of(
+                "not-found", address, "no config.json was found there", "check the name of the model or subfolder"
+            )
         return repository
 
     @property
@@ -62,7 +64,7 @@ class HubRepository:
 
     @cached_property
     def _filenames(self) -> list[str]:
-        with _reporting(self.name):
+        with _as_transfer_errors(self.name):
             paths = _listing(self.address.repository, self.commit)
         if paths is None:
             return [path.name for path in self.folder.iterdir()]
@@ -78,7 +80,7 @@ class HubRepository:
 
     def _open(self, filename: str) -> ByteSource:
         repository, path = self.address.repository, self.address.prefix + filename
-        with _reporting(self.name):
+        with _as_transfer_errors(self.name):
             if not (self.folder / filename).exists():
                 if self.stream:
                     return HttpSource.open(huggingface_hub.hf_hub_url(repository, path, revision=self.commit))
@@ -87,7 +89,7 @@ class HubRepository:
 
 
 def open_file(address: HubName) -> HttpSource:
-    with _reporting(address.repository):
+    with _as_transfer_errors(address.repository):
         return HttpSource.open(huggingface_hub.hf_hub_url(address.repository, address.path, revision=address.revision))
 
 
@@ -103,7 +105,9 @@ def _listing(repository: str, revision: str | None) -> list[str] | None:
 
 def _fetch_small_files(address: HubName) -> Path:
     download = partial(huggingface_hub.snapshot_download, address.repository, revision=address.revision)
-    wanted, others = ([glob.escape(address.prefix) + end for end in ends] for ends in (_SMALL_FILES, _OTHER_FILES))
+    wanted, others = (
+        [glob.escape(address.prefix) + end for end in ends] for ends in (_ALLOW_PATTERNS, _IGNORE_PATTERNS)
+    )
     try:
         return Path(download(allow_patterns=wanted, ignore_patterns=others))
     except errors.LocalEntryNotFoundError as error:
@@ -114,19 +118,34 @@ def _fetch_small_files(address: HubName) -> Path:
             snapshot = Path(download(local_files_only=True, ignore_patterns="*"))
         except errors.LocalEntryNotFoundError:
             raise error from None
-        warn(f"{address}: offline, so files that are not cached are left out. {cause_of(error).partition('. ')[0]}")
+        warn(
+            "cache-changed",
+            address,
+            f"offline, so files that are not cached are left out ({cause_of(error).partition('. ')[0]})",
+            "go online to fetch them",
+        )
         return snapshot
 
 
 @contextmanager
-def _reporting(name: str) -> Iterator[None]:
+def _as_transfer_errors(name: str) -> Iterator[None]:
     try:
         yield
     except errors.GatedRepoError:
-        raise TransferError(f"{name}: gated; accept its terms on the Hub, then run `hf auth login`") from None
+        raise TransferError.of(
+            "transfer-failed", name, "gated", "accept its terms on the Hub, then run `hf auth login`"
+        ) from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise TransferError(
-            f"{name}: no such folder here, and no such model on the Hub; for a private one, run `hf auth login`"
+        raise TransferError.of(
+            "not-found",
+            name,
+            "no such folder here, and no such model on the Hub",
+            "for a private one, run `hf auth login`",
         ) from None
     except (HttpError, errors.EntryNotFoundError, errors.OfflineModeIsEnabled) as error:
-        raise TransferError(f"{name}: not a folder here, and the Hub did not give it: {cause_of(error)}") from None
+        raise TransferError.of(
+            "transfer-failed",
+            name,
+            f"not a folder here, and the Hub did not give it: {cause_of(error)}",
+            "check the name and the connection",
+        ) from None

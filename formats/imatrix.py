@@ -1,6 +1,6 @@
-"""Importance matrices: for each weight matrix, the mean square of its inputs, with one row for each expert.
+"""Importance matrices (imatrix): for each weight matrix, the mean square of its inputs, with one row for each expert.
 
-The GGUF form holds `NAME.in_sum2` (experts, columns) and `NAME.counts` (experts, 1). The older form is
+The GGUF form holds `NAME.in_sum2` (experts, columns) and `NAME.counts` (experts, 1). The legacy .dat form is
 
     entry count:i32
     each entry:  name length:i32, name, calls:i32, value count:i32, values:f32[] (the means, times calls)
@@ -51,7 +51,7 @@ class Importance(Tensor):
         return means.view(np.uint8)
 
     def per_expert(self, experts: int) -> "Importance":
-        """The older form runs all experts together, under one count."""
+        """The legacy form runs all experts together, under one count."""
         if self.row_count == experts:
             return self
         shape = (experts, self.size // experts)
@@ -60,7 +60,7 @@ class Importance(Tensor):
 
 
 @dataclass(frozen=True)
-class _Total(Tensor):
+class _WeightedSum(Tensor):
     """The sum of tensors of one shape, each times its factor."""
 
     terms: tuple[Tensor, ...]
@@ -79,7 +79,7 @@ def merged(entries: Sequence[Importance], tokens_per_count: Sequence[int]) -> Im
         return entries[0]
 
     def total(*terms: Tensor) -> Tensor:
-        return _Total(TensorType.F32, terms[0].shape, terms, tuple(tokens_per_count))
+        return _WeightedSum(TensorType.F32, terms[0].shape, terms, tuple(tokens_per_count))
 
     return replace(entries[0], sums=total(*(e.sums for e in entries)), counts=total(*(e.counts for e in entries)))
 
@@ -91,7 +91,7 @@ class Imatrix:
     dataset: str
     chunks: int
     chunk_size: int | None = None
-    """None for the older form, which does not record it, and whose counts are of chunks instead of tokens."""
+    """None for the legacy form, which does not record it, and whose counts are of chunks instead of tokens."""
 
 
 class Sums(NamedTuple):
@@ -132,12 +132,19 @@ def _read_gguf(source: ByteSource) -> Imatrix:
     file = gguf.read_file(source)
     names = {name.rpartition(".")[0]: None for name in file.tensors if name.endswith((SUMS, COUNTS))}
     if not names:
-        raise FormatError(f"{source.name}: a GGUF file with no importance entries; give the output of `imatrix`")
+        raise FormatError.of(
+            "wrong-format", source.name, "a GGUF file with no importance entries", "give the output of `imatrix`"
+        )
     entries = {}
     for name in names:
         sums, counts = file.tensors.get(name + SUMS), file.tensors.get(name + COUNTS)
         if not (sums and counts and sums.size and counts.size) or sums.size % counts.size:
-            raise FormatError(f"{source.name}: entry {name!r} needs {SUMS} and {COUNTS} tensors of matching sizes")
+            raise FormatError.of(
+                "damaged-file",
+                source.name,
+                f"entry {name!r} needs {SUMS} and {COUNTS} tensors of matching sizes",
+                "download or compute it again",
+            )
         entries[name] = _entry(sums, counts)
     datasets = file.metadata.get("imatrix.datasets")
     dataset = datasets[0] if isinstance(datasets, list) and datasets else ""
@@ -153,14 +160,18 @@ def _read_legacy(source: ByteSource) -> Imatrix:
 
     (count,) = cursor.unpack("i", "the number of entries")
     if not 0 < count <= _MAX_ENTRIES:
-        raise cursor.error("not an importance matrix, in either the GGUF or the older .dat form")
+        raise cursor.error(
+            "wrong-format",
+            "not an importance matrix, in either the GGUF or the older .dat form",
+            "give the output of `imatrix`",
+        )
     entries = {}
     for _ in range(count):
         name = text("the name of an entry")
         what = f"entry {name[:100]!r}"
         calls, length = cursor.unpack("ii", what)
         if length < 1 or name in entries:
-            raise cursor.error(f"{what} is empty or appears twice")
+            raise cursor.damaged(f"{what} is empty or appears twice")
         sums = Stored(TensorType.F32, (length,), source, cursor.position)
         cursor.skip(sums.nbytes, what)
         entries[name] = _entry(sums, constant(np.array([max(calls, 1)])))

@@ -1,6 +1,6 @@
 """Turns what a user typed into a file or a folder, on this machine or elsewhere.
 
-The Hub's library takes a third of a second to import, so only a name that needs it brings it in.
+huggingface_hub takes a third of a second to import, so only a name that needs it brings it in.
 """
 
 import errno
@@ -68,7 +68,7 @@ def open_file(name: StrPath) -> Location:
 
             # A link copied from the Hub's pages shows the file; `resolve` gives it.
             return HttpSource.open(re.sub(r"^(https://huggingface\.co/[^/]+/[^/]+)/blob/", r"\1/resolve/", name))
-        if _is_elsewhere(name) and (address := HubName.parse(name)) and address.path:
+        if _may_be_on_hub(name) and (address := HubName.parse(name)) and address.path:
             from . import hub
 
             return hub.open_file(address)
@@ -81,13 +81,13 @@ def open_repository(name: StrPath, *, stream: bool = False) -> Repository:
         return Folder(Path(name))
     if isinstance(name, str) and not name.endswith(_FILE_SUFFIXES):
         address = HubName.parse(name)
-        if address and (not address.path or _is_elsewhere(name)):
+        if address and (not address.path or _may_be_on_hub(name)):
             from .hub import HubRepository
 
             return HubRepository.fetch(address, stream=stream)
     raise FileNotFoundError(errno.ENOENT, "no such file or folder, and not a Hub name (owner/model)", os.fspath(name))
 
 
-def _is_elsewhere(name: str) -> bool:
+def _may_be_on_hub(name: str) -> bool:
     """A mistyped file under a folder that exists is reported as missing, and not looked for on the Hub."""
     return not Path(name.partition("/")[0]).exists()

@@ -24,14 +24,21 @@ def check_destination(path: Path, inputs: Collection[Path]) -> None:
     """Refuses a path whose replacement would destroy an input, or anything that is not a plain file."""
     for written in filter(Path.exists, (path, partial_path(path))):
         if not written.is_file():
-            raise GGUFSmithError(f"{written}: exists and is not a plain file; choose another output")
+            raise GGUFSmithError.of("bad-output", written, "exists and is not a plain file", "choose another output")
         if any(map(written.samefile, inputs)):
-            raise GGUFSmithError(f"{written}: the output would overwrite an input; choose another output")
+            raise GGUFSmithError.of(
+                "bad-output", written, "the output would overwrite an input", "choose another output"
+            )
 
 
 def check_free_space(folder: Path, needed: int, purpose: str = "the output") -> None:
     if needed > (free := shutil.disk_usage(folder).free):
-        raise GGUFSmithError(f"{folder}: {purpose} needs {needed:,} bytes and only {free:,} are free")
+        raise GGUFSmithError.of(
+            "no-space",
+            folder,
+            f"{purpose} needs {needed:,} bytes and only {free:,} are free",
+            "free some space, or use another disk",
+        )
 
 
 def space_held(path: Path) -> int:
@@ -63,7 +70,9 @@ class PendingFile:
         # A run that held the lock until just now may have renamed the file that we opened.
         if not (_lock(self._file.fileno()) and os.path.samestat(os.fstat(self._file.fileno()), self.path.stat())):
             self._file.close()
-            raise GGUFSmithError(f"{destination}: another run is writing this file; wait, or choose another output")
+            raise GGUFSmithError.of(
+                "bad-output", destination, "another run is writing this file", "wait, or choose another output"
+            )
 
     def start(self, layout: Layout) -> None:
         """Discards whatever an earlier run left, and writes all but the tensors."""

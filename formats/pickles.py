@@ -25,20 +25,24 @@ _LITERALS = frozenset(
 
 def load(cursor: Cursor, names: Mapping[str, Any], persistent: Callable[[Any], Any] = lambda key: key) -> Any:
     """The pickle at the cursor. `names` has what each `module.name` may stand for; any other is refused."""
-    machine = _Machine(cursor, names, persistent)
+    unpickler = _Unpickler(cursor, names, persistent)
     try:
-        for count, (opcode, argument, _) in enumerate(pickletools.genops(machine)):  # type: ignore[arg-type]
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(unpickler)):  # type: ignore[arg-type]
             if count == MAX_INSTRUCTIONS:
-                raise cursor.error(f"its pickle is past the limit of {MAX_INSTRUCTIONS:,} instructions")
-            machine.step(opcode.name, argument)
-        return machine.stack.pop()
+                raise cursor.error(
+                    "over-limit",
+                    f"its pickle is past the limit of {MAX_INSTRUCTIONS:,} instructions",
+                    "save only the model's state_dict, or use safetensors",
+                )
+            unpickler.step(opcode.name, argument)
+        return unpickler.stack.pop()
     except GGUFSmithError:
         raise
     except (ValueError, TypeError, LookupError, AttributeError):
-        raise cursor.error(f"damaged: the pickle makes no sense near offset {cursor.position:,}") from None
+        raise cursor.damaged(f"the pickle makes no sense near offset {cursor.position:,}") from None
 
 
-class _Machine:
+class _Unpickler:
     def __init__(self, cursor: Cursor, names: Mapping[str, Any], persistent: Callable[[Any], Any]) -> None:
         self.cursor = cursor
         self.names = names
@@ -101,13 +105,19 @@ class _Machine:
                 function, arguments = self._pop(2)
                 if len(arguments) <= _MAX_ARGUMENTS:
                     return function(*arguments)
-        raise self.cursor.error(f"damaged, or not plain data: the pickle uses the instruction {opcode}")
+        raise self.cursor.error(
+            "unsupported-format",
+            f"damaged, or not plain data: the pickle uses the instruction {opcode}",
+            "save only the model's state_dict, or use safetensors",
+        )
 
     def _named(self, name: str) -> Any:
         if name not in self.names:
-            raise UnsupportedError(
-                f"{self.cursor.source.name}: refers to the code {name[:80]!r}, and no code from a file is run; "
-                "save only the model's state_dict, or use safetensors"
+            raise UnsupportedError.of(
+                "unsafe-input",
+                self.cursor.source.name,
+                f"refers to the code {name[:80]!r}, and no code from a file is run",
+                "save only the model's state_dict, or use safetensors",
             )
         return self.names[name]
 

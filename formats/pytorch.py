@@ -17,7 +17,7 @@ from .cursor import Cursor
 from .safetensors import is_shape, stored_as
 from .sources import ByteSource, head
 from .tensors import Foreign, Shape, Stored
-from .text import refuse_placeholder
+from .text import damaged, refuse_placeholder
 
 MAX_PICKLE_BYTES = 16 << 20
 _MAX_DIRECTORY_BYTES = 8 << 20
@@ -28,7 +28,7 @@ _STRIDED_BATCH = 4 << 20
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C.to_bytes(10, "little")
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 # Where training scripts put the weights, beside the optimizer's state.
-_NESTS = ("state_dict", "model_state_dict", "model", "module")
+_STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "module")
 
 # safetensors' name for each dtype: its width, and PyTorch's names for it and for its storage.
 _DTYPES = {
@@ -52,7 +52,7 @@ _DTYPES = {
     "F8_E8M0": (1, "float8_e8m0fnu"),
 }
 
-Places: TypeAlias = Mapping[str, tuple[int, int]]
+StorageExtents: TypeAlias = Mapping[str, tuple[int, int]]
 """Each storage's offset in the file, and its size."""
 
 
@@ -82,7 +82,7 @@ class _View:
 
 
 @dataclass(frozen=True)
-class _Scattered(Stored):
+class _Strided(Stored):
     @property
     def batch(self) -> int:
         return _STRIDED_BATCH
@@ -111,7 +111,7 @@ def _first(*arguments: Any) -> Any:
     return arguments[0] if arguments else None
 
 
-_NAMES: dict[str, Any] = {
+_ALLOWED_GLOBALS: dict[str, Any] = {
     **{f"torch.{name}": _Dtype(dtype, width) for dtype, (width, names) in _DTYPES.items() for name in names.split()},
     "collections.OrderedDict": _empty_dict,
     "torch._utils._rebuild_tensor": _view_v2,
@@ -140,47 +140,56 @@ def read_with_extras(source: ByteSource) -> tuple[dict[str, Stored], dict[Any, A
     elif _LEGACY_MAGIC in start:
         saved, places = _read_legacy(source)
     else:
-        raise FormatError(f"{source.name}: not a PyTorch file: it starts with {start[:8]!r}")
+        raise FormatError.of(
+            "wrong-format",
+            source.name,
+            f"not a PyTorch file: it starts with {start[:8]!r}",
+            "give a file that `torch.save` wrote",
+        )
     if not (views := _state_dict(saved)):
-        raise FormatError(f"{source.name}: holds no state dict of named tensors; give the file with the weights")
+        raise FormatError.of(
+            "wrong-format", source.name, "holds no state dict of named tensors", "give the file with the weights"
+        )
     return {name: _tensor(source, places, name, view) for name, view in views.items()}, saved
 
 
 def _state_dict(saved: Any) -> dict[str, _View]:
-    for _ in _NESTS:
+    for _ in _STATE_DICT_KEYS:
         if not isinstance(saved, dict):
             return {}
-        if (nest := next((name for name in _NESTS if isinstance(saved.get(name), dict)), None)) is None:
+        if (nest := next((name for name in _STATE_DICT_KEYS if isinstance(saved.get(name), dict)), None)) is None:
             return {name: view for name, view in saved.items() if isinstance(name, str) and isinstance(view, _View)}
         saved = saved[nest]
     return {}
 
 
-def _tensor(source: ByteSource, places: Places, name: str, view: _View) -> Stored:
+def _tensor(source: ByteSource, places: StorageExtents, name: str, view: _View) -> Stored:
     match view:
         case _View(_Storage() as storage, int(first), tuple(shape), tuple(strides), _Dtype() as dtype) if (
             first >= 0 and is_shape(shape) and len(strides) == len(shape) and all(is_shape([s]) for s in strides)
         ):
             pass
         case _:
-            raise FormatError(f"{source.name}: damaged: tensor {name!r} has no valid storage, shape and strides")
+            raise damaged(source.name, f"tensor {name!r} has no valid storage, shape and strides")
     if view.flags:
-        raise UnsupportedError(f"{source.name}: tensor {name!r} is a negated view; save it after `resolve_neg()`")
+        raise UnsupportedError.of(
+            "unsupported-format", source.name, f"tensor {name!r} is a negated view", "save it after `resolve_neg()`"
+        )
     start, nbytes = places.get(storage.key, (0, -1))
     if nbytes < storage.nbytes:
-        raise FormatError(f"{source.name}: damaged: the storage of tensor {name!r} is missing or too short")
+        raise damaged(source.name, f"the storage of tensor {name!r} is missing or too short")
     span = strided.extent(shape, strides)
     if (span and (first + span) * dtype.width > storage.nbytes) or math.prod(shape) > max(span, _MAX_EXPANDED):
-        raise FormatError(f"{source.name}: damaged: tensor {name!r} of shape {shape} does not fit in its storage")
-    return _laid_out(source, start + first * dtype.width if span else 0, dtype, shape, strides)
+        raise damaged(source.name, f"tensor {name!r} of shape {shape} does not fit in its storage")
+    return _stored_view(source, start + first * dtype.width if span else 0, dtype, shape, strides)
 
 
-def _laid_out(source: ByteSource, offset: int, dtype: _Dtype, shape: Shape, strides: Shape) -> Stored:
+def _stored_view(source: ByteSource, offset: int, dtype: _Dtype, shape: Shape, strides: Shape) -> Stored:
     if strided.is_contiguous(shape, strides):
         return stored_as(dtype.name, shape, source, offset)
     gathered = strided.StridedSource(source, offset, dtype.width, shape, strides)
     tensor = stored_as(dtype.name, shape, gathered, 0)
-    return tensor if isinstance(tensor, Foreign) else _Scattered(tensor.type, shape, gathered, 0)
+    return tensor if isinstance(tensor, Foreign) else _Strided(tensor.type, shape, gathered, 0)
 
 
 def _unpickle(cursor: Cursor) -> tuple[Any, dict[str, _Storage]]:
@@ -190,16 +199,22 @@ def _unpickle(cursor: Cursor) -> tuple[Any, dict[str, _Storage]]:
         match reference:
             case ("storage", _Dtype() as dtype, str(key), _, int(count), *rest) if count >= 0 and rest in ([], [None]):
                 return storages.setdefault(key, _Storage(key, dtype, count * dtype.width))
-        raise cursor.error("refers to something other than a tensor's storage; save only the model's state_dict")
+        raise cursor.error(
+            "unsupported-format",
+            "refers to something other than a tensor's storage",
+            "save only the model's state_dict",
+        )
 
-    return pickles.load(cursor, _NAMES, storage), storages
+    return pickles.load(cursor, _ALLOWED_GLOBALS, storage), storages
 
 
 def _big_endian(source: ByteSource) -> UnsupportedError:
-    return UnsupportedError(f"{source.name}: saved on a big-endian machine; load and save it again with PyTorch")
+    return UnsupportedError.of(
+        "unsupported-format", source.name, "saved on a big-endian machine", "load and save it again with PyTorch"
+    )
 
 
-def _read_legacy(source: ByteSource) -> tuple[Any, Places]:
+def _read_legacy(source: ByteSource) -> tuple[Any, StorageExtents]:
     cursor = Cursor(source, MAX_PICKLE_BYTES)
     _magic, _version, system = (pickles.load(cursor, {}) for _ in range(3))
     if isinstance(system, dict) and system.get("little_endian") is False:
@@ -207,7 +222,7 @@ def _read_legacy(source: ByteSource) -> tuple[Any, Places]:
     saved, storages = _unpickle(cursor)
     keys = pickles.load(cursor, {})
     if not (isinstance(keys, list) and all(isinstance(key, str) and key in storages for key in keys)):
-        raise cursor.error("damaged: its list of storages is not that of its tensors")
+        raise cursor.damaged("its list of storages is not that of its tensors")
     places = {}
     for key in keys:
         nbytes = cursor.unpack("q", "a storage's length")[0] * storages[key].dtype.width
@@ -216,33 +231,42 @@ def _read_legacy(source: ByteSource) -> tuple[Any, Places]:
     return saved, places
 
 
-def _read_archive(source: ByteSource) -> tuple[Any, Places]:
+def _read_archive(source: ByteSource) -> tuple[Any, StorageExtents]:
     try:
         with zipfile.ZipFile(_Seekable(source)) as archive:
             members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
     except (zipfile.BadZipFile, ValueError, NotImplementedError, struct.error):
-        raise FormatError(f"{source.name}: cut short or damaged: no valid zip directory; download it again") from None
+        raise FormatError.of(
+            "damaged-file", source.name, "cut short or damaged: no valid zip directory", "download it again"
+        ) from None
     if "data.pkl" not in members:
-        raise FormatError(f"{source.name}: a zip archive, but not one that PyTorch saved; unpack it first")
-    if "byteorder" in members and source.read(_place(source, members["byteorder"])[0], 3).tobytes() == b"big":
+        raise FormatError.of(
+            "wrong-format", source.name, "a zip archive, but not one that PyTorch saved", "unpack it first"
+        )
+    if "byteorder" in members and source.read(_member_extent(source, members["byteorder"])[0], 3).tobytes() == b"big":
         raise _big_endian(source)
     cursor = Cursor(source, MAX_PICKLE_BYTES)
-    start, nbytes = _place(source, members["data.pkl"])
+    start, nbytes = _member_extent(source, members["data.pkl"])
     cursor.skip(start, "the pickle")
     cursor.expect(nbytes, "the pickle")
     saved, storages = _unpickle(cursor)
-    return saved, {key: _place(source, members[f"data/{key}"]) for key in storages if f"data/{key}" in members}
+    return saved, {key: _member_extent(source, members[f"data/{key}"]) for key in storages if f"data/{key}" in members}
 
 
-def _place(source: ByteSource, member: zipfile.ZipInfo) -> tuple[int, int]:
+def _member_extent(source: ByteSource, member: zipfile.ZipInfo) -> tuple[int, int]:
     if member.compress_type != zipfile.ZIP_STORED:
-        raise UnsupportedError(f"{source.name}: was compressed after it was saved; load and save it again with PyTorch")
+        raise UnsupportedError.of(
+            "unsupported-format",
+            source.name,
+            "was compressed after it was saved",
+            "load and save it again with PyTorch",
+        )
     if 0 <= member.header_offset <= source.size - _LOCAL_HEADER.size:
         magic, *lengths = _LOCAL_HEADER.unpack(source.read(member.header_offset, _LOCAL_HEADER.size).data)
         start = member.header_offset + _LOCAL_HEADER.size + sum(lengths)
         if magic == b"PK\x03\x04" and start + member.file_size <= source.size:
             return start, member.file_size
-    raise FormatError(f"{source.name}: damaged: {member.filename!r} is not where the zip directory puts it")
+    raise damaged(source.name, f"{member.filename!r} is not where the zip directory puts it")
 
 
 class _Seekable(io.RawIOBase):
@@ -260,6 +284,11 @@ class _Seekable(io.RawIOBase):
         left = max(0, self._source.size - self._at)
         count = left if size < 0 else min(size, left)
         if count > _MAX_DIRECTORY_BYTES:
-            raise FormatError(f"{self._source.name}: its zip directory is past {_MAX_DIRECTORY_BYTES >> 20} MiB")
+            raise FormatError.of(
+                "over-limit",
+                self._source.name,
+                f"its zip directory is past {_MAX_DIRECTORY_BYTES >> 20} MiB",
+                "save the model in shards, or as safetensors",
+            )
         self._at += count
         return self._source.read(self._at - count, count).tobytes() if count else b""

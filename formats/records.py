@@ -25,18 +25,20 @@ def read(cursor: Cursor, type_of: Callable[[int, str], TensorType]) -> dict[str,
     while cursor.remaining:
         what = f"the tensor at offset {cursor.position:,}"
         if len(tensors) == MAX_TENSORS:
-            raise cursor.error(f"damaged, or too large: it has more tensors than the limit of {MAX_TENSORS:,}")
+            raise cursor.error(
+                "over-limit", f"damaged, or too large: it has more tensors than the limit of {MAX_TENSORS:,}"
+            )
         rank, length, number = cursor.unpack("III", what)
         if not (1 <= rank <= _MAX_RANK and 1 <= length <= _MAX_NAME_BYTES):
-            raise damaged(cursor, f"{what} claims {rank:,} dimensions and a name of {length:,} bytes")
+            raise cursor.damaged(f"{what} claims {rank:,} dimensions and a name of {length:,} bytes")
         shape = cursor.unpack(f"{rank}I", what)[::-1]
         name = cursor.take(length, what).decode("utf-8", "surrogateescape")
         what = f"tensor {name!r}"
         tensor = Stored(type_of(number, what), shape, cursor.source, cursor.position)
         if name in tensors:
-            raise damaged(cursor, f"{what} appears twice")
+            raise cursor.damaged(f"{what} appears twice")
         if not (tensor.size and tensor.type.holds(tensor.columns)):
-            raise damaged(cursor, f"{what} has the shape {shape}, which is not whole {tensor.type} blocks")
+            raise cursor.damaged(f"{what} has the shape {shape}, which is not whole {tensor.type} blocks")
         cursor.skip(tensor.nbytes, what)
         tensors[name] = tensor
     return tensors
@@ -46,15 +48,13 @@ def check_shapes(cursor: Cursor, tensors: Mapping[str, Stored], shapes: Mapping[
     """No header counts the records, so only this notices a file that was cut between two of them."""
     for name, shape in shapes.items():
         if name not in tensors:
-            raise cursor.error(f"cut short or damaged: tensor {name!r} is missing; download or write it again")
+            raise cursor.error(
+                "damaged-file", f"cut short or damaged: tensor {name!r} is missing", "download or write it again"
+            )
         if tensors[name].shape != shape:
-            raise damaged(cursor, f"tensor {name!r} has the shape {tensors[name].shape}, where {shape} is expected")
+            raise cursor.damaged(f"tensor {name!r} has the shape {tensors[name].shape}, where {shape} is expected")
     if extra := tensors.keys() - shapes.keys():
-        raise damaged(cursor, f"tensor {min(extra)!r} has no place in the model that the header describes")
-
-
-def damaged(cursor: Cursor, cause: str) -> Exception:
-    return cursor.error(f"damaged: {cause}; download or write it again")
+        raise cursor.damaged(f"tensor {min(extra)!r} has no place in the model that the header describes")
 
 
 def layout(header: bytes, entries: Sequence[Entry], number_of: Callable[[TensorType], int]) -> Layout:

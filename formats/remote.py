@@ -27,12 +27,12 @@ MAX_SKIPPED_BYTES = 256 << 20
 
 _HEAD_BYTES = 192 << 10
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
-_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 # In a RateLimit header: no request remains, for so many seconds.
-_SPENT_LIMIT = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)")
+_RATE_LIMIT_RESET = re.compile(r"\br\s*=\s*0\s*;\s*t\s*=\s*(\d+)")
 
 # The Hub limits the rate of requests, and answers each with a signed link. That link is used until it expires.
-_links: dict[str, str] = {}
+_signed_urls: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ class HttpSource:
 
     @classmethod
     def open(cls, url: str) -> Self:
-        with _reporting(url), _request(url, 0, _HEAD_BYTES) as reply:
-            position, size = _extent(url, reply)
+        with _as_transfer_errors(url), _request(url, 0, _HEAD_BYTES) as reply:
+            position, size = _content_range(url, reply)
             head = b"".join(_body(reply, 0, _HEAD_BYTES)) if position == 0 else b""
             return cls(url, size, reply.headers.get("etag", ""), head)
 
@@ -56,7 +56,7 @@ class HttpSource:
 
     @property
     def name(self) -> str:
-        return _public(self.url)
+        return _redacted(self.url)
 
     @property
     def filename(self) -> str:
@@ -70,7 +70,7 @@ class HttpSource:
         known = self.head[offset : offset + count]
         filled, stalls = len(known), 0
         data[:filled] = np.frombuffer(known, np.uint8)
-        with _reporting(self.url):
+        with _as_transfer_errors(self.url):
             # A request is repeated until a reply begins. One that breaks off later is continued here.
             while filled < count:
                 before = filled
@@ -79,7 +79,9 @@ class HttpSource:
                     filled += len(piece)
                 stalls = 0 if filled > before else stalls + 1
                 if stalls > RETRIES:
-                    raise TransferError(f"{self.name}: the connection keeps dropping; try again later")
+                    raise TransferError.of(
+                        "transfer-failed", self.name, "the connection keeps dropping", "try again later"
+                    )
                 if stalls:
                     time.sleep(FIRST_WAIT_SECONDS * stalls)
         return data
@@ -87,11 +89,15 @@ class HttpSource:
     def _pieces(self, offset: int, count: int) -> Iterator[bytes]:
         """As much of a range as one reply delivers."""
         with _request(self.url, offset, count) as reply:
-            position, size = _extent(self.url, reply)
+            position, size = _content_range(self.url, reply)
             if (size, reply.headers.get("etag", "")) != (self.size, self.version):
-                raise FormatError(f"{self.name}: the file changed while it was being read; run the command again")
+                raise FormatError.of(
+                    "cache-changed", self.name, "the file changed while it was being read", "run the command again"
+                )
             if not 0 <= offset - position <= MAX_SKIPPED_BYTES:
-                raise UnsupportedError(f"{self.name}: the server ignores range requests; download the file instead")
+                raise UnsupportedError.of(
+                    "transfer-failed", self.name, "the server ignores range requests", "download the file instead"
+                )
             yield from _body(reply, offset - position, count)
 
 
@@ -110,24 +116,24 @@ def _body(reply: Reply, skip: int, count: int) -> Iterator[bytes]:
 @contextmanager
 def _request(url: str, offset: int, count: int) -> Iterator[Reply]:
     refused = set()
-    for link in (link for link in _ways_to(url) if link not in refused):
-        with _answered("GET", link, {"Range": f"bytes={offset}-{offset + count - 1}"}) as reply:
+    for link in (link for link in _candidate_urls(url) if link not in refused):
+        with _send_with_retries("GET", link, {"Range": f"bytes={offset}-{offset + count - 1}"}) as reply:
             if reply.status in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
-                _links[url] = reply.url
+                _signed_urls[url] = reply.url
                 yield reply
                 return
-        if reply.status in _PASSING_FAULTS:
+        if reply.status in _TRANSIENT_STATUSES:
             break
         refused.add(link)
     raise _refusal(url, reply.status)
 
 
-def _ways_to(url: str) -> Iterator[str]:
+def _candidate_urls(url: str) -> Iterator[str]:
     """The last link that worked, then a fresh one, then the address itself, for a server that mishandles HEAD."""
-    if url in _links:
-        yield _links[url]
+    if url in _signed_urls:
+        yield _signed_urls[url]
     # With no range, since huggingface.co signs a link for the range that asked for it.
-    with _answered("HEAD", url, {}) as reply:
+    with _send_with_retries("HEAD", url, {}) as reply:
         if reply.status == HTTPStatus.TOO_MANY_REQUESTS:
             raise _refusal(url, reply.status)
         b"".join(reply.body)  # which frees the connection for the next request
@@ -136,57 +142,61 @@ def _ways_to(url: str) -> Iterator[str]:
 
 
 @contextmanager
-def _answered(method: str, url: str, headers: Mapping[str, str]) -> Iterator[Reply]:
-    """The first reply that is not a passing fault, or the last one."""
+def _send_with_retries(method: str, url: str, headers: Mapping[str, str]) -> Iterator[Reply]:
+    """The first reply that is not a transient error, or the last one."""
     for attempt in range(RETRIES):
         wait = FIRST_WAIT_SECONDS * 2 ** min(attempt, 3)
         reply = None
         with ExitStack() as stack:
             with suppress(HttpError):
                 reply = stack.enter_context(send(method, url, headers))
-            if reply and reply.status not in _PASSING_FAULTS:
+            if reply and reply.status not in _TRANSIENT_STATUSES:
                 yield reply
                 return
-        if reply and (asked := _wait_asked(reply)) > wait:
+        if reply and (asked := _retry_after(reply)) > wait:
             wait = asked
-            warn(f"{_public(url)}: the server limits the rate of requests; waiting {wait:.0f} s")
+            warn("transfer-failed", _redacted(url), "the server limits the rate of requests", f"waiting {wait:.0f} s")
         time.sleep(wait)
     with send(method, url, headers) as reply:
         yield reply
 
 
-def _wait_asked(reply: Reply) -> float:
-    spent = _SPENT_LIMIT.search(reply.headers.get("ratelimit", ""))
+def _retry_after(reply: Reply) -> float:
+    spent = _RATE_LIMIT_RESET.search(reply.headers.get("ratelimit", ""))
     seconds = spent[1] if spent else reply.headers.get("retry-after", "")
     return min(float(seconds) + 1, MAX_WAIT_SECONDS) if seconds.isdecimal() else 0
 
 
 def _refusal(url: str, status: int) -> Exception:
     if status == HTTPStatus.NOT_FOUND:
-        return FileNotFoundError(errno.ENOENT, "not found on the server", _public(url))
+        return FileNotFoundError(errno.ENOENT, "not found on the server", _redacted(url))
     answer = f"{status} {responses.get(status, '')}".strip()
-    advice = "; check the name, or log in with `hf auth login`" if status in (401, 403) else ""
-    return TransferError(f"{_public(url)}: the server answered {answer}{advice}")
+    remedy = "check the name, or log in with `hf auth login`" if status in (401, 403) else "try again later"
+    return TransferError.of("transfer-failed", _redacted(url), f"the server answered {answer}", remedy)
 
 
-def _extent(url: str, reply: Reply) -> tuple[int, int]:
+def _content_range(url: str, reply: Reply) -> tuple[int, int]:
     """Where in the file a reply starts, and the size of the file."""
     if found := _CONTENT_RANGE.fullmatch(reply.headers.get("content-range", "")):
         return int(found[1]), int(found[2])
     if reply.status == HTTPStatus.OK and reply.headers.get("content-length", "").isdecimal():
         return 0, int(reply.headers["content-length"])
-    raise UnsupportedError(f"{_public(url)}: the server does not tell the file's size; download it instead")
+    raise UnsupportedError.of(
+        "transfer-failed", _redacted(url), "the server does not tell the file's size", "download it instead"
+    )
 
 
 @contextmanager
-def _reporting(url: str) -> Iterator[None]:
+def _as_transfer_errors(url: str) -> Iterator[None]:
     try:
         yield
     except (HttpError, InvalidUrl, OfflineModeIsEnabled) as error:
         # requests quotes the address, with its signature.
-        raise TransferError(f"{_public(url)}: {_public(cause_of(error))}") from None
+        raise TransferError.of(
+            "transfer-failed", _redacted(url), _redacted(cause_of(error)), "check the address and the connection"
+        ) from None
 
 
-def _public(url: str) -> str:
-    """Without the password or signature that it may carry."""
+def _redacted(url: str) -> str:
+    """The URL without the password or signature that it may carry."""
     return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)

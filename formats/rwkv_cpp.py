@@ -1,4 +1,4 @@
-"""The container of rwkv.cpp.
+"""The file format of rwkv.cpp.
 
 magic, version:u32, vocabulary size:u32, embedding length:u32, layers:u32, main type:u32
 then the tensors, as records
@@ -39,13 +39,15 @@ def read(source: ByteSource) -> Model:
     _, version, vocabulary, hidden, layers, number = cursor.unpack("6I", "the header")
     if version not in (_FIRST_VERSION, _VERSION):
         raise cursor.error(
-            f"file version {version} is not rwkv.cpp's ({_FIRST_VERSION} or {_VERSION}): the file is damaged, or "
-            "an early llama.cpp's; convert the checkpoint again"
+            "unsupported-format",
+            f"file version {version} is not rwkv.cpp's ({_FIRST_VERSION} or {_VERSION}): the file is damaged, or an "
+            "early llama.cpp's",
+            "convert the checkpoint again",
         )
     type_of = partial(_type_of, cursor, version)
     main_type = type_of(number, "the model")
     if not 0 < layers <= records.MAX_LAYERS:
-        raise records.damaged(cursor, f"it claims {layers:,} layers, and the limit is {records.MAX_LAYERS:,}")
+        raise cursor.damaged(f"it claims {layers:,} layers, and the limit is {records.MAX_LAYERS:,}")
     tensors = records.read(cursor, type_of)
     _check(cursor, tensors, vocabulary, hidden, layers)
     metadata = metadata_of(model_version(tensors), vocabulary, hidden, layers)
@@ -74,7 +76,7 @@ def _number_of(type: TensorType) -> int:
 
 def _type_of(cursor: Cursor, version: int, number: int, what: str) -> TensorType:
     if number >= len(_TYPES):
-        raise records.damaged(cursor, f"{what} has the unknown type {number}")
+        raise cursor.damaged(f"{what} has the unknown type {number}")
     name = _TYPES[number]
     if name not in TensorType.__members__:
         reason = "a retired format that ggml no longer decodes"
@@ -82,7 +84,9 @@ def _type_of(cursor: Cursor, version: int, number: int, what: str) -> TensorType
         reason = f"in the retired block layout of file version {_FIRST_VERSION}, which ggml changed in May 2023"
     else:
         return TensorType[name]
-    raise UnsupportedError(f"{cursor.source.name}: {what} is {name}, {reason}; quantize an FP16 or FP32 file again")
+    raise UnsupportedError.of(
+        "unsupported-format", cursor.source.name, f"{what} is {name}, {reason}", "quantize an FP16 or FP32 file again"
+    )
 
 
 def _check(cursor: Cursor, tensors: Mapping[str, Stored], vocabulary: int, hidden: int, layers: int) -> None:
@@ -94,7 +98,7 @@ def _check(cursor: Cursor, tensors: Mapping[str, Stored], vocabulary: int, hidde
     first = {name: tensor for name, tensor in tensors.items() if name.startswith(("blocks.0.", "blocks.1."))}
     layer = {name.split(".", 2)[2]: tensor.shape for name, tensor in first.items() if ".ln0." not in name}
     if len(layer) > _MAX_LAYER_TENSORS:
-        raise records.damaged(cursor, f"a layer has {len(layer):,} tensors, and the limit is {_MAX_LAYER_TENSORS}")
+        raise cursor.damaged(f"a layer has {len(layer):,} tensors, and the limit is {_MAX_LAYER_TENSORS}")
     layer |= norms("ln1", "ln2") | {f"att.{name}.weight": (hidden, hidden) for name in ("key", "value", "output")}
     shapes = {f"blocks.{number}.{name}": shape for number in range(layers) for name, shape in layer.items()}
     for name in (f"blocks.0.{name}" for name in VALUE_RESIDUAL):

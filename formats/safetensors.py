@@ -31,11 +31,15 @@ def read(source: ByteSource) -> dict[str, Stored]:
     end = cursor.position
     for name, tensor in sorted(tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
         if tensor.offset != end:
-            raise cursor.error(f"damaged: tensor {name!r} does not start where the one before it ends")
+            raise cursor.damaged(f"tensor {name!r} does not start where the one before it ends")
         end += tensor.nbytes
     if end != source.size:
         fault = "cut short" if end > source.size else "damaged"
-        raise cursor.error(f"{fault}: it has {source.size:,} bytes and its header describes {end:,}; download it again")
+        raise cursor.error(
+            "damaged-file",
+            f"{fault}: it has {source.size:,} bytes and its header describes {end:,}",
+            "download it again",
+        )
     return tensors
 
 
@@ -64,7 +68,11 @@ def _header(source: ByteSource) -> tuple[Cursor, dict[str, Any]]:
     refuse_placeholder(source.name, start := head(source))
     cursor = Cursor(source, MAX_HEADER_BYTES)
     if len(start) > 8 and start[8:9] != b"{":
-        raise cursor.error(f"not a safetensors file: it starts with {start[:9]!r}")
+        raise cursor.error(
+            "wrong-format",
+            f"not a safetensors file: it starts with {start[:9]!r}",
+            "download it again, or give it the suffix of its real format",
+        )
     return cursor, parse_json(cursor.take(cursor.unpack("Q", "the header")[0], "the header"), source.name)
 
 
@@ -73,14 +81,16 @@ def _tensor(cursor: Cursor, name: str, entry: Any) -> Stored:
         case {"dtype": str(dtype), "shape": [*shape], "data_offsets": [int(start), int(stop)]} if is_shape(shape):
             pass
         case _:
-            raise cursor.error(f"damaged: tensor {name!r} has no valid dtype, shape and offsets")
+            raise cursor.damaged(f"tensor {name!r} has no valid dtype, shape and offsets")
     if dtype not in _NATIVE | _FOREIGN:
-        raise cursor.error(f"tensor {name!r} has the dtype {dtype!r}, which is not supported")
+        raise cursor.error(
+            "unsupported-format",
+            f"tensor {name!r} has the dtype {dtype!r}, which is not supported",
+            "save the model in BF16, F16 or F32",
+        )
     tensor = stored_as(dtype, tuple(shape), cursor.source, cursor.position + start)
     if stop - start != tensor.nbytes:
-        raise cursor.error(
-            f"damaged: tensor {name!r} has {stop - start:,} bytes, but its shape needs {tensor.nbytes:,}"
-        )
+        raise cursor.damaged(f"tensor {name!r} has {stop - start:,} bytes, but its shape needs {tensor.nbytes:,}")
     return tensor
 
 

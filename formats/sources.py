@@ -48,7 +48,7 @@ class FileSource:
     def open(cls, path: str | os.PathLike[str]) -> Self:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):
-            raise FormatError(f"{path}: not a file")
+            raise FormatError.of("wrong-format", path, "not a file", "give the path of a regular file")
         return cls(Path(path).parent.resolve() / Path(path).name, status.st_size, status.st_mtime_ns, os.fspath(path))
 
     def __getstate__(self) -> dict[str, object]:
@@ -68,7 +68,9 @@ class FileSource:
         with self.path.open("rb") as file:
             file.seek(offset)
             if file.readinto(data.data) != count or os.fstat(file.fileno()).st_mtime_ns != self.modified:
-                raise FormatError(f"{self.name}: the file changed while it was being read; run the command again")
+                raise FormatError.of(
+                    "damaged-file", self.name, "the file changed while it was being read", "run the command again"
+                )
         return data
 
 

@@ -92,12 +92,17 @@ class Stored(Tensor):
 
 @dataclass(frozen=True)
 class Foreign(Stored):
-    """Stored elements that ggml has no type for, such as FP8. `type` is only the integer type of their width."""
+    """A tensor in a dtype that ggml lacks, such as U8 or F8_E5M2. `type` is only the integer type of that width."""
 
     dtype: str
 
     def values(self, start: int, stop: int) -> Floats:
-        raise UnsupportedError(f"{self.source.name}: {self.dtype} elements cannot be read as plain numbers")
+        raise UnsupportedError.of(
+            "unsupported-quantization",
+            self.source.name,
+            f"{self.dtype} elements cannot be read as plain numbers",
+            "save the model in BF16, F16 or F32",
+        )
 
     def numpy(self) -> NDArray[Any]:
         return self.values(0, self.row_count)

@@ -1,4 +1,4 @@
-"""The small text files that come with a model."""
+"""The text and JSON files that come with a model, and the refusals that every reader shares."""
 
 import json
 from pathlib import Path
@@ -11,24 +11,34 @@ LFS_POINTER = b"version https://git-lfs"
 MAX_TEXT_BYTES = 256 << 20
 
 
+def damaged(file: object, cause: str) -> FormatError:
+    return FormatError.of("damaged-file", file, f"damaged: {cause}", "download or write it again")
+
+
 def refuse_placeholder(name: object, head: bytes) -> None:
-    """Names the things that a failed download leaves in place of a file, given its first bytes."""
+    """Refuses what a failed download leaves: an empty file, a Git LFS pointer or a web page."""
     if not head:
-        raise FormatError(f"{name}: the file is empty; download or write it again")
+        raise FormatError.of("damaged-file", name, "the file is empty", "download or write it again")
     if head.startswith(LFS_POINTER):
-        raise FormatError(f"{name}: this is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder")
+        raise FormatError.of(
+            "wrong-format", name, "this is a Git LFS pointer, not the file itself", "run `git lfs pull` in its folder"
+        )
     if head.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        raise FormatError(f"{name}: this is a web page, not the file itself; download it again from its direct link")
+        raise FormatError.of(
+            "wrong-format", name, "this is a web page, not the file itself", "download it again from its direct link"
+        )
 
 
 def read_text(path: Path) -> str:
     """A UTF-8 file, less any byte-order mark and with its line ends as LF."""
     if path.stat().st_size > MAX_TEXT_BYTES:
-        raise FormatError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file")
+        raise FormatError.of("over-limit", path, f"larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file")
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise FormatError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+        raise FormatError.of(
+            "wrong-format", path, f"byte {error.start} is not UTF-8", "save the file as UTF-8"
+        ) from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -42,7 +52,14 @@ def parse_json(text: str | bytes, name: object) -> dict[str, Any]:
     try:
         parsed = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"{name}: not valid JSON: {error}") from None
+        raise FormatError.of(
+            "damaged-file", name, f"not valid JSON: {error}", "correct it, or download it again"
+        ) from None
     if not isinstance(parsed, dict):
-        raise FormatError(f"{name}: expected a JSON object, found {type(parsed).__name__}")
+        raise FormatError.of(
+            "damaged-file",
+            name,
+            f"expected a JSON object, found {type(parsed).__name__}",
+            "correct it, or download it again",
+        )
     return parsed

@@ -1,4 +1,4 @@
-"""One HTTP request, on the session of the Hub's library, and so with its proxies, certificates and offline mode.
+"""One HTTP request, on huggingface_hub's session, and so with its proxies, certificates and offline mode.
 
 That session is of requests in huggingface_hub 0, of httpx in 1, and of httpx2 in 2. No other module knows this.
 """

@@ -24,8 +24,8 @@ _NOT_WEIGHTS = re.compile(
 )
 
 
-class _Save(NamedTuple):
-    """The shards of one save, by their numbers. A file with no number is the first of one."""
+class _ShardSet(NamedTuple):
+    """The shards that one `save_pretrained` wrote, by number. A file with no number is shard 1 of 1."""
 
     total: int
     shards: dict[int, str]
@@ -55,33 +55,38 @@ class WeightFiles:
                 self._warn_of_shards(usual)
                 return {usual: []}
             if usual + _INDEX in self._present:
-                return self.listed_as(usual + _INDEX)
-        return self._whole(self._only_save())
+                return self.from_index_or_file(usual + _INDEX)
+        return self._complete(self._only_shard_set())
 
-    def listed_as(self, filename: str) -> Contents:
+    def from_index_or_file(self, filename: str) -> Contents:
         """One file of weights, or the shards of an index."""
         if filename not in self._present:
-            raise FormatError(
-                f"{self.repository.name}: lacks {filename!r:.200}, which config.json names as the weights"
+            raise FormatError.of(
+                "not-found",
+                self.repository.name,
+                f"lacks {filename!r:.200}, which config.json names as the weights",
+                "download that file, or remove transformers_weights from config.json",
             )
         if not filename.endswith(_INDEX):
             return {filename: []}
         shards = self._read_index(filename)
         if missing := sorted(shards.keys() - self._present):
             more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            raise FormatError(
-                f"{self.repository.name}: the index names the shard {missing[0]!r}{more}, which the folder lacks; "
-                "finish the download with `hf download`"
+            raise FormatError.of(
+                "not-found",
+                self.repository.name,
+                f"the index names the shard {missing[0]!r}{more}, which the folder lacks",
+                "finish the download with `hf download`",
             )
         return shards
 
-    def around(self, filename: str) -> Contents:
-        """A file that the user named, and the other shards of its save."""
+    def with_its_shards(self, filename: str) -> Contents:
+        """A file that the user named, and the shards that were saved with it."""
         for index in (usual + _INDEX for usual in self.usual_names):
             if index in self._present and filename in self._read_index(index):
-                return self.listed_as(index)
-        save = next((save for save in _saves(self._present) if filename in save.shards.values()), None)
-        return self._whole(save) if save else {filename: []}
+                return self.from_index_or_file(index)
+        save = next((save for save in _shard_sets(self._present) if filename in save.shards.values()), None)
+        return self._complete(save) if save else {filename: []}
 
     @cached_property
     def _present(self) -> set[str]:
@@ -90,7 +95,9 @@ class WeightFiles:
     def _read_index(self, filename: str) -> Contents:
         places = read_json(path := self.repository.folder / filename).get("weight_map")
         if not (places and isinstance(places, dict) and all(isinstance(shard, str) for shard in places.values())):
-            raise FormatError(f"{path}: has no weight_map from tensor names to file names")
+            raise FormatError.of(
+                "damaged-file", path, "has no weight_map from tensor names to file names", "download it again"
+            )
         shards: Contents = {}
         for name, shard in places.items():
             shards.setdefault(shard, []).append(name)
@@ -102,12 +109,15 @@ class WeightFiles:
         shards = sorted(filter(_SHARD.fullmatch, shards))
         if shards or single + _INDEX in self._present:
             warn(
-                f"{self.repository.name}: reading {single}, as transformers does, and not the shards of another save "
-                f"({shards[0] if shards else single + _INDEX}); to convert those, give one of them as the source"
+                "ambiguous-input",
+                self.repository.name,
+                f"reading {single}, as transformers does, and not the shards of another save "
+                f"({shards[0] if shards else single + _INDEX})",
+                "to convert those, give one of them as the source",
             )
 
-    def _only_save(self) -> _Save:
-        saves = _saves([name for name in self._present if "/" not in name and not _NOT_WEIGHTS.fullmatch(name)])
+    def _only_shard_set(self) -> _ShardSet:
+        saves = _shard_sets([name for name in self._present if "/" not in name and not _NOT_WEIGHTS.fullmatch(name)])
         saves = [save for save in saves if save.first.endswith(SUFFIXES[0])] or saves
         stems = tuple(usual.rpartition(".")[0] for usual in self.usual_names)
         saves = [save for save in saves if _SHARD.fullmatch(save.first) and save.first.startswith(stems)] or saves
@@ -115,28 +125,32 @@ class WeightFiles:
             remedy = "download them with `hf download`"
             if "zero_to_fp32.py" in self._present:
                 remedy = "gather DeepSpeed ZeRO's partitions with the folder's zero_to_fp32.py"
-            raise FormatError(f"{self.repository.name}: no weights ({', '.join(SUFFIXES)}); {remedy}")
+            raise FormatError.of("not-found", self.repository.name, f"no weights ({', '.join(SUFFIXES)})", remedy)
         if len(saves) > 1:
-            raise FormatError(
-                f"{self.repository.name}: several weight files ({', '.join(save.first for save in saves[:3])}) "
-                "and no index; name one file, or download the .index.json"
+            raise FormatError.of(
+                "ambiguous-input",
+                self.repository.name,
+                f"several weight files ({', '.join(save.first for save in saves[:3])}) and no index",
+                "name one file, or download the .index.json",
             )
         return saves[0]
 
-    def _whole(self, save: _Save) -> Contents:
+    def _complete(self, save: _ShardSet) -> Contents:
         if save.missing is not None:
-            raise FormatError(
-                f"{self.repository.name}: has {save.first}, but lacks shard {save.missing} of {save.total}; "
-                "finish the download with `hf download`"
+            raise FormatError.of(
+                "not-found",
+                self.repository.name,
+                f"has {save.first}, but lacks shard {save.missing} of {save.total}",
+                "finish the download with `hf download`",
             )
         return {name: [] for name in save.shards.values()}
 
 
-def _saves(filenames: Collection[str]) -> list[_Save]:
+def _shard_sets(filenames: Collection[str]) -> list[_ShardSet]:
     found: dict[tuple[str, str, int], dict[int, str]] = defaultdict(dict)
     for name in sorted(name for name in filenames if name.endswith(SUFFIXES)):
         if shard := _SHARD.fullmatch(name):
             found[shard["stem"], shard["suffix"], int(shard["total"])][int(shard["number"])] = name
         else:
             found[name, "", 1][1] = name
-    return [_Save(total, shards) for (_, _, total), shards in found.items()]
+    return [_ShardSet(total, shards) for (_, _, total), shards in found.items()]

@@ -1,4 +1,4 @@
-"""The container of whisper.cpp.
+"""The file format of whisper.cpp (ggml-*.bin).
 
 magic, ten sizes:u32, 1000 * quantization version + weight type:u32
 mel bands:u32, frequency bins:u32, filters:f32[bands][bins]
@@ -54,7 +54,9 @@ def read(source: ByteSource) -> Model:
     _, *sizes, stated_type = cursor.unpack("12I", "the header")
     metadata: Metadata = {"general.architecture": "whisper", **dict(zip(SIZE_KEYS, sizes, strict=True))}
     if flaw := flaw_in_sizes(metadata):
-        raise cursor.error(f"damaged, or another program's ggml file: {flaw}; download or write it again")
+        raise cursor.error(
+            "damaged-file", f"damaged, or another program's ggml file: {flaw}", "download or write it again"
+        )
     weight_type = _weight_type(cursor, stated_type)
     metadata["general.weight_type"] = weight_type.name
     metadata[FILTERS] = _filters(cursor, bands=sizes[-1])
@@ -63,7 +65,7 @@ def read(source: ByteSource) -> Model:
     records.check_shapes(cursor, tensors, shapes(metadata))
     for name, tensor in tensors.items():
         if tensor.type is not (wanted := required_type(name, tensor.shape, weight_type)):
-            raise records.damaged(cursor, f"tensor {name!r} is {tensor.type}, where the header implies {wanted}")
+            raise cursor.damaged(f"tensor {name!r} is {tensor.type}, where the header implies {wanted}")
     return Model("whisper.cpp", metadata, tensors, (source,))
 
 
@@ -71,7 +73,12 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
     weight_type = next(entry.type for entry in entries if entry.name == EMBEDDING)
     for name, type, shape, _ in entries:
         if type is not (wanted := required_type(name, shape, weight_type)):
-            raise UnsupportedError(f"tensor {name!r} cannot be {type}: in a {weight_type} file it must be {wanted}")
+            raise UnsupportedError.of(
+                "unsupported-type",
+                name,
+                f"cannot be {type}: in a {weight_type} file it must be {wanted}",
+                "choose one type for the whole model",
+            )
     stated_type = next(number for number, type in _WEIGHT_TYPES.items() if type is weight_type)
     stated_type += 1000 * _QUANTIZATION_VERSION * weight_type.is_quantized
     sizes, filters, tokens = _sizes(metadata), metadata[FILTERS], metadata[TOKENS]
@@ -147,12 +154,15 @@ def _sizes(metadata: Mapping[str, Value]) -> list[int]:
 def _weight_type(cursor: Cursor, stated: int) -> TensorType:
     version, number = divmod(stated, 1000)
     if number not in _WEIGHT_TYPES or version > _QUANTIZATION_VERSION:
-        raise records.damaged(cursor, f"the header has the unknown weight type {stated}")
+        raise cursor.damaged(f"the header has the unknown weight type {stated}")
     type = _WEIGHT_TYPES[number]
     if type.is_quantized and version < (1 if type in _SAME_SINCE_VERSION_1 else _QUANTIZATION_VERSION):
-        raise UnsupportedError(
-            f"{cursor.source.name}: the model is {type}, in the retired block layout of quantization version "
-            f"{version}, which ggml changed in May 2023; quantize an F16 file again"
+        raise UnsupportedError.of(
+            "unsupported-format",
+            cursor.source.name,
+            f"the model is {type}, in the retired block layout of quantization version {version}, which ggml changed "
+            "in May 2023",
+            "quantize an F16 file again",
         )
     return type
 
@@ -161,15 +171,15 @@ def _tensor_type(cursor: Cursor, number: int, what: str) -> TensorType:
     try:
         return TensorType(number)
     except ValueError:
-        raise records.damaged(cursor, f"{what} has the unknown type {number}") from None
+        raise cursor.damaged(f"{what} has the unknown type {number}") from None
 
 
 def _filters(cursor: Cursor, bands: int) -> Value:
     if (shape := cursor.unpack("II", "the mel filters")) != (bands, FREQUENCY_BINS):
-        raise records.damaged(cursor, f"the mel filters have the shape {shape}, not {bands, FREQUENCY_BINS}")
+        raise cursor.damaged(f"the mel filters have the shape {shape}, not {bands, FREQUENCY_BINS}")
     filters = np.frombuffer(cursor.take(4 * bands * FREQUENCY_BINS, "the mel filters"), "<f4")
     if not np.isfinite(filters).all():
-        raise records.damaged(cursor, "the mel filters hold NaN or infinity")
+        raise cursor.damaged("the mel filters hold NaN or infinity")
     return filters
 
 
@@ -177,5 +187,5 @@ def _tokens(cursor: Cursor, most: int) -> list[str]:
     what = "the vocabulary"
     (count,) = cursor.unpack("I", what)
     if count > most:
-        raise records.damaged(cursor, f"it claims {count:,} tokens for an embedding of {most:,} rows")
+        raise cursor.damaged(f"it claims {count:,} tokens for an embedding of {most:,} rows")
     return [cursor.take(cursor.unpack("I", what)[0], what).decode("utf-8", "surrogateescape") for _ in range(count)]

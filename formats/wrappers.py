@@ -1,4 +1,4 @@
-"""Takes off the names that training wrappers put on a model's modules and on its class."""
+"""Strips the prefixes that torch.compile, DDP, FSDP and Lightning add to tensor names and to the model's class."""
 
 import re
 from collections.abc import Mapping
@@ -29,9 +29,11 @@ def unwrapped_tensors(tensors: Mapping[str, Tensor], origin: str) -> dict[str, T
     saved_as: dict[str, str] = {}
     for name in tensors:
         if tensors[other := saved_as.setdefault(unwrapped(name), name)] != tensors[name]:
-            raise FormatError(
-                f"{origin}: {other!r:.200} and {name!r:.200} are two copies of one weight, and may differ; "
-                "save the model again without its training wrapper"
+            raise FormatError.of(
+                "ambiguous-input",
+                origin,
+                f"{other!r:.200} and {name!r:.200} are two copies of one weight, and may differ",
+                "save the model again without its training wrapper",
             )
     return {bare: tensors[name] for bare, name in saved_as.items()}
 

@@ -46,15 +46,24 @@ def transcode(
     """
     data, columns = _stored_rows(data, source)
     if target not in ENCODABLE:
-        raise UnsupportedError(f"cannot encode {target}; choose from {_listed(ENCODABLE)}")
+        raise UnsupportedError.of(
+            "unsupported-type", "", f"cannot encode {target}", f"choose from {_listed(ENCODABLE)}"
+        )
     if not target.holds(columns):
-        raise OptionError(f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}")
+        raise OptionError.of(
+            "unsupported-type",
+            "",
+            f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}",
+            "choose a type with smaller blocks",
+        )
     if search not in SEARCHES:
-        raise OptionError(f"unknown search {search!r}; choose from {', '.join(SEARCHES)}")
+        raise OptionError.of("bad-option", "", f"unknown search {search!r}", f"choose from {', '.join(SEARCHES)}")
     if importance is not None:
         importance = _conditioned(importance, columns, search)
     elif target in NEEDS_IMPORTANCE:
-        raise OptionError(f"{target} needs an importance matrix")
+        raise OptionError.of(
+            "imatrix-needed", "", f"{target} needs an importance matrix", "give one, or choose another type"
+        )
     out = _output(out, (len(data), target.nbytes(columns)))
     if not data.size:
         return out
@@ -81,7 +90,9 @@ def encode(
 ) -> NDArray[np.uint8]:
     """Rows of float32 as rows of `type` bytes. See `transcode`."""
     if values.ndim != 2 or values.dtype != np.float32:
-        raise OptionError(f"expected float32 values of shape (rows, columns), got {values.dtype} {values.shape}")
+        raise OptionError.of(
+            "bad-option", "", f"expected float32 values of shape (rows, columns), got {values.dtype} {values.shape}"
+        )
     data = np.ascontiguousarray(values).view(np.uint8)
     return transcode(data, TensorType.F32, type, importance=importance, search=search)
 
@@ -136,10 +147,12 @@ def _cause(row: NDArray[np.float32], target: TensorType) -> str:
 def _stored_rows(data: NDArray[np.uint8], type: TensorType) -> tuple[NDArray[np.uint8], int]:
     """`data`, contiguous, and the number of values in each of its rows."""
     if type not in DECODABLE:
-        raise UnsupportedError(f"cannot decode {type}; ggufsmith reads {_listed(DECODABLE)}")
+        raise UnsupportedError.of(
+            "unsupported-type", "", f"cannot decode {type}", f"ggufsmith reads {_listed(DECODABLE)}"
+        )
     if data.ndim != 2 or data.dtype != np.uint8 or data.shape[1] % type.block_bytes:
         expected = f"uint8 of shape (rows, a multiple of {type.block_bytes})"
-        raise OptionError(f"{type} data must be {expected}, got {data.dtype} {data.shape}")
+        raise OptionError.of("bad-option", "", f"{type} data must be {expected}, got {data.dtype} {data.shape}")
     return np.ascontiguousarray(data), data.shape[1] // type.block_bytes * type.block_size
 
 
@@ -147,7 +160,9 @@ def _output(out: NDArray[np.uint8] | None, shape: tuple[int, int]) -> NDArray[np
     if out is None:
         return np.empty(shape, np.uint8)
     if out.dtype != np.uint8 or out.size != shape[0] * shape[1] or not (out.flags.c_contiguous and out.flags.writeable):
-        raise OptionError(f"out must be writable, contiguous uint8 of shape {shape}, got {out.dtype} {out.shape}")
+        raise OptionError.of(
+            "bad-option", "", f"out must be writable, contiguous uint8 of shape {shape}, got {out.dtype} {out.shape}"
+        )
     return out if out.shape == shape else out.reshape(shape)
 
 
@@ -155,10 +170,12 @@ def _conditioned(importance: NDArray[np.float32], columns: int, search: Search) 
     """`importance` at a magnitude whose products stay within float32. Only its ratios matter."""
     importance = np.ascontiguousarray(importance, np.float32)
     if importance.shape != (columns,):
-        raise OptionError(f"importance must have one value for each of {columns} columns, got {importance.shape}")
+        raise OptionError.of(
+            "bad-option", "", f"importance must have one value for each of {columns} columns, got {importance.shape}"
+        )
     peak = float(importance.max(initial=0))
     if not (np.isfinite(peak) and importance.min(initial=0) >= 0):
-        raise OptionError("importance must be finite and not negative")
+        raise OptionError.of("bad-option", "", "importance must be finite and not negative")
     if peak == 0:
         return np.ones(columns, np.float32)
     if search == "reference" and 2.0**-30 < peak < 2.0**30:

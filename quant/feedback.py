@@ -1,5 +1,6 @@
-"""Rounding that minimises `(q - w) H (q - w)ᵀ` for each row `w`, where H is the covariance of the matrix's inputs.
+"""GPTQ-style error feedback.
 
+It minimises `(q - w) H (q - w)ᵀ` for each row `w`, where the Hessian H is the covariance of the matrix's inputs.
 Write H⁻¹ = UᵀU, with U upper triangular. Once column i is rounded with the error e, the best move for the later
 columns is `-e * U[i, i+1:] / U[i, i]`, after which the loss that remains is `(e / U[i, i])²`. This is GPTQ's step.
 """
@@ -28,7 +29,7 @@ _OVERHANG = -0.5, 1.0
 
 @dataclass(frozen=True)
 class Feedback:
-    """A covariance, prepared for rounding."""
+    """A Hessian, factored for rounding."""
 
     order: Order
     """The columns, in the order in which they are rounded."""
@@ -49,7 +50,7 @@ def group_size(type: TensorType) -> int:
 
 
 def column_order(importance: Floats, group: int) -> Order:
-    """The most important first, so that the others make up for them. A group shares a scale and stays together."""
+    """GPTQ's act-order: the most important columns first. A group shares a scale and stays together."""
     if group >= _PANEL:
         return np.arange(len(importance))
     groups = importance.reshape(-1, group)

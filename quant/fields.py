@@ -1,4 +1,4 @@
-"""Blocks taken apart into their numbers, so that values can be rounded again with scales that are already fitted."""
+"""Unpacks blocks into their scales, mins and codes, so that values can be rounded again with the same scales."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -81,7 +81,7 @@ def unpack(blocks: NDArray[np.uint8], type: TensorType) -> Fields:
     format = _format(type)
     if blocks.ndim != 2 or blocks.dtype != np.uint8 or blocks.shape[1] % type.block_bytes:
         expected = f"uint8 of shape (rows, a multiple of {type.block_bytes})"
-        raise OptionError(f"{type} data must be {expected}, got {blocks.dtype} {blocks.shape}")
+        raise OptionError.of("bad-option", "", f"{type} data must be {expected}, got {blocks.dtype} {blocks.shape}")
     rows, count, groups = len(blocks), blocks.shape[1] // type.block_bytes, type.block_size // format.group_size
     records = np.empty((rows, count), _record(type))
     isa.kernels().repack(np.ascontiguousarray(blocks), type.id, records, False)
@@ -111,9 +111,11 @@ def pack(fields: Fields) -> NDArray[np.uint8]:
             stored["mins"] = fields.mins, format.scales, groups
     for name, (values, allowed, per_block) in stored.items():
         if values.shape != (rows, count * per_block):
-            raise OptionError(f"{name} must have the shape {(rows, count * per_block)}, got {values.shape}")
+            raise OptionError.of(
+                "bad-option", "", f"{name} must have the shape {(rows, count * per_block)}, got {values.shape}"
+            )
         if values.size and not (int(values.min()) in allowed and int(values.max()) in allowed):
-            raise OptionError(f"the {name} of {type} must lie in {allowed[0]}..{allowed[-1]}")
+            raise OptionError.of("bad-option", "", f"the {name} of {type} must lie in {allowed[0]}..{allowed[-1]}")
         records[name][..., :per_block] = (values - allowed.start).reshape(rows, count, per_block)
     blocks = np.empty((rows, count * type.block_bytes), np.uint8)
     isa.kernels().repack(blocks, type.id, records, True)
@@ -122,7 +124,9 @@ def pack(fields: Fields) -> NDArray[np.uint8]:
 
 def _format(type: TensorType) -> _Format:
     if type not in _FORMATS:
-        raise UnsupportedError(f"cannot unpack {type}; choose from {', '.join(map(str, _FORMATS))}")
+        raise UnsupportedError.of(
+            "unsupported-type", "", f"cannot unpack {type}", f"choose from {', '.join(map(str, _FORMATS))}"
+        )
     return _FORMATS[type]
 
 

@@ -1,4 +1,4 @@
-"""The code-book types, IQ1 to IQ3: their tables, and how hard each search tries. The kernels are kernels/grid*.pxi."""
+"""The IQ types, IQ1 to IQ3: their grids (codebooks) and search budgets. The kernels are kernels/grid*.pxi."""
 
 from functools import cache
 from threading import Lock
@@ -28,8 +28,12 @@ class _Tuning(NamedTuple):
     best: _Effort
 
 
-class _CodeBook(NamedTuple):
-    """A point is any combination of digits, numbered with the first lowest. Some points are words."""
+class _Grid(NamedTuple):
+    """One of ggml's tables, such as `iq2xxs_grid`, as the kernels read it.
+
+    A digit is the index of one value's level. A point is any combination of digits, numbered with the first lowest.
+    The points that the grid holds are its words (codewords).
+    """
 
     levels: NDArray[np.float32]  # for each digit, ascending
     digits: NDArray[np.intp]  # (words, values in a word)
@@ -66,18 +70,18 @@ def encode(
     """Returns the first row that cannot be stored, or -1."""
     effort = _TUNINGS[target].best if best else _TUNINGS[target].fast
     with _building:
-        book, candidates = _code_book(target), _candidates(target)
-    return isa.kernels().encode_grid(data, source.id, columns, importance, out, target.id, book, candidates, effort)
+        grid, candidates = _grid(target), _candidates(target)
+    return isa.kernels().encode_grid(data, source.id, columns, importance, out, target.id, grid, candidates, effort)
 
 
 def decode(blocks: NDArray[np.uint8], type: TensorType, out: NDArray[np.float32]) -> None:
     with _building:
-        book = _code_book(type)
-    isa.kernels().decode_grid(blocks, type.id, book, out)
+        grid = _grid(type)
+    isa.kernels().decode_grid(blocks, type.id, grid, out)
 
 
 @cache
-def _code_book(type: TensorType) -> _CodeBook:
+def _grid(type: TensorType) -> _Grid:
     from gguf import quants
 
     format, tuning = getattr(quants, type.name), _TUNINGS[type]
@@ -88,20 +92,20 @@ def _code_book(type: TensorType) -> _CodeBook:
     words = (digits @ 16**places).astype(np.int32)
     indices = np.zeros(len(levels) ** len(places), np.int32)
     indices[digits @ len(levels) ** places] = np.arange(len(digits))
-    return _CodeBook(levels * np.float32(tuning.unit), digits, words, indices, tuning.typical_level, tuning.peak_level)
+    return _Grid(levels * np.float32(tuning.unit), digits, words, indices, tuning.typical_level, tuning.peak_level)
 
 
 @cache
 def _candidates(type: TensorType) -> NDArray[np.int32]:
     """For each point, the words nearest to it, nearest first."""
-    book = _code_book(type)
-    count = len(book.words)
+    grid = _grid(type)
+    count = len(grid.words)
     # A rank is a distance, then an index. No two are equal, so every sorting routine gives the same lists.
-    fronts, backs = (count * _distances(half, len(book.levels)) for half in np.hsplit(book.digits, 2))
+    fronts, backs = (count * _distances(half, len(grid.levels)) for half in np.hsplit(grid.digits, 2))
     fronts += np.arange(count, dtype=np.int32)
     ranks = [np.sort(np.partition(fronts + back, _LIST_LENGTH)[:, :_LIST_LENGTH]) for back in backs]
     nearest: NDArray[np.int32] = np.concatenate(ranks) % count
-    return book.words.take(nearest)
+    return grid.words.take(nearest)
 
 
 def _distances(digits: NDArray[np.intp], radix: int) -> NDArray[np.int32]:

@@ -1,4 +1,4 @@
-"""Chooses the kernels for this CPU. All of them give the same bytes; they differ only in speed."""
+"""Chooses the kernels for this CPU's instruction set. All of them give the same bytes; they differ only in speed."""
 
 import os
 from collections.abc import Iterator
@@ -70,7 +70,9 @@ def active() -> str:
     name = _forced or os.environ.get("GGUFSMITH_ISA") or available()[-1]
     if name not in available():
         cause = "is not available on this machine" if name in _NAMES else "is not an instruction set"
-        raise OptionError(f"GGUFSMITH_ISA={name} {cause}; choose from {', '.join(available())}, or unset it")
+        raise OptionError.of(
+            "bad-option", "GGUFSMITH_ISA", f"{name} {cause}", f"choose from {', '.join(available())}, or unset it"
+        )
     return name
 
 

@@ -1,4 +1,4 @@
-"""Weights that were trained on Q4_0's grid, and then published as plain floats.
+"""Weights from quantization-aware training (QAT) on Q4_0's grid, which were then published as plain floats.
 
 A quantizer that starts from a block's largest weight finds that grid only if the weight has the code -8.
 """
@@ -32,12 +32,12 @@ def restore_grid(rows: Bytes, type: TensorType, blocks: Bytes) -> Bytes:
     if type not in _ROUNDING:
         return blocks
     firsts = np.sort(codec.decode(rows[:, : type.nbytes(_SIZE)], type), axis=1)
-    if (hopeful := np.count_nonzero(np.diff(firsts), axis=1) < _LEVELS).any():
-        values = codec.decode(rows[hopeful], type).reshape(-1, _SIZE)
-        restored = blocks[hopeful].reshape(len(values), -1)
+    if (candidates := np.count_nonzero(np.diff(firsts), axis=1) < _LEVELS).any():
+        values = codec.decode(rows[candidates], type).reshape(-1, _SIZE)
+        restored = blocks[candidates].reshape(len(values), -1)
         found, codes = _find_codes(values, _ROUNDING[type])
         restored[found] = pack_q4_0(_fit_scales(values[found], codes, type), codes)
-        blocks[hopeful] = restored.reshape(-1, blocks.shape[1])
+        blocks[candidates] = restored.reshape(-1, blocks.shape[1])
     return blocks
 
 

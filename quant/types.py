@@ -65,7 +65,9 @@ class TensorType(Enum):
         try:
             return cls[str(name).upper()]
         except KeyError:
-            raise OptionError(f"unknown tensor type {name!r}; choose from {', '.join(cls.__members__)}") from None
+            raise OptionError.of(
+                "unsupported-type", "", f"unknown tensor type {name!r}", f"choose from {', '.join(cls.__members__)}"
+            ) from None
 
     @property
     def id(self) -> int:

@@ -14,24 +14,33 @@ def changed(metadata: Metadata, new: Mapping[str, object], remove: Collection[st
     named = [*(key for key, _, _ in settings), *dict.fromkeys(remove)]
     for key in named:
         if key in shards.LAYOUT_KEYS:
-            raise OptionError(f"{key} describes how the model lies in its files, and cannot be edited")
+            raise OptionError.of(
+                "bad-option",
+                key,
+                "describes how the model is split or padded, and cannot be edited",
+                "use `ggufsmith split` or `ggufsmith merge`",
+            )
         if named.count(key) > 1:
-            raise OptionError(f"{key} is changed more than once; name it only once")
+            raise OptionError.of("conflicting-options", key, "is changed more than once", "name it only once")
     for key in remove:
         if key not in metadata:
-            near = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key, metadata, 1))
-            raise GGUFSmithError(f"{file}: there is no key {key!r} to remove{near}")
+            near = difflib.get_close_matches(key, metadata, 1)
+            remedy = f"did you mean {near[0]}?" if near else "`ggufsmith inspect` lists the keys"
+            raise GGUFSmithError.of("not-found", file, f"there is no key {key!r} to remove", remedy)
 
     result = {key: value for key, value in metadata.items() if key not in remove}
     architecture = str(new.get("general.architecture", metadata.get("general.architecture", "")))
     for key, type, given in settings:
         if not key:
-            raise OptionError("a key needs a name")
+            raise OptionError.of("bad-option", "", "a key needs a name", "write it as KEY=VALUE")
         present = values.type_of(metadata[key]) if key in metadata else None
         result[key] = values.convert(key, given, type or keys.standard_type(key, architecture) or present)
         if not (values.is_utf8(key) and values.is_utf8(result[key])):
-            raise OptionError(
-                f"{key}: GGUF's text is UTF-8, and this is not; check the terminal's or script's encoding"
+            raise OptionError.of(
+                "bad-metadata",
+                key,
+                "GGUF's text is UTF-8, and this is not",
+                "check the terminal's or script's encoding",
             )
     return result
 
@@ -39,5 +48,7 @@ def changed(metadata: Metadata, new: Mapping[str, object], remove: Collection[st
 def _key_and_type(spelled: str) -> tuple[str, str | None]:
     key, colon, type = spelled.rpartition(":")
     if colon and type.lower().removesuffix("[]") not in values.TYPES:
-        raise OptionError(f"{spelled}: unknown type {type!r}; choose from {', '.join(values.TYPES)}, or add [] to one")
+        raise OptionError.of(
+            "bad-option", spelled, f"unknown type {type!r}", f"choose from {', '.join(values.TYPES)}, or add [] to one"
+        )
     return (key, type.lower()) if colon else (spelled, None)

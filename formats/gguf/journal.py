@@ -1,4 +1,4 @@
-"""Replaces a header where it lies, so that a crash at any point leaves one of the two headers whole.
+"""Replaces a GGUF header in place, so that a crash at any point leaves one of the two headers whole.
 
     1. The old header is appended to the file, where no reader looks.   The file is the old one.
     2. The first 24 bytes become a mark that points to that copy.       We read the copy; llama.cpp refuses the file.

@@ -27,7 +27,10 @@ def read_file(source: ByteSource, *, keep_unknown: bool = False) -> Model:
     header = _Header(source)
     if saved := journal.saved_header(source):
         warn(
-            f"{source.name}: an edit was interrupted, so this is the file as it was; `ggufsmith edit FILE` restores it"
+            "interrupted-edit",
+            source.name,
+            "an edit was interrupted, so this is the file as it was",
+            "`ggufsmith edit FILE` restores it",
         )
         header.skip(saved.start, "the saved header")
     origin = header.position
@@ -55,12 +58,22 @@ class _Header(Cursor):
 
     def counts(self) -> tuple[int, int]:
         if (magic := self.take(4, "the magic number")) != spec.MAGIC:
-            raise self.error(f"not a GGUF file: it starts with {magic!r}")
+            raise self.error(
+                "wrong-format",
+                f"not a GGUF file: it starts with {magic!r}",
+                "if it is a checkpoint, give it to `ggufsmith convert`",
+            )
         (version,) = self.unpack("I", "the version")
         if version in (2 << 24, 3 << 24):
-            raise self.error("a big-endian GGUF file; convert it with gguf-convert-endian first")
+            raise self.error(
+                "unsupported-format", "a big-endian GGUF file", "convert it with gguf-convert-endian first"
+            )
         if version not in (2, 3):
-            raise self.error(f"GGUF version {version} is not supported, only 2 and 3; convert the model again")
+            raise self.error(
+                "unsupported-format",
+                f"GGUF version {version} is not supported, only 2 and 3",
+                "convert the model again",
+            )
         tensors, keys = self.unpack("QQ", "the header")
         self._check_limit(tensors, spec.MAX_TENSORS, "tensors")
         self._check_limit(keys, spec.MAX_KEYS, "metadata keys")
@@ -72,7 +85,7 @@ class _Header(Cursor):
             key = self._string("a metadata key")
             what = f"the key {key[:100]!r}"
             if key in metadata:
-                raise self.error(f"{what} appears twice")
+                raise self.damaged(f"{what} appears twice")
             metadata[key] = self._value(self.unpack("I", what)[0], what)
         return metadata
 
@@ -82,7 +95,7 @@ class _Header(Cursor):
             name = self._string("a tensor name")
             what = f"tensor {name[:100]!r}"
             if name in tensors:
-                raise self.error(f"{what} appears twice")
+                raise self.damaged(f"{what} appears twice")
             (rank,) = self.unpack("I", what)
             self._check_limit(rank, spec.MAX_RANK, f"dimensions for {what}")
             *dimensions, type_id, offset = self.unpack(f"{rank}QIQ", what)
@@ -90,9 +103,9 @@ class _Header(Cursor):
             type = _TYPES.get(type_id)
             tensor = Stored(type, *place) if type else Opaque(TensorType.I8, *place, name, type_id)
             if math.prod(max(length, 1) for length in dimensions) >> 56:
-                raise self.error(f"{what} has the impossible shape {tensor.shape}")
+                raise self.damaged(f"{what} has the impossible shape {tensor.shape}")
             if not tensor.type.holds(tensor.columns):
-                raise self.error(f"{what} has rows of {tensor.columns}, which is not whole {tensor.type} blocks")
+                raise self.damaged(f"{what} has rows of {tensor.columns}, which is not whole {tensor.type} blocks")
             tensors[name] = tensor
         return tensors
 
@@ -100,14 +113,15 @@ class _Header(Cursor):
         end, previous = 0, ""
         for name, tensor in sorted(tensors.items(), key=lambda item: (item[1].offset, item[1].nbytes)):
             if tensor.offset % alignment:
-                raise self.error(f"tensor {name!r} is not aligned to {alignment} bytes")
+                raise self.damaged(f"tensor {name!r} is not aligned to {alignment} bytes")
             if tensor.offset < end:
-                raise self.error(f"tensors {previous!r} and {name!r} overlap")
+                raise self.damaged(f"tensors {previous!r} and {name!r} overlap")
             end, previous = tensor.offset + tensor.nbytes, name
             if end > self.source.size:
                 raise self.error(
-                    f"cut short: tensor {name!r} ends at byte {end:,}, but the file has {self.source.size:,}; "
-                    "download or write it again"
+                    "damaged-file",
+                    f"cut short: tensor {name!r} ends at byte {end:,}, but the file has {self.source.size:,}",
+                    "download or write it again",
                 )
 
     def _string(self, what: str) -> str:
@@ -136,9 +150,11 @@ class _Header(Cursor):
 
     def _scalars(self, code: int, count: int, what: str) -> np.ndarray:
         if code not in spec.SCALARS:
-            raise self.error(f"{what} has the unknown value type {code}")
+            raise self.damaged(f"{what} has the unknown value type {code}")
         return np.frombuffer(self.take(count * spec.SCALARS[code].itemsize, what), spec.SCALARS[code])
 
     def _check_limit(self, count: int, limit: int, what: str) -> None:
         if count > limit:
-            raise self.error(f"damaged, or too large: it claims {count:,} {what}, and the limit is {limit:,}")
+            raise self.error(
+                "over-limit", f"damaged, or too large: it claims {count:,} {what}, and the limit is {limit:,}"
+            )

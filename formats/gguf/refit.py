@@ -1,4 +1,4 @@
-"""Fits new metadata into the room that a file's header has.
+"""Fits new metadata into a file's existing header, so that an in-place edit moves no tensor.
 
 ggml wants the first tensor at the first aligned byte after the header, so a shorter header cannot leave a gap. The
 room is taken up by a key that holds only spaces, and which later edits shrink again.

@@ -1,4 +1,4 @@
-"""Models split over several GGUF files, named and marked as llama.cpp expects."""
+"""Models split over several GGUF files, with the names and `split.*` keys of llama-gguf-split."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,8 +28,11 @@ def read(source: Location, *, keep_unknown: bool = False) -> Model:
     if count <= 1:
         return first
     if whole_number(first.metadata, NUMBER) != 0 or not source.filename.endswith(shard_name("", 0, count)):
-        raise FormatError(
-            f"{source.name}: one shard of {count}; give the first, under a name that ends in {shard_name('', 0, count)}"
+        raise FormatError.of(
+            "wrong-format",
+            source.name,
+            f"one shard of {count}",
+            f"give the first, under a name that ends in {shard_name('', 0, count)}",
         )
     tensors: dict[str, Tensor] = dict(first.tensors)
     sources = [source]
@@ -38,14 +41,26 @@ def read(source: Location, *, keep_unknown: bool = False) -> Model:
         try:
             sources.append(source.sibling(name))
         except FileNotFoundError:
-            raise FormatError(f"{source.name}: its shard {name} is missing; put all {count} side by side") from None
+            raise FormatError.of(
+                "not-found", source.name, f"its shard {name} is missing", f"put all {count} side by side"
+            ) from None
         shard = read_file(sources[-1], keep_unknown=keep_unknown)
         marks = whole_number(shard.metadata, NUMBER), whole_number(shard.metadata, COUNT)
         if marks != (number, count) or any(name in tensors for name in shard.tensors):
-            raise FormatError(f"{sources[-1].name}: not shard {number + 1} of the same split as {source.filename}")
+            raise FormatError.of(
+                "damaged-file",
+                sources[-1].name,
+                f"not shard {number + 1} of the same split as {source.filename}",
+                "download all the shards from one place",
+            )
         tensors |= shard.tensors
     if (expected := whole_number(first.metadata, TENSOR_COUNT)) != len(tensors):
-        raise FormatError(f"{source.name}: its shards hold {len(tensors)} tensors, not {expected}; download them again")
+        raise FormatError.of(
+            "damaged-file",
+            source.name,
+            f"its shards hold {len(tensors)} tensors, not {expected}",
+            "download them again",
+        )
     return Model("gguf", first.metadata, tensors, tuple(sources))
 
 
@@ -80,12 +95,14 @@ def tensors_by_file(model: Model) -> list[dict[str, Stored]]:
 def divide(path: Path, metadata: Metadata, groups: Sequence[list[Entry]]) -> list[tuple[Path, Metadata, list[Entry]]]:
     """The path, metadata and tensors of each shard."""
     if len(groups) > MAX_SHARDS:
-        raise OptionError(f"{len(groups):,} shards are more than GGUF can number; choose a larger shard size")
+        raise OptionError.of(
+            "over-limit", "", f"{len(groups):,} shards are more than GGUF can number", "choose a larger shard size"
+        )
     total = sum(map(len, groups))
     return [
         (
             path.with_name(shard_name(path.name, number, len(groups))),
-            _marked(metadata, number, len(groups), total),
+            _with_split_keys(metadata, number, len(groups), total),
             group,
         )
         for number, group in enumerate(groups)
@@ -94,8 +111,8 @@ def divide(path: Path, metadata: Metadata, groups: Sequence[list[Entry]]) -> lis
 
 def group_by_size(metadata: Metadata, entries: Sequence[Entry], max_size: int) -> list[list[Entry]]:
     """Fills shards in order, headers counted. A shard is larger than `max_size` only if its one item is."""
-    alignment = spec.alignment_of(metadata, "the output")
-    first, later = (layout(_marked(metadata, number, 0, 0), []).size + alignment for number in (0, 1))
+    alignment = spec.alignment_of(metadata, "")
+    first, later = (layout(_with_split_keys(metadata, number, 0, 0), []).size + alignment for number in (0, 1))
     groups: list[list[Entry]] = [[]]
     size = first
     for entry in entries:
@@ -109,6 +126,6 @@ def group_by_size(metadata: Metadata, entries: Sequence[Entry], max_size: int) -
     return groups
 
 
-def _marked(metadata: Metadata, number: int, count: int, tensors: int) -> Metadata:
+def _with_split_keys(metadata: Metadata, number: int, count: int, tensors: int) -> Metadata:
     own = unsplit(metadata) if number == 0 else {key: metadata[key] for key in metadata.keys() & {"general.alignment"}}
     return own | {NUMBER: np.uint16(number), COUNT: np.uint16(count), TENSOR_COUNT: np.int32(tensors)}

@@ -47,8 +47,11 @@ MAX_ALIGNMENT = 1 << 24
 def alignment_of(metadata: Mapping[str, Value], file: str) -> int:
     alignment = metadata.get("general.alignment", DEFAULT_ALIGNMENT)
     if type(alignment) is not int or not 0 < alignment <= MAX_ALIGNMENT or alignment.bit_count() != 1:
-        raise FormatError(
-            f"{file}: general.alignment is {alignment!s:.40}; it must be a UINT32 power of two, {MAX_ALIGNMENT} at most"
+        raise FormatError.of(
+            "bad-metadata",
+            file,
+            f"general.alignment is {alignment!s:.40}",
+            f"it must be a UINT32 power of two, {MAX_ALIGNMENT} at most",
         )
     return alignment
 

@@ -14,7 +14,7 @@ class UnknownTypeError(UnsupportedError, FormatError):
 
 @dataclass(frozen=True)
 class Opaque(Stored):
-    """`type` is only a placeholder."""
+    """A tensor of an unknown type, which cannot be read. `type` is only a placeholder."""
 
     name: str
     type_id: int
@@ -31,10 +31,13 @@ class Opaque(Stored):
     def error(self) -> UnknownTypeError:
         # ggml never uses an id again, so a gap in the table is a type that it has dropped.
         if self.type_id < max(type.id for type in TensorType):
-            cause = "which ggml has retired; quantize the model again from its 16-bit file"
+            why, remedy = "which ggml has retired", "quantize the model again from its 16-bit file"
         else:
-            cause = "which is newer than this version of ggufsmith, or a fork's own; upgrade, or use that fork's tools"
-        return UnknownTypeError(f"{self.source.name}: tensor {self.name[:100]!r} has type {self.type_id}, {cause}")
+            why = "which is newer than this version of ggufsmith, or a fork's own"
+            remedy = "upgrade, or use that fork's tools"
+        return UnknownTypeError.of(
+            "unsupported-type", self.source.name, f"tensor {self.name[:100]!r} has type {self.type_id}, {why}", remedy
+        )
 
 
 def type_name(tensor: Tensor) -> str:

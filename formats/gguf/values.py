@@ -57,9 +57,9 @@ def convert(key: str, given: object, type: str | None) -> Value:
         if type is None and isinstance(given, str):
             return str(given)
         hint = ", written as a JSON list" if str(type).endswith("[]") else ""
-        raise OptionError(
-            f"{key}: {given!r:.60} does not fit {f'the type {type}' if type else 'any type of GGUF'}{hint}; "
-            f"to choose another type, name the key as {key}:TYPE"
+        cause = f"{given!r:.60} does not fit {f'the type {type}' if type else 'any type of GGUF'}{hint}"
+        raise OptionError.of(
+            "bad-metadata", key, cause, f"to choose another type, name the key as {key}:TYPE"
         ) from None
 
 

@@ -15,21 +15,28 @@ _LENGTH = struct.Struct("<Q").pack
 
 
 def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
-    alignment = spec.alignment_of(metadata, "the output")
+    alignment = spec.alignment_of(metadata, "")
     header = bytearray(spec.MAGIC + struct.pack("<IQQ", spec.VERSION, len(entries), len(metadata)))
     for key, value in metadata.items():
         try:
             code, encoded = encode(value)
             header += _string(key) + struct.pack("<I", code) + encoded
         except (struct.error, OverflowError, UnicodeEncodeError):
-            raise UnsupportedError(f"{key} cannot hold the value {value!r:.60}") from None
+            raise UnsupportedError.of(
+                "bad-metadata", key, f"cannot hold the value {value!r:.60}", "correct that value in the source"
+            ) from None
     offsets, end = {}, 0
     for name, type, shape, nbytes in entries:
         header += _string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), type.id, end)
         offsets[name] = end
         end += spec.padded(nbytes, alignment)
     if len(header) > spec.MAX_HEADER_BYTES:
-        raise UnsupportedError(f"the header would be over the limit of {spec.MAX_HEADER_BYTES >> 20} MiB")
+        raise UnsupportedError.of(
+            "over-limit",
+            "",
+            f"the header would be over the limit of {spec.MAX_HEADER_BYTES >> 20} MiB",
+            "remove or shorten the largest metadata values",
+        )
     start = spec.padded(len(header), alignment)
     return Layout(start + end, {0: bytes(header)}, {name: start + offset for name, offset in offsets.items()})
 
