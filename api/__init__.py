@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 # A module is imported when one of its names is first asked for, so that start-up does not pay for it.
 _ON_DEMAND = (
     *("quant.errors", "results", "system", "arrays", "models"),
-    *("conversion", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv"),
+    *("conversion", "families", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv"),
 )
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
     from .exporting import export_model
+    from .families import FamilyInfo, list_families
     from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model
     from .models import OpenModel, TensorInfo, open_model
     from .quant.errors import (
@@ -54,6 +55,7 @@ else:
 __all__ = [
     "Difference",
     "Evaluation",
+    "FamilyInfo",
     "Finding",
     "FormatError",
     "GGUFSmithError",
@@ -88,6 +90,7 @@ __all__ = [
     "export_model",
     "info",
     "inspect_model",
+    "list_families",
     "load_rwkv",
     "merge_model",
     "open_model",

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from .analyze.checks import check_all, unverified
-from .analyze.checks.findings import Finding, error
+from .analyze.checks.findings import REMAKE, Finding
 from .analyze.difference import Difference, compare
 from .analyze.memory import Memory, estimate
 from .analyze.scanning import Scan
@@ -97,8 +97,9 @@ def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
     try:
         model = read_model(source)
     except (FormatError, UnsupportedError) as fault:
-        cause, _, remedy = str(fault).removeprefix(f"{source.name}: ").partition("; ")
-        return Verdict((error(source.name, cause, remedy) if remedy else error(source.name, cause),))
+        notice = fault.notice
+        subject, remedy = notice.subject or source.name, notice.remedy or REMAKE
+        return Verdict((Finding("error", subject, notice.cause, remedy, notice.code),))
     return Verdict(tuple(check_all(model, _scan(progress))), unverified(model))
 
 

@@ -29,6 +29,7 @@ def convert_model(
     type: str | int | Sequence[str | int] | None = None,
     *,
     format: str | None = None,
+    as_family: str | None = None,
     tokenizer: StrPath | None = None,
     pre_tokenizer: str | None = None,
     lora: StrPath | None = None,
@@ -69,6 +70,8 @@ def convert_model(
     `type` is Q4_K_M unless the format has another default. The options from `target_size` to `override_kv`, and those
     from `split_max_size` on, are described at `quantize_model`.
 
+    `as_family` treats a model class that no family knows as one that `list_families` names.
+
     `lora` is a PEFT adapter to merge into the source. A source that is itself an adapter becomes an adapter file for
     llama.cpp; `base` then replaces the base model that its config names. `mtp` also writes the multi-token
     prediction layers that older llama.cpp builds refuse. `stream` reads a Hub model by range requests.
@@ -97,7 +100,8 @@ def convert_model(
     projector_recipe = Recipe((parse_mix(mmproj_type or "F16"),), search=search)
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     headers_suffice = dry_run and not recipe.size_targets
-    loaded = load_checkpoint(Source(source, format, choice, lora, base, components, mtp, stream or headers_suffice))
+    stream = stream or headers_suffice
+    loaded = load_checkpoint(Source(source, format, choice, lora, base, components, mtp, stream, as_family))
 
     job = Job([*loaded.inputs, *(request.text.files if request else ())], writers, dry_run)
     with ExitStack() as stack:

@@ -15,8 +15,9 @@ from .formats.gguf.refit import refitted_header
 from .formats.locations import StrPath, open_file
 from .formats.metadata import whole_number
 from .formats.model import Model
-from .formats.output import PendingFile
+from .formats.output import PendingFile, check_destination
 from .formats.sources import FileSource, Location
+from .formats.text import read_text
 from .quant.errors import GGUFSmithError, Notice, UnsupportedError, warn
 from .quant.threads import Progress
 from .recipes.variant import copy_of
@@ -45,6 +46,7 @@ def edit_model(
     output: StrPath | None = None,
     *,
     set: Mapping[str, object] | None = None,
+    set_file: Mapping[str, StrPath] | None = None,
     remove: str | Collection[str] = (),
     progress: Progress | None = None,
 ) -> Written:
@@ -52,8 +54,12 @@ def edit_model(
 
     A value takes the standard type of its key, or else the type that the key has, or else one that suits it. A key
     written `KEY:TYPE` chooses the type. Where that is not a string, a value may be given as JSON text.
+    `set_file` sets keys to the text of files.
     """
     remove = listed(remove)
+    if set_file:
+        check_destination(Path(output or path), list(map(Path, set_file.values())))
+        set = {**(set or {}), **{key: read_text(Path(file)) for key, file in set_file.items()}}
     source = open_file(path)
     if output is not None:
         model = _edited(_read(source), set or {}, remove)

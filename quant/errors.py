@@ -98,6 +98,17 @@ def note(code: str, subject: object, cause: str, remedy: str = "") -> None:
 
 
 @contextmanager
+def ignoring_warnings() -> Iterator[None]:
+    """For a trial, or a second reading, whose warnings are not about the output."""
+    token = _listeners.set(())
+    try:
+        with warnings.catch_warnings(action="ignore", category=GGUFSmithWarning):
+            yield
+    finally:
+        _listeners.reset(token)
+
+
+@contextmanager
 def collecting_warnings(on_each: Callable[[Notice], None] = lambda _: None) -> Iterator[list[Notice]]:
     """The distinct warnings that are given meanwhile, whatever Python's filters do with them."""
     collected: list[Notice] = []

@@ -5,13 +5,17 @@ import importlib
 import pkgutil
 import warnings
 from collections import Counter
+from functools import partial
 from typing import Any
 
 import click
 
-from ..quant.errors import GGUFSmithError, OptionError
+from .. import GGUFSmithError, GGUFSmithWarning, Notice, OptionError
 from . import commands
-from .terminal import complain
+from .help import examples
+from .terminal import show_error, show_warning
+
+_SYSTEM_CODES: dict[int | None, str] = {errno.ENOENT: "not-found", errno.ENOSPC: "no-space"}
 
 
 class _Commands(click.Group):
@@ -31,36 +35,50 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if command:
-            _warn_of_repeats(command, rest)
+            _warn_of_repeats(ctx, command, rest)
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        from ..frontend import collecting_warnings
+
         try:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: complain("warning", str(message))
+            with warnings.catch_warnings(), collecting_warnings(partial(show_warning, ctx)):
+                warnings.showwarning = lambda message, *_, **__: show_warning(ctx, _notice_of(message))
                 return super().invoke(ctx)
         except GGUFSmithError as error:
-            complain("error", str(error))
+            show_error(error.notice)
             ctx.exit(2 if isinstance(error, OptionError) else 1)
         except OSError as error:
             if error.errno == errno.EPIPE:  # click ends quietly when a pager closes
                 raise
-            complain("error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
+            subject, cause = (error.filename, error.strerror) if error.filename else ("", error)
+            show_error(Notice(_SYSTEM_CODES.get(error.errno, "system-error"), str(subject), str(cause)))
         except MemoryError:
-            complain("error", "out of memory; try fewer --threads")
+            show_error(Notice("no-space", "", "out of memory", "try fewer --threads"))
         raise click.exceptions.Exit(1)
 
 
-def _warn_of_repeats(command: click.Command, words: list[str]) -> None:
+def _notice_of(warning: Warning | str) -> Notice:
+    return warning.notice if isinstance(warning, GGUFSmithWarning) else Notice("other", "", str(warning))
+
+
+def _warn_of_repeats(context: click.Context, command: click.Command, words: list[str]) -> None:
     """Of an option that takes one value, click keeps the last without a word."""
     values, _, given = command.make_parser(click.Context(command, resilient_parsing=True)).parse_args(list(words))
     for option, count in Counter(given).items():
         if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
             flag, last = option.opts[-1], values[option.name or ""]
-            complain("warning", f"{flag} takes one value and was given {count}; only the last, {last}, is used")
+            cause = f"it takes one value and was given {count}; only the last, {last}, is used"
+            show_warning(context, Notice("option-ignored", flag, cause))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog=examples(
+        "convert HuggingFaceTB/SmolLM2-135M-Instruct -o model.gguf", "inspect model.gguf", "convert --help"
+    ),
+)
 @click.version_option(package_name="ggufsmith")
 def cli() -> None:
     """Convert, quantize and inspect GGUF models."""

@@ -1,20 +1,20 @@
 """Reports on files that were written, or would be."""
 
+from dataclasses import asdict
+from typing import Any
+
 from .. import Output, Result
-from .terminal import complain, format_shape, format_size, say, table
+from .terminal import format_shape, format_size, print_result, say, table
 
 
-def report(result: Result) -> None:
+def report(result: Result, *, as_json: bool = False) -> None:
+    if as_json:
+        outputs = list(map(_as_json, result.outputs))
+        print_result({"outputs": outputs, "source_size": result.source_size, "written": result.written})
+        return
     for output in result.outputs:
         if not result.written:
             _print_plan(output)
-        if fallbacks := [tensor.type for tensor in output.tensors if tensor.fell_back]:
-            complain(
-                "warning",
-                f"{output.type}: {len(fallbacks)} of {len(output.tensors)} tensors have rows that do not fit their "
-                f"type and get a fallback type ({', '.join(sorted(set(fallbacks)))}), "
-                f"which makes {output.bits_per_weight:.2f} bits per weight",
-            )
         shards = f" in {len(output.paths)} shards" if len(output.paths) > 1 else ""
         exact = "" if result.written else f" ({output.size} bytes)"
         size = f"{format_size(output.size)}{exact}{shards}"
@@ -22,10 +22,20 @@ def report(result: Result) -> None:
 
 
 def report_compression(result: Result) -> None:
-    (output,) = result.outputs
-    say(f"size: {format_size(result.source_size)} before, {format_size(output.size)} after, ratio {result.ratio:.2f}")
-    if total := sum(output.histogram):
-        say("histogram: " + " ".join(f"{count / total:.3f}" for count in output.histogram))
+    for output in result.outputs:
+        which = f" in {output.type}" if len(result.outputs) > 1 else ""
+        before, after, ratio = (
+            format_size(result.source_size),
+            format_size(output.size),
+            result.source_size / output.size,
+        )
+        say(f"size{which}: {before} before, {after} after, ratio {ratio:.2f}")
+        if total := sum(output.histogram):
+            say("histogram: " + " ".join(f"{count / total:.3f}" for count in output.histogram))
+
+
+def _as_json(output: Output) -> dict[str, Any]:
+    return asdict(output) | {"paths": list(map(str, output.paths)), "bits_per_weight": output.bits_per_weight}
 
 
 def _print_plan(output: Output) -> None:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..quant.threads import Progress
+from ..frontend import Progress
 from .terminal import say
 
 if TYPE_CHECKING:

@@ -3,10 +3,14 @@
 import json
 import math
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import click
+
+from .. import Notice
+
+_WARNINGS, _JSON_IS_DUE = "ggufsmith.warnings", "ggufsmith.json"
 
 
 def printable(text: object) -> str:
@@ -22,8 +26,17 @@ def say(text: object = "", *, err: bool = False, **style: Any) -> None:
     click.echo(click.style(line, **style) if style else line, err=err)
 
 
-def complain(kind: str, message: str) -> None:
-    say(f"{kind}: {message}", err=True, fg="red" if kind == "error" else "yellow")
+def show_warning(context: click.Context, notice: Notice) -> None:
+    """Prints it once, and keeps it for the command's JSON."""
+    if notice not in (shown := context.meta.setdefault(_WARNINGS, [])):
+        shown.append(notice)
+        say(f"warning: {notice}", err=True, fg="yellow")
+
+
+def show_error(notice: Notice) -> None:
+    say(f"error: {notice}", err=True, fg="red")
+    if click.get_current_context().meta.get(_JSON_IS_DUE):
+        print_result({"error": vars(notice)})
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Collection[int] = ()) -> None:
@@ -36,8 +49,20 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Col
         say("  ".join(cells).rstrip(), **({"bold": True} if header and not number else {}))
 
 
+def expect_json(wanted: bool) -> bool:
+    """From now on, standard output gets one JSON document: the result, or else the refusal."""
+    click.get_current_context().meta[_JSON_IS_DUE] = wanted
+    return wanted
+
+
+def print_result(fields: Mapping[str, Any]) -> None:
+    """As JSON, with the warnings that were shown."""
+    print_json({**fields, "warnings": list(map(vars, click.get_current_context().meta.get(_WARNINGS, ())))})
+
+
 def print_json(value: Any) -> None:
     """Strict JSON in ASCII. It has no NaN or infinity, so those become null."""
+    expect_json(False)
     try:
         text = json.dumps(value, allow_nan=False)
     except ValueError:

@@ -5,11 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..analysis import Inspection
-from ..analyze.difference import Difference, KeyDifference, TensorDifference
-from ..analyze.memory import Memory
-from ..analyze.summary import Attention, Experts, Share, Summary, Tokenizer
-from ..editing import Written
+from .. import Difference, Inspection, Memory, Summary, Written
+from ..frontend import Attention, Experts, KeyDifference, Share, TensorDifference, Tokenizer
 from .terminal import format_shape, format_size, say, table
 
 _WIDTH = 80
@@ -166,15 +163,15 @@ def _experts(experts: Experts) -> str:
 def _attention(attention: Attention, blocks: int) -> str:
     return _joined(
         f"{_span(attention.heads)} heads",
-        "latent" if attention.latent else f"{_span(attention.kv_heads)} for keys and values",
+        "latent" if attention.latent else f"{_span(attention.kv_heads)} KV heads",
         attention.blocks != blocks and f"in {plural(attention.blocks, 'block')}",
         attention.window and f"a window of {attention.window:,} in {plural(attention.windowed_blocks, 'block')}",
     )
 
 
 def _tokenizer(tokenizer: Tokenizer) -> str:
-    rule = tokenizer.pre and f"split as {shorten(tokenizer.pre)}"
-    return _joined(shorten(tokenizer.model), f"{tokenizer.tokens:,} tokens", rule)
+    pre = tokenizer.pre and f"pre-tokenizer {shorten(tokenizer.pre)}"
+    return _joined(shorten(tokenizer.model), f"{tokenizer.tokens:,} tokens", pre)
 
 
 def _special_tokens(tokenizer: Tokenizer) -> str:

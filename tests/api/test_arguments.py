@@ -24,7 +24,7 @@ def test_an_argument_of_the_wrong_kind_is_refused_by_name(name, tmp_path, monkey
     required = {key: "1" for key, parameter in parameters.items() if parameter.default is parameter.empty}
     for key in parameters.keys() - ARRAYS:
         for wrong in (object(), [object()], b"bytes"):
-            with pytest.raises(ggufsmith.OptionError, match=f"^{key} must be"):
+            with pytest.raises(ggufsmith.OptionError, match=f"^{key}: it must be"):
                 function(**required | {key: wrong})
     assert not list(tmp_path.iterdir())
 

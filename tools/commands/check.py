@@ -6,24 +6,24 @@ import click
 from ...analysis import Verdict, check_model
 from .. import options
 from ..progress import showing_progress
-from ..terminal import print_json, say
+from ..terminal import print_result, say
 from ..wording import plural
 
 _MOST_SHOWN = 30
 
 
-@click.command("check")
+@click.command("check", epilog=options.examples("check model.gguf"))
 @click.argument("file")
 @options.as_json
 def command(file: str, as_json: bool) -> None:
-    """Tell whether a model file will load, and is sane.
+    """Check that a model file is sound and will load.
 
     The exit status is 1 if there is an error, and 0 if there are only warnings.
     """
     with showing_progress() as progress:
         verdict = check_model(file, progress=progress)
     if as_json:
-        print_json({"ok": verdict.ok} | asdict(verdict))
+        print_result({"ok": verdict.ok} | asdict(verdict))
     else:
         _print(file, verdict)
     raise click.exceptions.Exit(0 if verdict.ok else 1)

@@ -3,45 +3,57 @@ from typing import Any
 import click
 
 from ... import convert_model
-from ...recipes.by_format import BY_FORMAT
-from ...write.pipeline import EXECUTORS
+from ...frontend import FORMATS, MIXES
 from .. import options
+from ..help import Sectioned
 from ..outputs import report
 from ..progress import showing_progress
 
+_EXAMPLES = options.examples(
+    "convert HuggingFaceTB/SmolLM2-135M-Instruct",
+    "convert ./my-model -t Q4_K_M -t Q8_0 -o ./gguf/",
+    "convert google/gemma-3-4b-it --mmproj --tensor-type attn_v=q8_0",
+    "convert ./my-model --target-size 7.5G --calibrate notes.txt",
+)
 
-@click.command("convert")
+
+@click.command("convert", cls=Sectioned, epilog=f"TYPE, in any letter case: {', '.join(MIXES)}.\n\n{_EXAMPLES}")
 @click.argument("source")
-@click.option(
+@options.of_output(
     "-o", "--output", metavar="OUT", help="The file to write, or a folder.  [default: a conventional name, here]"
 )
-@click.option("-t", "--type", multiple=True, metavar="TYPE", help="Repeat it to write several.  [default: Q4_K_M]")
-@click.option("--format", type=click.Choice(list(BY_FORMAT)), help="The runtime to write for.  [default: by the model]")
-@options.tokenizer
-@options.lora
-@click.option("--base", metavar="MODEL", help="When SOURCE is an adapter: the model it was trained on, or its config.")
-@click.option(
+@options.of_output("--format", type=click.Choice(FORMATS), help="The file format.  [default: by the model]")
+@options.of_output("--mmproj", is_flag=True, help="Also write the vision or audio projector, as mmproj-NAME.gguf.")
+@options.of_output("--mmproj-only", is_flag=True, help="Write the projector and no text model.")
+@options.of_output(
     "--mtp", is_flag=True, help="Also write the multi-token prediction (MTP) layers that older llama.cpp builds refuse."
 )
-@options.search
-@options.threads
-@options.imatrix
-@click.option(
-    "--calibrate", multiple=True, metavar="TEXT", help="Run the model on this text, and round so as to lose less."
+@options.of_types(
+    "-t", "--type", multiple=True, metavar="TYPE", help="Repeat it to write several in one pass.  [default: Q4_K_M]"
+)
+@options.of_types("--mmproj-type", metavar="TYPE", help="The projector's type: F32, F16, BF16 or Q8_0.  [default: F16]")
+@options.recipe
+@options.of_quality(
+    "--calibrate",
+    multiple=True,
+    metavar="TEXT",
+    help="Calibrate on this text file (GPTQ-style error feedback). Slower, with lower loss at the same size.",
 )
 @options.running
-@click.option("--target-size", type=options.size, multiple=True, help="Choose types to fit a size, such as 7.5G.")
-@click.option("--target-bpw", type=float, multiple=True, metavar="N", help="Choose types to fit N bits per weight.")
-@click.option("--stream", is_flag=True, help="Read a Hub model by range requests; only the output touches the disk.")
-@click.option("--split-max-size", type=options.size, help="Write shards of at most this size, such as 45G.")
-@click.option("--resume", is_flag=True, help="Go on from an interrupted run of the same command.")
-@click.option("--executor", type=click.Choice(EXECUTORS), default="local", help="Threads here, or Ray tasks.")
-@options.dry_run
-def command(**arguments: Any) -> None:
+@options.of_source(
+    "--as", "as_family", metavar="FAMILY", help="Treat an unknown model class as this family; see `ggufsmith families`."
+)
+@options.source
+@options.of_source(
+    "--base", metavar="MODEL", help="When SOURCE is a LoRA adapter: its base model, or that one's config."
+)
+@options.of_source("--stream", is_flag=True, help="Read a Hub model by range requests, without downloading it to disk.")
+@options.writing
+def command(as_json: bool, **arguments: Any) -> None:
     """Convert and quantize a checkpoint in one pass.
 
     SOURCE is a folder, a weight file, or a name on the Hugging Face Hub (owner/model[@revision][/subfolder]).
     """
     with showing_progress() as progress:
         result = convert_model(**arguments, progress=progress)
-    report(result)
+    report(result, as_json=as_json)

@@ -1,12 +1,10 @@
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
 from ...editing import edit_model
-from ...formats.gguf.values import Argument
-from ...formats.output import check_destination
-from ...formats.text import read_text
+from ...frontend import Argument
+from .. import options
 from ..progress import showing_progress
 from ..wording import print_written
 
@@ -17,12 +15,18 @@ def _pairs(context: click.Context, option: click.Parameter, words: Sequence[str]
     return [word.split("=", 1) for word in words]
 
 
-@click.command("edit")
+@click.command(
+    "edit",
+    epilog=options.examples(
+        "edit model.gguf --set general.name='My Model'",
+        "edit model.gguf --set-file tokenizer.chat_template=template.jinja -o mended.gguf",
+    ),
+)
 @click.argument("file")
 @click.option("-o", "--output", metavar="OUT", help="Write a new file.  [default: change FILE]")
-@click.option("--set", "values", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="Set a key.")
+@click.option("--set", "values", multiple=True, metavar="KEY=VALUE", callback=_pairs, help="Set a metadata key.")
 @click.option(
-    "--set-file", "files", multiple=True, metavar="KEY=PATH", callback=_pairs, help="Set it to a file's text."
+    "--set-file", "files", multiple=True, metavar="KEY=PATH", callback=_pairs, help="Set a key to a file's text."
 )
 @click.option("--remove", multiple=True, metavar="KEY", help="Remove a key.")
 def command(
@@ -35,11 +39,9 @@ def command(
 
     With no change to make, it undoes an edit that was interrupted.
     """
-    settings = {key: Argument(text) for key, text in values} | {key: read_text(Path(path)) for key, path in files}
-    if len(settings) < len(values) + len(files):
+    if len(dict(values + files)) < len(values + files):
         raise click.UsageError("a key is set more than once")
-    if output or files:
-        check_destination(Path(output or file), [Path(path) for _, path in files])
+    settings = {key: Argument(text) for key, text in values}
     with showing_progress() as progress:
-        result = edit_model(file, output, set=settings, remove=remove, progress=progress)
+        result = edit_model(file, output, set=settings, set_file=dict(files), remove=remove, progress=progress)
     print_written(result)

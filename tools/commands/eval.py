@@ -5,23 +5,22 @@ import click
 from ...measuring import evaluate_model
 from .. import options
 from ..progress import showing_progress
-from ..terminal import print_json, table
+from ..terminal import print_result, table
 
 
-@click.command("eval")
+@click.command("eval", epilog=options.examples("eval model-Q4_K_M.gguf --base ./my-model --text wiki.txt"))
 @click.argument("path", metavar="FILE")
 @click.option("--base", required=True, metavar="SOURCE", help="The checkpoint that FILE was made from.")
 @options.text
-@options.tokenizer
-@options.lora
+@options.source
 @options.running
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Measure what a quantized file has lost, against its checkpoint."""
+    """Measure KL divergence and perplexity against the checkpoint."""
     with showing_progress() as progress:
         found = evaluate_model(**arguments, progress=progress)
     if as_json:
-        print_json(vars(found))
+        print_result(vars(found))
         return
     rows = [
         ("KL divergence, mean", f"{found.kld:.5f}", f"{found.kld_error:.5f}"),

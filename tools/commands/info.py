@@ -1,10 +1,11 @@
 import click
 
 from ... import info
+from .. import options
 from ..terminal import table
 
 
-@click.command("info")
+@click.command("info", epilog=options.examples("info"))
 def command() -> None:
     """Show the version, the instruction set and the threads in use."""
     system = info()

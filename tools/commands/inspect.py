@@ -4,16 +4,19 @@ from typing import Any
 
 import click
 
+from ... import UnsupportedError
 from ...analysis import Inspection, inspect_model
-from ...quant.errors import UnsupportedError
 from .. import options, pages, wording
 from ..progress import showing_progress
-from ..terminal import print_json
+from ..terminal import print_result
 
 _FIELDS = ("name", "type", "shape", "offset", "nbytes", "file")
 
 
-@click.command("inspect")
+@click.command(
+    "inspect",
+    epilog=options.examples("inspect model.gguf --context 32768", "inspect model.gguf --tensor 'blk.0.*' --stats"),
+)
 @click.argument("file")
 @click.option("--context", type=int, metavar="N", help="Add the memory needed for a context of N tokens.")
 @click.option("--metadata", is_flag=True, help="List every key.")
@@ -34,12 +37,13 @@ def command(
         inspection = inspect_model(file, **arguments, tensor=tensor or None, progress=progress)
     if html:
         pages.write_inspection(html, inspection)
+    refusal = UnsupportedError.of("unsupported-type", "", inspection.unknown_type)
     if as_json:
-        print_json(_as_json(inspection))
+        print_result(_as_json(inspection) | ({"error": vars(refusal.notice)} if inspection.unknown_type else {}))
     else:
         _print(inspection, metadata=metadata, stats=arguments["stats"], selected=bool(tensor))
     if inspection.unknown_type:
-        raise UnsupportedError(inspection.unknown_type)
+        raise refusal
 
 
 def _print(inspection: Inspection, *, metadata: bool, stats: bool, selected: bool) -> None:

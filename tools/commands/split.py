@@ -8,7 +8,7 @@ from ..progress import showing_progress
 from ..wording import print_written
 
 
-@click.command("split")
+@click.command("split", epilog=options.examples("split model.gguf model --max-size 45G"))
 @click.argument("path", metavar="FILE")
 @click.argument("prefix")
 @click.option("--max-size", type=options.size, required=True, help="The most that a shard may take: 500M, 45G, 2GiB.")

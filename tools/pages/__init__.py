@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ...analysis import Inspection
-from ...analyze.difference import Difference
-from ...formats.model import Layout
-from ...formats.output import PendingFile, check_destination
-from ...quant.errors import GGUFSmithError
+from ... import Difference, GGUFSmithError, Inspection
+from ...frontend import check_destination, write_whole
 from .. import wording
 from ..terminal import format_size, printable
 from . import maps
@@ -26,7 +23,9 @@ def _destination(context: click.Context, option: click.Parameter, path: Path | N
     if path:
         check_destination(path, ())
         if path.exists() and path.suffix.lower() not in (".html", ".htm") and path.stat().st_size:
-            raise GGUFSmithError(f"{path}: exists and is not named as a web page; choose another output")
+            raise GGUFSmithError.of(
+                "bad-output", path, "exists and is not named as a web page", "choose another output"
+            )
     return path
 
 
@@ -75,15 +74,7 @@ def write_difference(path: Path, difference: Difference, *files: str) -> None:
 
 
 def _write(path: Path, template: str, **content: Any) -> None:
-    page = _environment().get_template(template).render(content).encode()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pending = PendingFile(path)
-    try:
-        pending.start(Layout(len(page), {0: page}, {}))
-        pending.sync()
-        pending.publish()
-    finally:
-        pending.discard()
+    write_whole(path, _environment().get_template(template).render(content).encode())
 
 
 @cache

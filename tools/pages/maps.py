@@ -5,10 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...analyze.difference import TensorDifference
-from ...architectures.names import Place, place_of
+from ...frontend import Place, TensorDifference, TensorType, place_of
 from ...models import TensorInfo
-from ...quant.types import TensorType
 from ..terminal import format_shape, format_size
 from ..wording import format_error
 
