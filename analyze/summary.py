@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from ..architectures.hparams import HParams
 from ..architectures.names import place_of, role_of
-from ..architectures.structure import Structure
+from ..architectures.records import hparams_of, kind_of
 from ..formats.gguf import keys
 from ..formats.gguf.unknown_types import type_name
 from ..formats.metadata import whole_number
@@ -81,26 +82,26 @@ class Summary:
 
 
 def summarize(model: Model) -> Summary:
-    structure = Structure(model)
+    hparams = hparams_of(model)
     whole = _share("", model.tensors.values())
     by_role = _shares(model.tensors, role_of)
     parameters = {share.name: share.parameters for share in by_role}
-    experts = _experts(structure, has_shared="shared experts" in parameters)
+    experts = _experts(hparams, has_shared="shared experts" in parameters)
     idle = parameters.get("experts", 0) * max(experts.count - experts.used, 0) // experts.count if experts else 0
     file_type = whole_number(model.metadata, "general.file_type", -1) if model.format == "gguf" else -1
     return Summary(
         kind=kind_of(model),
         name=_text(model, "general.name"),
-        architecture=structure.architecture,
+        architecture=hparams.architecture.name,
         mix=next((mix.name for mix in MIXES.values() if mix.id == file_type), ""),
         parameters=whole.parameters,
         active_parameters=whole.parameters - idle,
         bits_per_weight=whole.bits_per_weight,
-        blocks=structure.block_count or len({place[:2] for name in model.tensors if (place := place_of(name))}),
-        recurrent_blocks=sum(block.recurs for block in structure.blocks),
-        width=structure.width,
-        context=structure.number("context_length"),
-        attention=_attention(structure),
+        blocks=hparams.block_count or len({place[:2] for name in model.tensors if (place := place_of(name))}),
+        recurrent_blocks=sum(block.recurs for block in hparams.blocks),
+        width=hparams.width,
+        context=hparams.number("context_length"),
+        attention=_attention(hparams),
         experts=experts,
         tokenizer=_tokenizer(model),
         chat_templates={
@@ -109,15 +110,6 @@ def summarize(model: Model) -> Summary:
         by_type=_shares(model.tensors, lambda name: type_name(model.tensors[name])),
         by_role=by_role,
     )
-
-
-def kind_of(model: Model) -> str:
-    stated, architecture = _text(model, "general.type"), _text(model, "general.architecture")
-    if stated in ("adapter", "imatrix"):
-        return stated
-    if kind := {"clip": "projector", "controlvector": "control vector"}.get(architecture):
-        return kind
-    return "vocabulary" if keys.TOKENS in model.metadata and not model.tensors else "model"
 
 
 def _text(model: Model, key: str) -> str:
@@ -137,24 +129,24 @@ def _shares(tensors: Mapping[str, Tensor], group_of: Callable[[str], str]) -> tu
     return tuple(sorted((_share(*group) for group in groups.items()), key=lambda share: -share.nbytes))
 
 
-def _attention(structure: Structure) -> Attention | None:
-    if not (blocks := [block for block in structure.blocks if block.attends]):
+def _attention(hparams: HParams) -> Attention | None:
+    if not (blocks := [block for block in hparams.blocks if block.attends]):
         return None
     return Attention(
         blocks=len(blocks),
         heads=tuple(sorted({block.heads for block in blocks})),
         kv_heads=tuple(sorted({block.kv_heads for block in blocks})),
-        latent=structure.is_latent,
+        latent=hparams.is_mla,
         window=max(block.window for block in blocks),
         windowed_blocks=sum(block.window > 0 for block in blocks),
     )
 
 
-def _experts(structure: Structure, *, has_shared: bool) -> Experts | None:
-    if not structure.expert_count:
+def _experts(hparams: HParams, *, has_shared: bool) -> Experts | None:
+    if not hparams.expert_count:
         return None
-    shared = (structure.number("expert_shared_count") or 1, structure.shared_expert_length) if has_shared else (0, 0)
-    return Experts(structure.expert_count, structure.experts_used, structure.expert_length, *shared)
+    shared = (hparams.number("expert_shared_count") or 1, hparams.shared_expert_length) if has_shared else (0, 0)
+    return Experts(hparams.expert_count, hparams.experts_used, hparams.expert_length, *shared)
 
 
 def _tokenizer(model: Model) -> Tokenizer | None:

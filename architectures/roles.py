@@ -4,6 +4,8 @@ import math
 import re
 from enum import Enum
 
+from .records import find
+
 
 class Role(Enum):
     """The kinds of tensor that the mixes tell apart. Each value is the pattern of its names."""
@@ -32,19 +34,6 @@ _NEVER_QUANTIZED = re.compile(
     """,
     re.VERBOSE,
 )
-_INDEXER = r"indexer\.(attn_q_b|attn_k|proj)"
-_INKLING = r"(_conv|_clip|_res_query|attn_rel_bias)\.weight|\.loop_"
-_NEVER_QUANTIZED_IN = {
-    "glm5-next": _INDEXER + r"|hc_|indexer_compressor_(gate|ape)|(ssm_([fg]_[ab]|beta)|attn_(kv_a_mqa|[kv]_b))\.weight",
-    "inkling2": _INKLING,
-    "inkling2_loop": _INKLING,
-    "kimi-k31": _INDEXER,
-    "limite": r"attn_(ve_)?gate\.weight|mudd_",
-    "metis16": r"^(depth_mem|cont)_|stream_embd|attn_pass_lora|ffn_exp_embd|hc_",
-    "vllm-decision2": r"^decision\.",
-    "xing4_0": "hc_",
-    "zaya1": "ffn_router_|cca_conv_grp",
-}
 _LAYER = re.compile(r"blk\.(\d{1,9})\.")
 
 
@@ -58,8 +47,8 @@ def layer_of(name: str) -> int | None:
 
 
 def is_quantizable(name: str, shape: tuple[int, ...], architecture: str = "") -> bool:
-    """By llama-quantize's rules. `projectors` and `diffusion` protect more."""
-    if (own := _NEVER_QUANTIZED_IN.get(architecture)) and re.search(own, name):
+    """By llama-quantize's rules, with those in the architecture's record. `projectors` and `diffusion` protect more."""
+    if (own := find(architecture).quantizing.never) and re.search(own, name):
         return False
     return math.prod(shape[:-1]) > 1 and name.endswith("weight") and not _NEVER_QUANTIZED.search(name)
 

@@ -1,37 +1,16 @@
-"""Which files are meant for llama.cpp, and so must keep to ggml's limits. Image and video runtimes have wider ones."""
+"""ggml's limits, which only files for llama.cpp must keep to. Image and video runtimes have wider ones."""
 
 from collections.abc import Iterable, Mapping
 
 from ..formats.gguf import spec
 from ..formats.metadata import Value
 from ..quant.errors import UnsupportedError
-
-_NAMES = """
-    afmoe apertus arcee arctic arwkv7 baichuan bailingmoe bailingmoe2 bailingmoe3 beam bert bitnet bloom chameleon
-    chatglm clef clip clover_moe codeshell cogvlm cohere2 cohere2moe command-r dbrx deci deepseek deepseek2
-    deepseek2-ocr deepseek32 deepseek4 deepseek41 dflash domynedge dots1 dots3note dream eagle3 ernie4_5 ernie4_5-moe
-    eurobert exaone exaone-moe exaone4 falcon falcon-h1 flint gemma gemma-embedding gemma-embedding2 gemma2 gemma3
-    gemma3n gemma4 gemma4-assistant glm-dsa glm4 glm4moe glm5-next gpt-oss gpt2 gptneox granite granite_swa
-    granitehybrid granitemoe graniteswitch grok grovemoe hrm_text hunyuan-dense hunyuan-moe hunyuan_vl hy_v3 hy_v4
-    inkling2 inkling2_loop internlm2 jais jais2 jamba jina-bert-v2 jina-bert-v3 k2-horizon kimi-k3 kimi-k31 kimi-linear
-    kokoro kolibri1 laguna lfm2 lfm2moe lfm3 limite llada llada-moe llama llama-embed llama4 maincoder maion-coder mamba
-    mamba2 maple mellum metis16 mimo2 minicpm minicpm3 minimax-01 minimax-m2 minimax-m3 mistral-large4 mistral3 mistral4
-    modern-bert moshi mpt muse-glimmer muse-spark nanbeige nemotron nemotron_h nemotron_h_moe neo-bert nomic-bert
-    nomic-bert-moe olmo olmo2 olmoe openelm orion paddleocr pangu-embedded phi2 phi3 phimoe plamo plamo2 plamo3 plm
-    pockettts qwen qwen2 qwen2moe qwen2vl qwen3 qwen35 qwen35moe qwen3moe qwen3next qwen3tts qwen3vl qwen3vlmoe qwen4exp
-    refact ricursive rnd1 rwkv6 rwkv6qwen2 rwkv7 seed_oss sensenova_u1 smallthinker smollm3 spark2_5 stablelm starcoder
-    starcoder2 step35 t5 t5encoder talkie tiny-voca vllm-decision2 wavtokenizer-dec xing4_0 xverse zaya1 zonos3
-"""
-LLAMA_CPP_ARCHITECTURES = frozenset(_NAMES.split())
-
-
-def is_for_llama_cpp(metadata: Mapping[str, Value]) -> bool:
-    return str(metadata.get("general.architecture")) in LLAMA_CPP_ARCHITECTURES
+from .records import find
 
 
 def refuse_long_names(metadata: Mapping[str, Value], names: Iterable[str]) -> None:
-    if is_for_llama_cpp(metadata) and (name := next((name for name in names if not spec.is_short(name)), "")):
-        raise UnsupportedError(
-            f"tensor {name!r:.200}: llama.cpp loads no name longer than {spec.MAX_NAME_BYTES} bytes; "
-            "convert the model again, or set general.architecture to that of the runtime it is for"
-        )
+    name = next((name for name in names if not spec.is_short(name)), "")
+    if name and find(str(metadata.get("general.architecture"))).is_for_llama_cpp:
+        cause = f"llama.cpp loads no tensor name longer than {spec.MAX_NAME_BYTES} bytes"
+        remedy = "convert the model again, or set general.architecture to that of the runtime it is for"
+        raise UnsupportedError.of("over-limit", name[:200], cause, remedy)

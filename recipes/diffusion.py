@@ -3,13 +3,11 @@
 import re
 from collections.abc import Collection
 
+from ..architectures.architecture import Architecture, Runtime
 from ..architectures.roles import layer_of
 from ..quant.types import TensorType as T
 from .mixes import Mix
 
-_ARCHITECTURES = frozenset(
-    {"flux", "sd1", "sdxl", "sd3", "aura", "hidream", "cosmos", "ltxv", "hyvid", "wan", "lumina2", "qwen_image"}
-)
 _TOP = r"^(model\.diffusion_model\.|net\.)?"
 _TIME_EMBEDDER = re.compile(_TOP + r"(time_in|t_embedder|time_embed|time_embedding|time_text_embed|adaln_single)\.")
 # What leads into the blocks or out of them. One list serves all architectures, and so also those that are newer.
@@ -40,9 +38,9 @@ _RULES = [
 _FIRST_VALUES = {"Q3_K_M": 2, "Q4_K_S": 4}
 
 
-def is_diffusion(architecture: str, names: Collection[str]) -> bool:
+def is_diffusion(architecture: Architecture, names: Collection[str]) -> bool:
     """Files of stable-diffusion.cpp and some others state no architecture, or a made-up one."""
-    return architecture in _ARCHITECTURES or (
+    return architecture.runtime is Runtime.DIFFUSION or (
         any(map(_TIME_EMBEDDER.match, names)) and all(layer_of(name) is None for name in names)
     )
 

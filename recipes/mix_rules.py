@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..architectures.architecture import Architecture
 from ..architectures.roles import Role
 from ..quant.types import TensorType as T
 from .mixes import MIXES, Mix
@@ -14,7 +15,7 @@ from .mixes import MIXES, Mix
 class Traits:
     """All that the rules ask about a model."""
 
-    architecture: str
+    architecture: Architecture
     is_70b: bool
     experts: int
     queries_per_key: int
@@ -46,10 +47,9 @@ def _first(count: int) -> When:
     return When(f"first {count} layers", lambda s: s.index < count)
 
 
-def _named(architecture: str, pattern: str) -> When:
-    return When(
-        f"small in {architecture}", lambda s: s.model.architecture == architecture and bool(re.search(pattern, s.name))
-    )
+def _is_small(s: Site) -> bool:
+    pattern = s.model.architecture.quantizing.as_q8_0
+    return bool(pattern and re.search(pattern, s.name))
 
 
 def _is_sensitive(s: Site) -> bool:
@@ -66,8 +66,9 @@ GROUPED = When("4 or more queries a key", lambda s: s.model.queries_per_key >= 4
 FOUR_EXPERTS = When("4 or more experts", lambda s: s.model.experts >= 4)
 EIGHT_EXPERTS = When("8 experts", lambda s: s.model.experts == 8)
 LARGE = When("a 70B model", lambda s: s.model.is_70b)
-FALCON = When("Falcon", lambda s: s.model.architecture == "falcon")
-NOT_FALCON = When("not Falcon", lambda s: s.model.architecture != "falcon")
+FALCON = When("Falcon", lambda s: s.model.architecture.quantizing.falcon_rules)
+NOT_FALCON = When("not Falcon", lambda s: not FALCON.holds(s))
+SMALL = When("small in {architecture}", _is_small)
 IMATRIX = When("with an imatrix", lambda s: s.model.has_imatrix)
 NO_IMATRIX = When("no imatrix", lambda s: not s.model.has_imatrix)
 STACKED = When("stacked experts", lambda s: "_exps." in s.name or "_chexps." in s.name)
@@ -158,11 +159,7 @@ RULES: dict[Role, list[Rule]] = {
     ],
     Role.GATE: [*_MXFP4, ({"IQ3_XS"}, INNER, T.IQ3_XXS)],
     Role.UP: [*_MXFP4, ({"IQ3_XS"}, INNER, T.IQ3_XXS)],
-    Role.OTHER: [
-        (_EVERY, _named("glm5-next", r"attn_q_[ab]|nextn\.eh_proj"), T.Q8_0),
-        (_EVERY, _named("muse-spark", r"ffn_latent|attn_gate\.weight"), T.Q8_0),
-        *_MXFP4,
-    ],
+    Role.OTHER: [(_EVERY, SMALL, T.Q8_0), *_MXFP4],
 }
 
 
@@ -170,5 +167,6 @@ def choose(site: Site) -> tuple[T, str]:
     """The type of a tensor, and the reason for it."""
     for mixes, when, type in RULES[site.role]:
         if site.mix.name in mixes and when.holds(site):
-            return type, f"{site.role.name.lower().replace('_', ' ')}: {when.text}"
+            reason = when.text.format(architecture=site.model.architecture.name)
+            return type, f"{site.role.name.lower().replace('_', ' ')}: {reason}"
     return site.mix.base, "base type"

@@ -1,27 +1,18 @@
 """Removes whole layers from a GGUF model."""
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 import numpy as np
 
+from ..architectures.layers import RECURRENT_LAYERS, WINDOW_PATTERN, Cycle
+from ..architectures.records import hparams_of
 from ..architectures.roles import layer_of
 from ..formats.metadata import Metadata, Value, whole_number
 from ..formats.model import Model
 from ..quant.errors import OptionError, UnsupportedError, warn
 
-
-class _Cycle(NamedTuple):
-    """One layer in every `period` is of another kind than the rest: the one at `offset`."""
-
-    period: int
-    offset: int = -1
-
-    def marks(self, layers: Iterable[int]) -> list[bool]:
-        return [(layer - self.offset) % self.period == 0 for layer in layers]
-
-
-# Keys are given without the architecture's prefix. The tables follow llama.cpp's src/models.
+_OPTION = "--prune-layers"
+# Keys are given without the architecture's prefix. They mean the same in every architecture.
 _FIRST_LAYERS = ("leading_dense_block_count", "hash_layer_count")
 _MTP_LAYERS, _SHARED_KV_LAYERS = "nextn_predict_layers", "attention.shared_kv_layers"
 _LAYER_NUMBERS = (
@@ -33,35 +24,7 @@ _LAYER_NUMBERS = (
 )
 _NOT_BY_LAYER = ("sections", "target_layers", "source_layers", ".ple.", ".engram.", ".classifier.")
 _RIGID = ("hrm.layers_per_stack", "loop.start", "mudd.tap_indices")
-
-_WINDOWS = "attention.sliding_window_pattern"
-# Which layers see the whole context, where a file does not say.
-_FULL_ATTENTION = {
-    architecture: cycle
-    for cycle, architectures in {
-        _Cycle(2): "gemma2 gpt-oss",
-        _Cycle(3, 0): "modern-bert",
-        _Cycle(4): "afmoe cohere2 exaone-moe exaone4 llama4 mellum muse-glimmer olmo2",
-        _Cycle(4, 0): "cohere2moe laguna smallthinker",
-        _Cycle(5): "ricursive",
-        _Cycle(6): "gemma-embedding gemma-embedding2 gemma3",
-        _Cycle(8): "plamo3",
-    }.items()
-    for architecture in architectures.split()
-}
-_WINDOWED_BY_DEFAULT = ("gemma2", "llama4")
-_FULL_ATTENTION_INTERVAL = dict.fromkeys(("qwen3next", "qwen35", "qwen35moe", "qwen4exp"), 4) | {"minimax-01": 8}
-_WITHOUT_ROPE = {"afmoe": _Cycle(4), "llama4": _Cycle(4), "smallthinker": _Cycle(4, 0), "smollm3": _Cycle(4)}
 _EXPERT_OFFSETS = {"interleave_moe_layer_step": -1, "moe_every_n_layers": 1}
-# llama.cpp recognises these variants by nothing but their number of layers.
-_KNOWN_BY_DEPTH = {
-    "baichuan": ((32, 40), "position encoding"),
-    "exaone4": ((64,), "sliding window"),
-    "gemma2": ((46,), "attention scale"),
-    "gemma3": ((62,), "attention scale"),
-}
-_KANANA_VOCABULARY, _GLM_VOCABULARY = 128256, 154880
-_SIGMOID_GATING = 2
 
 
 def renumber(names: Iterable[str], pruned: Collection[int]) -> dict[str, str]:
@@ -69,9 +32,10 @@ def renumber(names: Iterable[str], pruned: Collection[int]) -> dict[str, str]:
     layers = {name: layer_of(name) for name in names}
     present = {layer for layer in layers.values() if layer is not None}
     if absent := set(pruned) - present:
-        raise OptionError(f"cannot prune layer {min(absent)}: the model has {len(present)} layers, counted from 0")
+        cause = f"cannot prune layer {min(absent)}: the model has {len(present)} layers, counted from 0"
+        raise OptionError.of("bad-option", _OPTION, cause)
     if pruned and present == set(pruned):
-        raise OptionError("cannot prune every layer")
+        raise OptionError.of("bad-option", _OPTION, "cannot prune every layer")
     numbers = {layer: layer - sum(gone < layer for gone in pruned) for layer in present}
     return {
         name: name if layer is None else name.replace(f"blk.{layer}.", f"blk.{numbers[layer]}.", 1)
@@ -97,7 +61,8 @@ def changed_metadata(model: Model, pruned: Collection[int]) -> Metadata:
 
 class _Pruning:
     def __init__(self, model: Model, pruned: Collection[int]) -> None:
-        self.model, self.architecture, self.pruned = model, model.architecture, frozenset(pruned)
+        self.model, self.hparams, self.pruned = model, hparams_of(model), frozenset(pruned)
+        self.architecture = self.hparams.architecture
         self.changed: Metadata = {}
         self.count = self._number("block_count")
         self.depth = self.count - max(self._number(_MTP_LAYERS), 0)
@@ -107,7 +72,7 @@ class _Pruning:
         if self.count > len(self.model.tensors):
             raise self._refusal(f"its block_count of {self.count} is more than it has tensors")
         if not self._kept(self.depth):
-            raise OptionError("cannot prune every layer but the multi-token prediction ones")
+            raise OptionError.of("bad-option", _OPTION, "cannot prune every layer but the MTP layers")
         if "per_layer_model_proj.weight" in self.model.tensors:
             raise self._refusal("its per-layer embeddings hold all layers in one tensor")
         for key in _RIGID:
@@ -129,7 +94,7 @@ class _Pruning:
 
     def follow_lists(self) -> None:
         for key, value in self.model.metadata.items():
-            ours = key.startswith((f"{self.architecture}.", "xielu."))
+            ours = key.startswith((f"{self.architecture.name}.", "xielu."))
             if ours and isinstance(value, np.ndarray | list) and not any(part in key for part in _NOT_BY_LAYER):
                 # This one may also cover MTP layers that the file lacks.
                 longer = key.endswith(".compress_ratios") and len(value) > self.count
@@ -137,7 +102,7 @@ class _Pruning:
                     kept = self._kept(len(value))
                     self.changed[key] = [value[n] for n in kept] if isinstance(value, list) else value[kept]
         for key in _LAYER_NUMBERS:
-            stated = self.changed.get(f"{self.architecture}.{key}", self._get(key))
+            stated = self.changed.get(f"{self.architecture.name}.{key}", self._get(key))
             if stated is not None and (layers := np.asarray(stated)).dtype.kind in "iu":
                 if named := self.pruned.intersection(layers.ravel().tolist()):
                     raise self._refusal(f"its {key} names layer {min(named)}")
@@ -146,45 +111,38 @@ class _Pruning:
                 self._set(key, int(moved) if isinstance(stated, int) else moved)
 
     def follow_cycles(self) -> None:
-        windowed = self._number("attention.sliding_window", self.architecture in _WINDOWED_BY_DEFAULT)
-        if windowed and (usual := _FULL_ATTENTION.get(self.architecture)):
-            self._restate(_WINDOWS, usual, as_list=_WINDOWS)
-        interval = _Cycle(_FULL_ATTENTION_INTERVAL.get(self.architecture, 0))
-        self._restate("full_attention_interval", interval, as_list="attention.recurrent_layers")
+        windows, recurrence = self.architecture.windows, self.architecture.recurrence
+        # A default that holds at one depth only does not outlive the pruning.
+        default = windows.default if windows and not windows.only_at_depth else 0
+        is_windowed = bool(self._number("attention.sliding_window", default))
+        if is_windowed and windows and windows.period > 1:
+            self._restate(WINDOW_PATTERN, windows.full_attention, as_list=WINDOW_PATTERN)
+        interval = Cycle(recurrence.interval if recurrence else 0)
+        self._restate("full_attention_interval", interval, as_list=RECURRENT_LAYERS)
 
-        if (cycle := _WITHOUT_ROPE.get(self.architecture)) and (windowed or self.architecture in ("afmoe", "smollm3")):
-            self._require_in_step(cycle, "has no RoPE")
+        pruning = self.architecture.pruning
+        if pruning.without_rope and (is_windowed or not pruning.rope_unless_windowed):
+            self._require_in_step(pruning.without_rope, "has no RoPE")
         for key, offset in _EXPERT_OFFSETS.items():
             if (period := self._number(key)) > 1:
-                self._require_in_step(_Cycle(period, offset), "has experts")
+                self._require_in_step(Cycle(period, offset), "has experts")
         period = self._number("rescale_every_n_layers")
         if period and any(old // period != new // period for new, old in enumerate(self._kept(self.count))):
-            raise self._refusal(f"its weights are halved every {period} layers; only its last layers can go")
+            raise self._refusal(f"its weights are halved every {period} layers", "only its last layers can go")
 
     def follow_depth(self) -> None:
         depth = len(self._kept(self.depth))
-        depths, setting = _KNOWN_BY_DEPTH.get(self.architecture, ((), ""))
+        setting, depths = self.architecture.pruning.by_depth or ("", ())
         if depth != self.depth and (depth in depths or self.depth in depths):
-            warn(
-                f"llama.cpp chooses the {setting} of a {self.architecture} model by its number of layers, "
+            cause = (
+                f"llama.cpp chooses the {setting} of a {self.architecture.name} model by its number of layers, "
                 f"and with {depth} in place of {self.depth} it will choose wrongly"
             )
-        if self.architecture == "deepseek2":
-            self._state_deepseek_variant(depth)
+            warn("runtime-differs", "", cause)
+        for key, value in self.architecture.pruning.restate(self.hparams, depth).items():
+            self._set(key, value)
 
-    def _state_deepseek_variant(self, depth: int) -> None:
-        """Writes out what llama.cpp inferred from the depth that the model had."""
-        tokens = self.model.metadata.get("tokenizer.ggml.tokens")
-        vocabulary = self._number("vocab_size", len(tokens) if isinstance(tokens, list) else 0)
-        is_lite = depth in (26, 27) or (depth, vocabulary) == (48, _KANANA_VOCABULARY)
-        if self._get("attention.q_lora_rank") is None:
-            self._set("attention.q_lora_rank", 0)
-        elif is_lite and depth != self.depth and self._number("attention.q_lora_rank"):
-            raise self._refusal(f"with {depth} layers, llama.cpp takes it for a Lite model; leave another number")
-        if self.depth in (47, 48) and vocabulary == _GLM_VOCABULARY and not self._number("expert_gating_func"):
-            self._set("expert_gating_func", _SIGMOID_GATING)
-
-    def _restate(self, key: str, usual: _Cycle, *, as_list: str) -> None:
+    def _restate(self, key: str, usual: Cycle, *, as_list: str) -> None:
         """States another period if one fits, since every llama.cpp reads that; and otherwise lists the layers."""
         cycle = usual._replace(period=self._number(key, usual.period))
         if isinstance(self._get(as_list), np.ndarray) or cycle.period < 1:
@@ -199,31 +157,32 @@ class _Pruning:
                 return
         mtp_layers = len(self._kept(self.count)) - len(marks)
         self._set(as_list, ~np.array(marks + [True] * mtp_layers))
-        warn(
+        cause = (
             f"the layers that stay no longer repeat in runs of {cycle.period}, so {as_list} now lists them; "
-            "an older llama.cpp, such as build 9222, ignores that list, and fails or runs the file wrongly. "
-            f"To avoid that, prune {cycle.period} adjacent layers at a time"
+            "an older llama.cpp, such as build 9222, ignores that list, and fails or runs the file wrongly"
         )
+        warn("runtime-differs", "", cause, f"to avoid that, prune {cycle.period} adjacent layers at a time")
 
-    def _require_in_step(self, cycle: _Cycle, trait: str) -> None:
+    def _require_in_step(self, cycle: Cycle, trait: str) -> None:
         kept = self._kept(self.depth)
         if cycle.marks(kept) != cycle.marks(range(len(kept))):
             raise self._refusal(
-                f"one layer in {cycle.period} {trait}, and llama.cpp finds it by its number; "
-                f"prune {cycle.period} adjacent layers at a time, or the last ones"
+                f"one layer in {cycle.period} {trait}, and llama.cpp finds it by its number",
+                f"prune {cycle.period} adjacent layers at a time, or the last ones",
             )
 
     def _kept(self, stop: int) -> list[int]:
         return [layer for layer in range(stop) if layer not in self.pruned]
 
     def _get(self, key: str) -> "Value | None":
-        return self.model.metadata.get(f"{self.architecture}.{key}")
+        return self.model.metadata.get(f"{self.architecture.name}.{key}")
 
     def _number(self, key: str, default: int = 0) -> int:
-        return whole_number(self.model.metadata, f"{self.architecture}.{key}", default)
+        return whole_number(self.model.metadata, f"{self.architecture.name}.{key}", default)
 
     def _set(self, key: str, value: Value) -> None:
-        self.changed[f"{self.architecture}.{key}"] = value
+        self.changed[f"{self.architecture.name}.{key}"] = value
 
-    def _refusal(self, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"cannot prune these layers of a {self.architecture} model: {cause}")
+    def _refusal(self, cause: str, remedy: str = "") -> UnsupportedError:
+        cause = f"cannot prune these layers of a {self.architecture.name} model: {cause}"
+        return UnsupportedError.of("unsupported-config", _OPTION, cause, remedy)

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ..architectures import projectors
+from ..architectures.records import architecture_of
 from ..architectures.roles import Role, file_order, is_quantizable, layer_of, role_of
 from ..formats.metadata import whole_number
 from ..formats.model import Model
@@ -13,8 +14,6 @@ from .mixes import Mix, fitting_type
 from .recipe import Overrides
 from .variant import Choice
 
-# The number of layers by which llama.cpp recognises a 70B model.
-_LAYERS_OF_70B = {"llama": 80, "deci": 80, "olmo": 80, "qwen2": 80, "jais2": 68}
 _GGML_DIMENSIONS = 4
 
 
@@ -44,19 +43,19 @@ class _Chooser:
         def number(key: str, default: int = 0) -> int:
             return whole_number(model.metadata, f"{model.architecture}.{key}", default)
 
+        architecture = architecture_of(model)
         self.tensors, self.overrides = model.tensors, overrides
         self.layers = number("block_count")
         self.totals = Counter(map(role_of, model.tensors))
         self.seen = Counter[Role]()
-        self.is_diffusion = diffusion.is_diffusion(model.architecture, model.tensors)
-        is_projector = model.architecture == projectors.ARCHITECTURE
-        self.projector_kinds = projectors.kinds_of(model.metadata) if is_projector else None
+        self.is_diffusion = diffusion.is_diffusion(architecture, model.tensors)
+        self.projector_kinds = projectors.kinds_of(model.metadata) if architecture.kind == "projector" else None
         heads = number("attention.head_count")
         key_heads = number("attention.head_count_kv", heads)
-        is_65b = model.architecture == "llama" and heads == key_heads
+        is_65b = architecture.quantizing.gqa_in_70b and heads == key_heads
         self.traits = mix_rules.Traits(
-            architecture=model.architecture,
-            is_70b=_LAYERS_OF_70B.get(model.architecture) == self.layers and not is_65b,
+            architecture=architecture,
+            is_70b=architecture.quantizing.layers_of_70b == self.layers and not is_65b,
             experts=number("expert_count"),
             queries_per_key=heads // key_heads if key_heads else 0,
             has_imatrix=has_imatrix,
@@ -81,7 +80,7 @@ class _Chooser:
     def _reason_to_keep(self, name: str, tensor: Tensor) -> str | None:
         holds_weights = tensor.type in (*FLOATS, TensorType.F8_E4M3) or tensor.type.is_quantized
         has_rows = tensor.size and len(tensor.shape) <= _GGML_DIMENSIONS
-        if not (holds_weights and has_rows and is_quantizable(name, tensor.shape, self.traits.architecture)):
+        if not (holds_weights and has_rows and is_quantizable(name, tensor.shape, self.traits.architecture.name)):
             return "never quantized"
         if self.projector_kinds is not None and projectors.needs_floats(name, tensor.shape, self.projector_kinds):
             return "llama.cpp uses it only as floats"

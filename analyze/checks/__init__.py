@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from ...architectures.records import ARCHITECTURES, LLAMA_CPP_BUILD
-from ...architectures.runtimes import is_for_llama_cpp
+from ...architectures.architecture import LLAMA_CPP_BUILD
+from ...architectures.records import architecture_of, kind_of
 from ...formats.model import Model
 from ..scanning import Scan
-from ..summary import kind_of
 from . import companions, container, metadata, ollama, shapes, tensors, values, vocabulary
 from .findings import Finding
 
@@ -42,10 +41,11 @@ def unverified(model: Model) -> str:
     kind = kind_of(model) if model.format == "gguf" else None
     if kind == "projector":
         return "ggufsmith has no record of the keys and tensors that each projector needs"
-    if kind == "model" and model.architecture in shapes.WITHOUT_SHAPES:
-        return f"ggufsmith has no record of the shapes that {model.architecture} needs"
-    if kind != "model" or model.architecture in ARCHITECTURES:
+    if kind != "model":
         return ""
-    if is_for_llama_cpp(model.metadata):
-        return f"ggufsmith has no record of the keys and tensors that {model.architecture} needs"
-    return f"llama.cpp {LLAMA_CPP_BUILD} does not know its architecture"
+    architecture = architecture_of(model)
+    if not architecture.is_for_llama_cpp:
+        return f"llama.cpp {LLAMA_CPP_BUILD} does not know its architecture"
+    if architecture.is_partial:
+        return f"ggufsmith has no record of the keys and tensors that {architecture.name} needs"
+    return "" if architecture.shapes else f"ggufsmith has no record of the shapes that {architecture.name} needs"

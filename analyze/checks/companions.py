@@ -12,16 +12,19 @@ _A, _B = ".lora_a", ".lora_b"
 
 def check_adapter(model: Model) -> Iterator[Finding]:
     if str(model.metadata.get("adapter.type")) != "lora":
-        yield error("adapter.type", "llama.cpp loads only the type `lora`", edit("set", "adapter.type=lora"))
+        cause = "llama.cpp loads only the type `lora`"
+        yield error("unsupported-adapter", "adapter.type", cause, edit("set", "adapter.type=lora"))
     yield from _check_pairs(model, _A, _B)
     for name, tensor in model.tensors.items():
         if name.endswith(_A) and (b := model.tensors.get(name.removesuffix(_A) + _B)):
             # The first factor of an embedding is stored transposed.
             rank = tensor.shape[-1:] if name.endswith(f"token_embd.weight{_A}") else tensor.shape[-2:-1] or (1,)
             if rank != b.shape[-1:]:
-                yield error(name, f"its shape {tensor.shape} and the other factor's {b.shape} differ in rank")
+                cause = f"its shape {tensor.shape} and the other factor's {b.shape} differ in rank"
+                yield error("bad-adapter", name, cause)
         elif not name.endswith((_A, _B, "_norm.weight")):
-            yield error(name, "an adapter can hold only pairs of factors", "merge the adapter into its base model")
+            cause = "an adapter can hold only pairs of factors"
+            yield error("unsupported-adapter", name, cause, "merge the adapter into its base model")
 
 
 def check_projector(model: Model) -> Iterator[Finding]:
@@ -29,7 +32,8 @@ def check_projector(model: Model) -> Iterator[Finding]:
     for name, tensor in model.tensors.items():
         if projectors.unusable(name, tensor.shape, tensor.type, kinds):
             remedy = "quantize the 16-bit projector again with ggufsmith, which keeps such tensors as floats"
-            yield error(name, f"llama.cpp loads it, then crashes: it cannot compute with it in {tensor.type}", remedy)
+            cause = f"llama.cpp loads it, then crashes: it cannot compute with it in {tensor.type}"
+            yield error("unsupported-type", name, cause, remedy)
 
 
 def check_imatrix(model: Model) -> Iterator[Finding]:
@@ -37,13 +41,13 @@ def check_imatrix(model: Model) -> Iterator[Finding]:
     for name, sums in model.tensors.items():
         counts = model.tensors.get(name.removesuffix(imatrix.SUMS) + imatrix.COUNTS)
         if counts and counts.size and sums.size % counts.size:
-            yield error(name, f"its shape {sums.shape} does not go with {counts.size} counts")
+            yield error("wrong-shape", name, f"its shape {sums.shape} does not go with {counts.size} counts")
 
 
 def _check_pairs(model: Model, *endings: str) -> Iterator[Finding]:
     stems = {name.rpartition(".")[0]: None for name in model.tensors if name.endswith(endings)}
     if not stems:
-        yield error(model.sources[0].name, f"it holds no {' and '.join(endings)} tensors")
+        yield error("missing-tensor", model.sources[0].name, f"it holds no {' and '.join(endings)} tensors")
     for name in (stem + ending for stem in stems for ending in endings):
         if name not in model.tensors:
-            yield error(name, "it is missing")
+            yield error("missing-tensor", name, "it is missing")

@@ -19,12 +19,12 @@ class Finding:
     """Stays the same from one release to the next, unlike the wording. docs/messages.md lists them."""
 
 
-def error(subject: str, cause: str, remedy: str = REMAKE) -> Finding:
-    return Finding("error", subject, cause, remedy)
+def error(code: str, subject: str, cause: str, remedy: str = REMAKE) -> Finding:
+    return Finding("error", subject, cause, remedy, code)
 
 
-def warning(subject: str, cause: str, remedy: str = REMAKE) -> Finding:
-    return Finding("warning", subject, cause, remedy)
+def warning(code: str, subject: str, cause: str, remedy: str = REMAKE) -> Finding:
+    return Finding("warning", subject, cause, remedy, code)
 
 
 def edit(option: str, argument: str) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...architectures.records import kind_of
 from ...formats.model import Model
 from ...formats.tensors import Tensor
 from ..scanning import PIECE_VALUES, Pieces, Scan, is_readable, pieces_of
-from ..summary import kind_of
 from .findings import Finding, error, warning
 
 # RWKV's low-rank terms start from zero, and stay so where a model has no use for them.
@@ -24,9 +24,8 @@ def check(model: Model, scan: Scan) -> Iterator[Finding]:
     if kind_of(model) == "imatrix":  # llama-imatrix puts NaN for the statistics that it has not computed
         readable = {name: tensor for name, tensor in readable.items() if not name.endswith(".stats")}
     for name in sorted({tensor.type.name for tensor in model.tensors.values() if not is_readable(tensor)}):
-        yield warning(
-            name, "this type cannot be decoded, so its values went unchecked", "use llama.cpp's --check-tensors"
-        )
+        cause = "this type cannot be decoded, so its values went unchecked"
+        yield warning("unsupported-type", name, cause, "use llama.cpp's --check-tensors")
     # An adapter starts from zeros, and an importance matrix has them for experts that were never chosen.
     minds_zeros = kind_of(model) == "model"
     found = scan.map(lambda name, pieces: _scan(name, readable[name], pieces, minds_zeros), readable)
@@ -35,7 +34,8 @@ def check(model: Model, scan: Scan) -> Iterator[Finding]:
 
 def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Finding | None:
     if tensor.type.is_quantized and tensor.size and _holds_floats(tensor):
-        return error(name, f"it is marked {tensor.type}, but its bytes are 16-bit or 32-bit floats", _REQUANTIZE)
+        cause = f"it is marked {tensor.type}, but its bytes are 16-bit or 32-bit floats"
+        return error("damaged-file", name, cause, _REQUANTIZE)
     bad, first, empty = 0, 0, 0
     for number, piece in enumerate(pieces):
         values = piece.numpy()
@@ -50,14 +50,13 @@ def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Findi
         blocks = -(-bad // tensor.type.block_size)
         what = "blocks have a scale that is" if tensor.type.is_quantized else "values are"
         total = tensor.size // tensor.type.block_size
-        return error(
-            name, f"{blocks:,} of its {total:,} {what} NaN or infinite, first in row {first // tensor.columns}"
-        )
+        cause = f"{blocks:,} of its {total:,} {what} NaN or infinite, first in row {first // tensor.columns}"
+        return error("bad-weight", name, cause)
     # An embedding has rows of zeros for tokens that only pad the vocabulary.
     is_hollow = empty and (empty == tensor.size or "blk." in name)
     if minds_zeros and is_hollow and tensor.row_count > 1 and name.endswith("weight") and not _MAY_BE_ZERO.search(name):
         cause = f"{empty / tensor.size:.0%} of it is long runs of zeros, as in an unfinished download"
-        return warning(name, cause, "compare the file's checksum with the published one")
+        return warning("damaged-file", name, cause, "compare the file's checksum with the published one")
     return None
 
 

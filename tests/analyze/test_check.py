@@ -24,6 +24,7 @@ from support.hollow import build, keys_of
 from support.loading import SIZES, save_hollow
 
 TOKENS, TEMPLATE = "tokenizer.ggml.tokens", "tokenizer.chat_template"
+CODES = set(re.findall(r"^\| `([\w-]+)`", (needs.ROOT / "docs/messages.md").read_text("utf-8"), re.M)) - {"other"}
 
 
 def altered(path, keys=(), without="\0"):
@@ -46,7 +47,7 @@ def faults(path, severity="error"):
     result = invoke("check", path, "--json")
     report = json.loads(result.stdout)
     assert result.exit_code == (not report["ok"]) == any(f["severity"] == "error" for f in report["findings"])
-    assert all(finding["cause"] and finding["remedy"] for finding in report["findings"])
+    assert all(f["cause"] and f["remedy"] and f["code"] in CODES for f in report["findings"])
     return {f["subject"]: f["cause"] for f in report["findings"] if f["severity"] == severity}
 
 

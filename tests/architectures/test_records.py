@@ -1,4 +1,4 @@
-"""Every architecture that `check` has a record of, as a hollow model whose tensors llama.cpp itself lists."""
+"""Every architecture with a full record, as a hollow model whose tensors llama.cpp itself lists."""
 
 import os
 import random
@@ -8,24 +8,27 @@ import pytest
 
 from ggufsmith import check_model, inspect_model
 from ggufsmith.analyze.checks import check_header, unverified
-from ggufsmith.architectures.records import ARCHITECTURES
-from ggufsmith.architectures.runtimes import LLAMA_CPP_ARCHITECTURES
+from ggufsmith.architectures.architecture import Runtime
+from ggufsmith.architectures.conformance import require_loadable
+from ggufsmith.architectures.records import all_records
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
 from support import needs
 from support.cli import succeed
 from support.hollow import EXPERTS, KV_HEADS, PATTERN, SHARED_LENGTH, UNABSORBED, WINDOW, build, keys_of, mutated
-from support.loading import SIZES, save_hollow
+from support.loading import SIZES, Loader, save_hollow
 
-# How many changes are tried on each architecture. Raise it after changing the tables.
+# How many changes are tried on each architecture. Raise it after changing a record.
 SAMPLE = int(os.environ.get("GGUFSMITH_TEST_SAMPLE", "3"))
+FOR_LLAMA_CPP = {record.name: record for record in all_records() if record.is_for_llama_cpp}
+FULL = sorted(name for name, record in FOR_LLAMA_CPP.items() if not record.is_partial)
 
 
 def findings_in(path):
     return check_header(read_model(FileSource.open(path)))
 
 
-@pytest.fixture(scope="module", params=sorted(ARCHITECTURES))
+@pytest.fixture(scope="module", params=FULL)
 def hollow(request, loader, tmp_path_factory):
     keys, path = keys_of(request.param), tmp_path_factory.mktemp("hollow") / "sound.gguf"
     return request.param, keys, path, build(loader, path, request.param, keys)
@@ -41,6 +44,7 @@ def assert_same_memory(loader, path, context):
 def test_what_llama_cpp_loads_has_no_findings_and_the_memory_that_it_allocates(hollow, loader):
     assert_same_memory(loader, hollow[2], 9000)
     assert findings_in(hollow[2]) == []
+    require_loadable(read_model(FileSource.open(hollow[2])))
 
 
 def test_whatever_llama_cpp_refuses_is_not_called_sound(hollow, loader, tmp_path):
@@ -58,7 +62,17 @@ def test_the_architectures_are_those_in_llama_cpp_s_source():
     table = needs.llama_cpp("src/src/llama-arch.cpp").read_text()
     names = dict(re.findall(r'(LLM_ARCH_\w+), +"([\w.-]+)"', table))
     built = re.findall(r"case (LLM_ARCH_\w+):\s+return new ", needs.llama_cpp("src/src/llama-model.cpp").read_text())
-    assert {names[name] for name in built} == LLAMA_CPP_ARCHITECTURES >= ARCHITECTURES.keys()
+    assert {names[name] for name in built} == FOR_LLAMA_CPP.keys()
+
+
+def test_the_records_say_which_architectures_the_older_build_lacks(tmp_path):
+    lacked = set()
+    with Loader(older=True) as older:
+        for name in FOR_LLAMA_CPP:
+            older.loads(save_hollow(tmp_path / "a.gguf", name, {}))
+            if "unknown model architecture" in older.log:
+                lacked.add(name)
+    assert lacked == {name for name, record in FOR_LLAMA_CPP.items() if record.runtime is Runtime.NEWER_LLAMA_CPP}
 
 
 @pytest.mark.parametrize(

@@ -79,6 +79,7 @@ def test_each_layer_keeps_its_sliding_window(checkpoint, tmp_path):
         ("apertus", {"xielu.beta": list(range(8))}, [0, 1, 2, 3], [[4, 5, 6, 7]]),
         ("qwen3next", {"full_attention_interval": 4}, [1, 6], [3]),
         ("gemma3", {"attention.sliding_window": 9, "attention.sliding_window_pattern": 4}, [2, 3, 4, 5], [9, 4]),
+        ("limite", {"attention.sliding_window": 9, "attention.sliding_window_pattern": 4}, [1, 6], [9, 3]),
         ("llama4", {"interleave_moe_layer_step": 2}, [1, 2, 3, 4], [2]),
     ],
 )

@@ -1,4 +1,4 @@
-"""Hollow models of every architecture that `check` has a record of, with the tensors that llama.cpp lists for them."""
+"""Hollow models of every architecture with a full record, with the tensors that llama.cpp lists for them."""
 
 import re
 

@@ -25,10 +25,11 @@ SIZES = {
 
 
 class Loader:
-    def __init__(self):
-        command = [sys.executable, Path(__file__).with_name("libllama_loader.py"), needs.llama_cpp("lib/libllama.so")]
+    def __init__(self, *, older=False):
+        library = needs.llama_cpp("lib/libllama.so", older=older)
+        command = [sys.executable, "-I", Path(__file__).with_name("libllama_loader.py"), library]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-        self._process = subprocess.Popen([command[0], "-I", *command[1:]], text=True, **pipes)
+        self._process = subprocess.Popen(command, text=True, **pipes)
         self.log = ""
 
     def __enter__(self):

@@ -9,6 +9,7 @@ import numpy as np
 from ..architectures.tokenizers.chat_templates import template_fault
 from ..formats.gguf import keys
 from ..formats.metadata import Metadata, Value, plain
+from ..quant.errors import Notice
 
 _INDEXED = re.compile(r"(.+?)(?:\[(-?\d{1,18})\]|\.(\d{1,18}))")
 _ITEM = re.compile(r"\.\d+\.")
@@ -16,17 +17,18 @@ _ITEM = re.compile(r"\.\d+\.")
 _LIKENESS = 0.88
 
 
-def find(old: Metadata, new: Metadata) -> Iterator[str]:
+def likely_mistakes(old: Metadata, new: Metadata) -> Iterator[Notice]:
     for key in new:
-        if key not in old and (slip := _in_key(key, old, str(new.get("general.architecture", "")))):
-            yield f"{key} is added as a new key; {slip}"
+        if key not in old and (advice := _advice_on_key(key, old, str(new.get("general.architecture", "")))):
+            yield Notice("bad-metadata", key, "it is added as a new key", advice)
     for key, text in keys.templates(new):
         if text is not old.get(key) and (fault := template_fault(key, text)):
             before = f"it was {_shown(old[key])}" if key in old else "there was none before"
-            yield f"{key}: {fault}; {before}; --set-file {key}=PATH takes a file that holds only the template"
+            remedy = f"--set-file {key}=PATH takes a file that holds only the template"
+            yield Notice("chat-template", key, f"{fault}; {before}", remedy)
 
 
-def _in_key(key: str, old: Metadata, architecture: str) -> str:
+def _advice_on_key(key: str, old: Metadata, architecture: str) -> str:
     if key in keys.standard_keys(architecture) or key.startswith(f"{keys.TEMPLATE}."):
         return ""
     if (found := _INDEXED.fullmatch(key)) and isinstance(array := old.get(found[1]), list | tuple | np.ndarray):
