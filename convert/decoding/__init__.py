@@ -1,1 +1,1 @@
-"""Weights that were published quantized, and are decoded as they are read."""
+"""Dequantizes checkpoints that were published in FP8, GPTQ, AWQ, compressed-tensors, ModelOpt or bitsandbytes."""

@@ -22,11 +22,11 @@ from ...formats.text import parse_json
 from ...quant.errors import UnsupportedError
 from ...quant.types import TensorType
 from .float4 import look_up_pairs
-from .keys import REMEDY, Settings, require, require_known
+from .keys import REMEDY, QuantizationConfig, require, require_known
 from .parts import SCALE_DTYPES, Parts, stems
 from .scaled import Block, Scaling
 
-STATES = (".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4")
+QUANT_STATES = (".quant_state.bitsandbytes__nf4", ".quant_state.bitsandbytes__fp4")
 
 # Each weight's own state says how it is stored.
 _KEYS = r"""_?load_in_[48]bit | bnb_4bit_(quant_type|use_double_quant|compute_dtype|quant_storage)
@@ -39,13 +39,13 @@ _BLOCK_SIZES = tuple(1 << power for power in range(5, 13))
 @dataclass(frozen=True)
 class BitsAndBytes:
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: QuantizationConfig) -> Self:
         require(settings, "bnb_4bit_quant_type", ("nf4", "fp4"), "fp4")
         require_known(settings, _KEYS)
         return cls()
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
-        for suffix in STATES:
+        for suffix in QUANT_STATES:
             for parts in stems(tensors, suffix):
                 tensors[parts.stem] = _take_four_bits(parts, suffix)
         for parts in stems(tensors, "SCB"):
@@ -54,10 +54,15 @@ class BitsAndBytes:
 
 def _take_eight_bits(parts: Parts) -> Tensor:
     if "weight_format" in parts and parts.take("weight_format", ("U8",), ()).rows(0, 1).any():
-        raise UnsupportedError(f"{parts.stem + 'weight'!r} is stored in tiles for one kind of GPU; {REMEDY}")
+        raise UnsupportedError.of(
+            "unsupported-quantization",
+            parts.stem + "weight",
+            "this weight is stored in tiles for one kind of GPU",
+            REMEDY,
+        )
     codes = parts.take("weight", ("I8",), rank=2)
-    peaks = views.reshape(parts.take("SCB", SCALE_DTYPES, codes.shape[:-1]), (*codes.shape[:-1], 1))
-    return Scaling(codes, views.apply(peaks, "divide", 127), Block(1, codes.columns)).tensor()
+    absmax = views.reshape(parts.take("SCB", SCALE_DTYPES, codes.shape[:-1]), (*codes.shape[:-1], 1))
+    return Scaling(codes, views.apply(absmax, "divide", 127), Block(1, codes.columns)).tensor()
 
 
 def _take_four_bits(parts: Parts, suffix: str) -> Tensor:
@@ -66,40 +71,40 @@ def _take_four_bits(parts: Parts, suffix: str) -> Tensor:
     # For FSDP the same bytes are stored as floats.
     packed = parts.take("", ("U8", "I8", *SCALE_DTYPES))
     if packed.nbytes != -(-math.prod(shape) // 2):
-        raise parts.error("", f"has {packed.nbytes:,} bytes, which do not hold the shape {shape}")
+        raise parts.error("wrong-shape", "", f"has {packed.nbytes:,} bytes, which do not hold the shape {shape}")
     count = -(-math.prod(shape) // block)
     if "nested_blocksize" in state:
         indices = parts.take(".absmax", ("U8",), (count,))
         nested = _take_blockwise(parts, ".nested_", (count, 1), indices, 8, state["nested_blocksize"], None)
-        peaks = views.apply(nested, "add", state["nested_offset"])
+        absmax = views.apply(nested, "add", state["nested_offset"])
     else:
-        peaks = parts.take(".absmax", SCALE_DTYPES, (count,))
-    return _take_blockwise(parts, ".", shape, packed, 4, block, peaks)
+        absmax = parts.take(".absmax", SCALE_DTYPES, (count,))
+    return _take_blockwise(parts, ".", shape, packed, 4, block, absmax)
 
 
 def _take_state(parts: Parts, suffix: str) -> dict[str, Any]:
     stored = parts.take(suffix, ("U8",))
     if stored.size > _MAX_STATE_BYTES:
-        raise parts.error(suffix, f"has more than {_MAX_STATE_BYTES} bytes")
-    state = parse_json(stored.rows(0, stored.row_count).tobytes(), repr(parts.stem + suffix))
+        raise parts.error("damaged-file", suffix, f"has more than {_MAX_STATE_BYTES} bytes")
+    state = parse_json(stored.rows(0, stored.row_count).tobytes(), parts.stem + suffix)
     require_known(state, _STATE_KEYS)
     shape, offset = state.get("shape"), state.get("nested_offset")
     blocks = [state.get("blocksize"), *([state["nested_blocksize"]] if "nested_blocksize" in state else [])]
     if not (isinstance(shape, list) and len(shape) >= 2 and is_shape(shape)):
-        raise parts.error(suffix, "gives no shape of a matrix")
+        raise parts.error("damaged-file", suffix, "gives no shape of a matrix")
     if not all(type(block) is int and block in _BLOCK_SIZES for block in blocks):
-        raise parts.error(suffix, f"gives no block size from {_BLOCK_SIZES[0]} to {_BLOCK_SIZES[-1]}")
+        raise parts.error("damaged-file", suffix, f"gives no block size from {_BLOCK_SIZES[0]} to {_BLOCK_SIZES[-1]}")
     if "nested_blocksize" in state and not (isinstance(offset, int | float) and abs(offset) < 1e38):
-        raise parts.error(suffix, "gives no nested_offset")
+        raise parts.error("damaged-file", suffix, "gives no nested_offset")
     return state
 
 
 def _take_blockwise(
-    parts: Parts, prefix: str, shape: Shape, codes: Tensor, bits: int, block: int, peaks: Tensor | None
+    parts: Parts, prefix: str, shape: Shape, codes: Tensor, bits: int, block: int, absmax: Tensor | None
 ) -> Tensor:
     table = parts.take(f"{prefix}quant_map", SCALE_DTYPES, (1 << bits,))
-    peaks = peaks or parts.take(f"{prefix}absmax", SCALE_DTYPES, (-(-math.prod(shape) // block),))
-    return _Blockwise(TensorType.F32, shape, _column(codes), table, _column(peaks), block)
+    absmax = absmax or parts.take(f"{prefix}absmax", SCALE_DTYPES, (-(-math.prod(shape) // block),))
+    return _Blockwise(TensorType.F32, shape, _column(codes), table, _column(absmax), block)
 
 
 def _column(tensor: Tensor) -> Tensor:
@@ -112,7 +117,7 @@ class _Blockwise(Tensor):
     codes: Tensor
     table: Tensor
     """Of 16 values, or of 256."""
-    peaks: Tensor
+    absmax: Tensor
     block: int
 
     def rows(self, start: int, stop: int) -> Bytes:
@@ -124,7 +129,7 @@ class _Blockwise(Tensor):
         blocks = numbers.reshape(-1, self.block)
         # An overflow is left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):
-            blocks *= self.peaks.values(first, last)
+            blocks *= self.absmax.values(first, last)
         return numbers[low % self.block :][: high - low].reshape(stop - start, -1).view(np.uint8)
 
     def _numbers(self, low: int, high: int) -> Floats:

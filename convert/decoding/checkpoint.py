@@ -15,11 +15,11 @@ from ..family import text_config
 from ..mapping.config import checked
 from ..mlx import refuse_mlx
 from . import modelopt
-from .bitsandbytes import STATES, BitsAndBytes
+from .bitsandbytes import QUANT_STATES, BitsAndBytes
 from .compressed_tensors import CompressedTensors
 from .float8 import Float8
 from .gptq import Awq, Gptq
-from .keys import REMEDY, Settings, require_known
+from .keys import REMEDY, QuantizationConfig, require_known
 
 
 class Method(Protocol):
@@ -27,12 +27,12 @@ class Method(Protocol):
         """Replaces the parts of each quantized weight by the weight."""
 
 
-def _read_mxfp4(settings: Settings) -> None:
+def _read_mxfp4(settings: QuantizationConfig) -> None:
     """gpt-oss's experts are in a ggml type, which the family repacks."""
     require_known(settings, "")
 
 
-_METHODS: dict[str, Callable[[Settings], Method | None]] = {
+_METHODS: dict[str, Callable[[QuantizationConfig], Method | None]] = {
     "fp8": Float8.read,
     "fbgemm_fp8": Float8.read,
     "mxfp8": Float8.read,
@@ -43,8 +43,8 @@ _METHODS: dict[str, Callable[[Settings], Method | None]] = {
     "bitsandbytes": BitsAndBytes.read,
     "mxfp4": _read_mxfp4,
 }
-_QUANTIZED = (".qweight", ".weight_packed", ".weight_scale_2", ".SCB", *STATES)
-# How another runtime should round activations and its cache. The weights do not depend on it.
+_QUANTIZED = (".qweight", ".weight_packed", ".weight_scale_2", ".SCB", *QUANT_STATES)
+# How another runtime should quantize activations and the KV cache. The weights do not depend on it.
 _ACTIVATION_SCALES = re.compile(
     r"[._](input|output|activation)_((global_)?scale|zero_point)$|\.(q|k|v|kv|prob)_(scale|zero_point)$"
 )
@@ -52,7 +52,7 @@ _CONV1D = re.compile(r"\.(c_attn|c_proj|c_fc)\.weight$")
 
 
 def is_transposed(config: Mapping[str, Any], name: str) -> bool:
-    """Whether a matrix has an input in each row, as GPT-2's do."""
+    """Whether a matrix is stored as (inputs, outputs), as those of GPT-2's Conv1D layers are."""
     return config.get("model_type") == "gpt2" and bool(_CONV1D.search(name))
 
 
@@ -73,23 +73,33 @@ class DecodedCheckpoint(Checkpoint):
                 if tensor is not self.stored.get(name) and is_transposed(self.config, name):
                     tensors[name] = views.swapaxes(tensor, 0, 1)
         if left := [name for name in tensors if name.endswith(_QUANTIZED)]:
-            raise FormatError(f"{left[0]!r} is quantized, but config.json has no quantization_config that says how")
+            raise FormatError.of(
+                "bad-config",
+                left[0],
+                "this tensor is quantized, but config.json has no quantization_config that says how",
+                "use the config.json that was saved with these weights",
+            )
         if settings and tensors == self.stored and not any(isinstance(t, Foreign) for t in tensors.values()):
             warn(
-                f"{self.repository.name}: its config says that it is quantized by {_method_name(settings)}, but its "
-                "weights are plain floats, as after a merge; they are converted as they are"
+                "option-ignored",
+                self.repository.name,
+                f"its config says that it is quantized by {_method_name(settings)}, but its weights are plain floats, "
+                "as after a merge, so they are converted as they are",
+                "remove quantization_config from config.json",
             )
         return tensors
 
-    def _method(self, settings: Settings) -> Method | None:
+    def _method(self, settings: QuantizationConfig) -> Method | None:
         if (name := _method_name(settings)) not in _METHODS:
-            raise UnsupportedError(
-                f"{self.repository.name}: weights quantized by {name!r:.60} cannot be decoded, only those by "
-                f"{', '.join(_METHODS)}; {REMEDY}, or remove the config's quantization settings if these are floats"
+            raise UnsupportedError.of(
+                "unsupported-quantization",
+                self.repository.name,
+                f"weights quantized by {name!r:.60} cannot be decoded, only those by {', '.join(_METHODS)}",
+                f"{REMEDY}, or remove the config's quantization settings if these are floats",
             )
         return _METHODS[name](settings)
 
-    def _settings(self) -> Settings:
+    def _settings(self) -> QuantizationConfig:
         if not (self.folder / "config.json").exists():
             return {}
         for key in ("quantization_config", "compression_config", "quantization"):
@@ -102,7 +112,7 @@ class DecodedCheckpoint(Checkpoint):
         return {"method": "gptq"} | read_json(apart) if apart.exists() else {}
 
 
-def _method_name(settings: Settings) -> str:
+def _method_name(settings: QuantizationConfig) -> str:
     if name := str(settings.get("quant_method") or settings.get("method") or "").lower():
         return "modelopt" if name.startswith("modelopt_") else name
     if settings.keys() & {"load_in_8bit", "load_in_4bit"}:

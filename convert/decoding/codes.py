@@ -48,21 +48,21 @@ class Packed(Tensor):
 
     words: Tensor
     bits: int
-    lowered: bool = False
+    minus_one: bool = False
     """GPTQ's first format subtracts one from each zero point, after packing, so that a zero borrows from the next."""
 
     def rows(self, start: int, stop: int) -> Bytes:
         stream = self.words.rows(start, stop)
-        if self.lowered and 32 % self.bits == 0:
+        if self.minus_one and 32 % self.bits == 0:
             stream = (stream.view("<u4") + np.uint32(0xFFFFFFFF // ((1 << self.bits) - 1))).view(np.uint8)
         fields = _fields(stream, self.bits)[:, : self.columns]
-        if self.lowered and 32 % self.bits:
+        if self.minus_one and 32 % self.bits:
             fields = (fields + np.uint8(1)) & np.uint8((1 << self.bits) - 1)
         return fields - np.uint8(1 << (self.bits - 1))
 
 
-def packed(words: Tensor, bits: int, columns: int, *, lowered: bool = False) -> Packed:
-    return Packed(TensorType.I8, (*words.shape[:-1], columns), words, bits, lowered)
+def packed(words: Tensor, bits: int, columns: int, *, minus_one: bool = False) -> Packed:
+    return Packed(TensorType.I8, (*words.shape[:-1], columns), words, bits, minus_one)
 
 
 def _fields(stream: Bytes, bits: int) -> Bytes:
@@ -82,7 +82,7 @@ def _fields(stream: Bytes, bits: int) -> Bytes:
 
 
 @dataclass(frozen=True)
-class Interleaved(Tensor):
+class AwqPacked(Tensor):
     """Each row of `words` holds eight rows of 4-bit fields, in AWQ's order. They are given less 8, as int8."""
 
     words: Tensor
@@ -95,5 +95,5 @@ class Interleaved(Tensor):
         return fields.reshape(-1, self.columns)[start % 8 :][: stop - start]
 
 
-def interleaved(words: Tensor) -> Interleaved:
-    return Interleaved(TensorType.I8, (8 * words.shape[0], words.shape[1]), words)
+def interleaved(words: Tensor) -> AwqPacked:
+    return AwqPacked(TensorType.I8, (8 * words.shape[0], words.shape[1]), words)

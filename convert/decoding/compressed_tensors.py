@@ -12,7 +12,7 @@ from ...formats.tensors import Tensor
 from ...quant.errors import UnsupportedError
 from .codes import FLOAT8, dtype_of, packed, word_count
 from .float4 import take_float4
-from .keys import REMEDY, Settings, require, require_known, section, sections, sizes
+from .keys import REMEDY, QuantizationConfig, require, require_known, section, sections, sizes
 from .parts import Parts, stems
 from .scaled import Block, Scaling
 
@@ -35,7 +35,7 @@ class _Scheme:
     act_order: bool
 
     @classmethod
-    def read(cls, weights: Settings) -> Self:
+    def read(cls, weights: QuantizationConfig) -> Self:
         require(weights, "type", ("int", "float"), "int")
         is_float = str(weights.get("type")).lower() == "float"
         require(weights, "num_bits", (4, 8) if is_float else range(1, 9), 8)
@@ -58,12 +58,14 @@ class CompressedTensors:
     schemes: frozenset[_Scheme]
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: QuantizationConfig) -> Self:
         groups = sections(settings, "config_groups")
         require(settings, "format", (*_FORMATS, "mixed-precision"), None if groups else "dense")
         require(section(settings, "sparsity_config"), "format", ("dense",), "dense")
         if settings.get("transform_config"):
-            raise UnsupportedError(f"quantization_config: a transform_config rotates the weights; {REMEDY}")
+            raise UnsupportedError.of(
+                "unsupported-quantization", "quantization_config", "a transform_config rotates the weights", REMEDY
+            )
         require_known(settings, _KEYS)
         for group in groups:
             require(group, "format", (None, *_FORMATS))
@@ -95,20 +97,22 @@ class CompressedTensors:
         *outer, columns = parts.take("_shape", ("I64", "I32"), (len(words.shape),)).numpy().tolist()
         fitting = {s.bits for s in self._integers if words.shape == (*outer, word_count(columns, s.bits))}
         if len(fitting) != 1:
-            raise parts.error("_packed", f"of shape {words.shape} does not hold {(*outer, columns)} in the stated bits")
+            raise parts.error(
+                "wrong-shape", "_packed", f"of shape {words.shape} does not hold {(*outer, columns)} in the stated bits"
+            )
         (bits,) = fitting
         return packed(words, bits, columns), bits
 
     def _scale(self, parts: Parts, codes: Tensor, schemes: list[_Scheme], bits: int) -> Tensor:
         if not schemes:
-            raise parts.error("", f"is stored as {dtype_of(codes)}, which no scheme in the config gives")
+            raise parts.error("wrong-shape", "", f"is stored as {dtype_of(codes)}, which no scheme in the config gives")
         scales, block = parts.take_scales("_scale", codes.shape, [s.block for s in schemes if s.block])
         if "_global_scale" in parts:
             scales = parts.rescale(scales, "_global_scale", divide=True)
         has_zeros = "_zero_point" in parts or not any(scheme.symmetric for scheme in schemes)
         zeros = _take_zeros(parts, scales, bits) if has_zeros else None
-        is_ordered = "_g_idx" in parts or all(scheme.act_order for scheme in schemes)
-        groups = parts.take_groups("_g_idx", codes.columns, scales.columns, block.width) if is_ordered else None
+        has_g_idx = "_g_idx" in parts or all(scheme.act_order for scheme in schemes)
+        groups = parts.take_g_idx("_g_idx", codes.columns, scales.columns, block.width) if has_g_idx else None
         return Scaling(codes, scales, block, zeros, groups).tensor(nibbles=bits == 4)
 
 
@@ -119,5 +123,5 @@ def _take_zeros(parts: Parts, scales: Tensor, bits: int) -> Tensor:
         return views.reshape(zeros, scales.shape)
     # Zero points are packed down the columns.
     if (dtype_of(zeros), zeros.shape) != ("I32", (*outer, word_count(height, bits), width)):
-        raise parts.error("_zero_point", f"of shape {zeros.shape} does not fit its scales")
+        raise parts.error("wrong-shape", "_zero_point", f"of shape {zeros.shape} does not fit its scales")
     return views.swapaxes(packed(views.swapaxes(zeros, -2, -1), bits, height), -2, -1)

@@ -50,7 +50,9 @@ def take_float4(parts: Parts, codes: str, scales: str, overall: str, *, divide: 
     shape = (*packed.shape[:-1], 2 * packed.columns)
     group, spill = divmod(shape[-1], factors.columns)
     if factors.shape[:-1] != shape[:-1] or spill or group not in ((_MXFP4.block_size,) if is_mxfp4 else _GROUP_SIZES):
-        raise parts.error(scales, f"has the shape {factors.shape}, which fits no groups of weights shaped {shape}")
+        raise parts.error(
+            "wrong-shape", scales, f"has the shape {factors.shape}, which fits no groups of weights shaped {shape}"
+        )
     if is_mxfp4:
         return Blocks(_MXFP4, shape, views.reshape(packed, (*factors.shape, group // 2)), factors)
     factors = parts.rescale(factors, overall, divide=divide)

@@ -9,7 +9,7 @@ from typing import Self
 from ...formats.tensors import Tensor
 from ...quant.errors import UnsupportedError
 from .codes import FLOAT8, dtype_of
-from .keys import REMEDY, Settings, require, require_known, sections, sizes
+from .keys import REMEDY, QuantizationConfig, require, require_known, sections, sizes
 from .parts import Parts
 from .scaled import Block, Scaling
 
@@ -40,7 +40,7 @@ class Float8:
     divide: bool
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: QuantizationConfig) -> Self:
         divide = bool(settings.get("weight_scale_semantics"))
         layers = settings, *sections(settings, "dynamic")
         for layer in layers:
@@ -48,9 +48,12 @@ class Float8:
                 require(layer, key, (None, *allowed))
             require_known(layer, _KEYS)
             if not divide and (layer.get("weight_scale_method") or layer.get("weight_scale_semantics")):
-                raise UnsupportedError(
-                    "quantization_config: it has GPTQModel's FP8 keys, but no weight_scale_semantics to say whether "
-                    f'the scales multiply or divide; set that to "inverse" if GPTQModel wrote them, or else {REMEDY}'
+                raise UnsupportedError.of(
+                    "ambiguous-input",
+                    "quantization_config",
+                    "it has GPTQModel's FP8 keys, but no weight_scale_semantics to say whether the scales multiply or "
+                    "divide",
+                    f'set that to "inverse" if GPTQModel wrote them, or else {REMEDY}',
                 )
         stated = (block for layer in layers if (block := layer.get("weight_block_size")) is not None)
         return cls(frozenset(Block(*sizes(block, "weight_block_size", 2)) for block in stated), divide)

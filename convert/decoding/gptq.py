@@ -13,7 +13,7 @@ from ...formats import views
 from ...formats.tensors import Tensor
 from ..mapping.config import checked
 from .codes import interleaved, packed, word_count
-from .keys import Settings, require, require_known, sections
+from .keys import QuantizationConfig, require, require_known, sections
 from .parts import SCALE_DTYPES, Parts, stems
 from .scaled import Block, Scaling
 
@@ -34,7 +34,7 @@ def _batch(codes: Tensor) -> int:
     return min(max(codes.size // 32, 4 << 20), 8 << 20)
 
 
-def _group_size(settings: Settings, default: int) -> int:
+def _group_size(settings: QuantizationConfig, default: int) -> int:
     """-1 stands for one group in each row."""
     stated = settings.get("group_size", default)
     return -1 if stated == -1 else int(checked("group_size", stated, int))
@@ -45,11 +45,11 @@ def _block(parts: Parts, stated: int, columns: int, groups: int) -> Block:
     if 0 < stated <= columns and -(-columns // stated) == groups:
         return Block(1, stated)
     if columns % groups:
-        raise parts.error("scales", f"has {groups} groups, which do not fit {columns} inputs")
+        raise parts.error("wrong-shape", "scales", f"has {groups} groups, which do not fit {columns} inputs")
     return Block(1, columns // groups)
 
 
-def _layers(settings: Settings, keys: str) -> list[Settings]:
+def _layers(settings: QuantizationConfig, keys: str) -> list[QuantizationConfig]:
     """The settings of all layers, and of those that differ, once what GPTQ and AWQ share has been checked."""
     layers = [settings, *({**settings, **own} for own in sections(settings, "dynamic"))]
     for layer in layers:
@@ -63,7 +63,7 @@ def _layers(settings: Settings, keys: str) -> list[Settings]:
 def _take_scales(parts: Parts) -> Tensor:
     scales = parts.take("scales", SCALE_DTYPES)
     if len(scales.shape) != 2:
-        raise parts.error("scales", f"has the shape {scales.shape}")
+        raise parts.error("wrong-shape", "scales", f"has the shape {scales.shape}")
     return scales
 
 
@@ -73,10 +73,10 @@ class Gptq:
     group_size: int
     act_order: bool
     symmetric: bool
-    lowered_zeros: bool
+    zeros_minus_one: bool
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: QuantizationConfig) -> Self:
         version = str(settings.get("checkpoint_format") or settings.get("format") or "gptq").lower()
         require({"format": version}, "format", ("gptq", "gptq_v2"))
         for layer in _layers(settings, _GPTQ_KEYS):
@@ -89,7 +89,7 @@ class Gptq:
             _group_size(settings, -1),
             act_order=bool(settings.get("desc_act")),
             symmetric=bool(settings.get("sym", True)),
-            lowered_zeros=version == "gptq",
+            zeros_minus_one=version == "gptq",
         )
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
@@ -108,13 +108,15 @@ class Gptq:
         zero_words, words = parts.take("qzeros", _WORDS), parts.take("qweight", _WORDS, rank=2)
         fitting = [bits for bits in (self.bits, *_BITS) if zero_words.shape == (count, word_count(outputs, bits))]
         if not fitting or words.shape[1:] != (outputs,):
-            raise parts.error("qweight", f"of shape {words.shape} does not fit its scales and zero points")
+            raise parts.error(
+                "wrong-shape", "qweight", f"of shape {words.shape} does not fit its scales and zero points"
+            )
         bits = fitting[0]
         codes = packed(_transposed(words), bits, words.shape[0] * 32 // bits)
-        zeros = packed(zero_words, bits, outputs, lowered=self.lowered_zeros)
+        zeros = packed(zero_words, bits, outputs, minus_one=self.zeros_minus_one)
         block = _block(parts, self.group_size, codes.columns, count)
-        is_ordered = "g_idx" in parts or self.act_order
-        groups = parts.take_groups("g_idx", codes.columns, count, block.width) if is_ordered else None
+        has_g_idx = "g_idx" in parts or self.act_order
+        groups = parts.take_g_idx("g_idx", codes.columns, count, block.width) if has_g_idx else None
         is_centred = self.symmetric and not zeros.rows(0, count).any()
         return Scaling(
             codes, _transposed(scales), block, None if is_centred else _transposed(zeros), groups, _batch(codes)
@@ -126,7 +128,7 @@ class Awq:
     group_size: int
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: QuantizationConfig) -> Self:
         for layer in _layers(settings, _AWQ_KEYS):
             for key in ("version", "format", "checkpoint_format"):
                 require(layer, key, ("gemm",), "gemm")
@@ -144,7 +146,7 @@ class Awq:
             count, outputs = scales.shape
             words = parts.take("qweight", _WORDS, rank=2)
             if words.shape[1:] != (outputs / 8,):
-                raise parts.error("qweight", f"of shape {words.shape} does not fit its scales")
+                raise parts.error("wrong-shape", "qweight", f"of shape {words.shape} does not fit its scales")
             codes = interleaved(_transposed(words))
             zeros = interleaved(_transposed(parts.take("qzeros", _WORDS, (count, outputs // 8))))
             block = _block(parts, self.group_size, codes.columns, count)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from ...quant.errors import FormatError, UnsupportedError
 from ..mapping.config import checked
 
-Settings: TypeAlias = Mapping[str, Any]
+QuantizationConfig: TypeAlias = Mapping[str, Any]
 
 REMEDY = "convert the unquantized checkpoint instead"
 
@@ -19,7 +19,7 @@ _HARMLESS = re.compile(
     # Which layers are quantized, which their tensors show.
     | modules_(to_(not_)?convert|in_block_to_quantize) | ignore(d_(layers|modules))? | exclude(d?_(layers|modules))?
     | lm_head | block_name_to_quantize | module_name_preceding_first_block | quant_block_list | to_quant_block_names
-    # How another runtime should round activations and its cache, and which kernels it should use.
+    # How another runtime should quantize activations and the KV cache, and which kernels it should use.
     | activation(_scheme|_scale_ub)? | act_(bits|data_type|dynamic|group_size|sym) | (input|output)_activations
     | kv_cache_\w+ | backend | dequantize | use_cuda_fp16 | (use|disable)_exllama | exllama_config | max_input_length
     | do_fuse | fuse_max_seq_len | modules_to_fuse
@@ -36,33 +36,42 @@ _HARMLESS = re.compile(
 )
 
 
-def require_known(settings: Settings, understood: str) -> None:
+def require_known(settings: QuantizationConfig, understood: str) -> None:
     """`understood` is a pattern of the keys that a method reads, or knows to be harmless. Any key may be off."""
     for key, value in settings.items():
         if value and not (_HARMLESS.fullmatch(key) or re.fullmatch(understood, key, re.VERBOSE)):
-            raise UnsupportedError(
-                f"quantization_config: the key {key!r:.60} ({value!r:.60}) is unknown, and could change how the "
-                f"weights are decoded; remove it if it does not, or else {REMEDY}"
+            raise UnsupportedError.of(
+                "unknown-config-key",
+                "quantization_config",
+                f"the key {key!r:.60} ({value!r:.60}) is unknown, and could change how the weights are decoded",
+                f"remove it if it does not, or else {REMEDY}",
             )
 
 
-def require(settings: Settings, key: str, allowed: Collection[object], default: object = None) -> None:
+def require(settings: QuantizationConfig, key: str, allowed: Collection[object], default: object = None) -> None:
     value = default if settings.get(key) is None else settings[key]
     if (value.lower() if isinstance(value, str) else value) not in tuple(allowed):
-        raise UnsupportedError(f"quantization_config: weights with {key} {value!r:.60} cannot be decoded; {REMEDY}")
+        raise UnsupportedError.of(
+            "unsupported-quantization",
+            "quantization_config",
+            f"weights with {key} {value!r:.60} cannot be decoded",
+            REMEDY,
+        )
 
 
 def sizes(value: Any, key: str, count: int) -> tuple[int, ...]:
     if not (isinstance(value, list) and len(value) == count and all(type(n) is int and 0 < n < 1 << 31 for n in value)):
-        raise FormatError(f"quantization_config: {key} is {value!r:.60}; expected {count} positive whole numbers")
+        raise FormatError.of(
+            "bad-config", "quantization_config", f"{key} is {value!r:.60}", f"it must be {count} positive whole numbers"
+        )
     return tuple(value)
 
 
-def section(settings: Settings, key: str) -> dict[str, Any]:
+def section(settings: QuantizationConfig, key: str) -> dict[str, Any]:
     return dict(checked(key, settings.get(key) or {}, dict))
 
 
-def sections(settings: Settings, key: str) -> list[dict[str, Any]]:
+def sections(settings: QuantizationConfig, key: str) -> list[dict[str, Any]]:
     """The values of an object that has settings for each layer, or group of layers."""
     named = section(settings, key)
     return [section(named, name) for name in named]

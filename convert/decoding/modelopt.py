@@ -10,7 +10,7 @@ from ...formats import views
 from ...formats.tensors import Tensor
 from .codes import FLOAT8, dtype_of
 from .float4 import take_float4
-from .keys import Settings, require, require_known, section, sections, sizes
+from .keys import QuantizationConfig, require, require_known, section, sections, sizes
 from .parts import SCALE_DTYPES, Parts
 from .scaled import Block, Scaling
 
@@ -22,7 +22,7 @@ _INT8 = ("w8a16", "w8a8_sq_per_channel")
 # config_groups says again what quant_algo does, in compressed-tensors' terms.
 _KEYS = "quant_algo | group_size | has_zero_point | pre_quant_scale | quantized_layers | config_groups | quantization"
 _USUAL_BLOCK = 128
-_CACHE_OFFSETS = (".k_proj.k_bias", ".v_proj.v_bias")
+_KV_CACHE_BIASES = (".k_proj.k_bias", ".v_proj.v_bias")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ModelOpt:
     """Of the FP8 weights that have a scale for each."""
 
     @classmethod
-    def read(cls, settings: Settings) -> Self:
+    def read(cls, settings: QuantizationConfig) -> Self:
         settings = {**settings, **section(settings, "quantization")}
         blocks = set()
         for layer in (settings, *sections(settings, "quantized_layers")):
@@ -47,10 +47,10 @@ class ModelOpt:
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
         for name in list(tensors):
-            if name.endswith(_CACHE_OFFSETS):
+            if name.endswith(_KV_CACHE_BIASES):
                 del tensors[name]
             elif name in tensors and "_scale" not in name and dtype_of(tensors[name]) in ("U8", "I8", *FLOAT8):
-                tensors[name] = _undo_smoothing(tensors, name, self._weight(Parts(tensors, name)))
+                tensors[name] = _fold_pre_quant_scale(tensors, name, self._weight(Parts(tensors, name)))
 
     def _weight(self, parts: Parts) -> Tensor:
         # A stack of experts is a parameter with a name of its own.
@@ -65,7 +65,7 @@ class ModelOpt:
         return Scaling(codes, *parts.take_scales(scale, codes.shape, self.blocks)).tensor()
 
 
-def _undo_smoothing(tensors: dict[str, Tensor], name: str, weight: Tensor) -> Tensor:
+def _fold_pre_quant_scale(tensors: dict[str, Tensor], name: str, weight: Tensor) -> Tensor:
     """AWQ and SmoothQuant multiply each input by a factor, which is the same as multiplying its column."""
     module = Parts(tensors, name.removesuffix("weight"))
     if "pre_quant_scale" not in module or len(weight.shape) != 2:

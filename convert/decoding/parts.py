@@ -1,4 +1,4 @@
-"""Takes the parts of a quantized weight from a checkpoint, and checks them against each other."""
+"""Takes a quantized weight's tensors (codes, scales, zero points, g_idx) from a checkpoint, and checks them."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -30,17 +30,20 @@ class Parts:
     def __contains__(self, suffix: str) -> bool:
         return self.stem + suffix in self.tensors
 
-    def error(self, suffix: str, cause: str) -> FormatError:
-        return FormatError(f"{self.stem + suffix!r} {cause}; the weights are damaged, or not what their config says")
+    def error(self, code: str, suffix: str, cause: str) -> FormatError:
+        cause = f"this tensor {cause}, so the weights are damaged, or not what their config says"
+        return FormatError.of(code, self.stem + suffix, cause, "download both again")
 
     def take(self, suffix: str, dtypes: Collection[str], shape: Shape | None = None, *, rank: int = 0) -> Tensor:
         """`rank` is the least number of axes."""
         if (tensor := self.tensors.pop(self.stem + suffix, None)) is None:
-            raise self.error(suffix, "is missing")
+            raise self.error("missing-tensor", suffix, "is missing")
         if dtype_of(tensor) not in dtypes:
-            raise self.error(suffix, f"is stored as {dtype_of(tensor)}, not {' or '.join(dtypes)}")
+            raise self.error("wrong-shape", suffix, f"is stored as {dtype_of(tensor)}, not {' or '.join(dtypes)}")
         if shape not in (None, tensor.shape) or len(tensor.shape) < rank or not tensor.size:
-            raise self.error(suffix, f"has the shape {tensor.shape}" + (f", not {shape}" if shape else ""))
+            raise self.error(
+                "wrong-shape", suffix, f"has the shape {tensor.shape}" + (f", not {shape}" if shape else "")
+            )
         return tensor
 
     def take_scales(self, suffix: str, shape: Shape, blocks: Iterable[Block]) -> tuple[Tensor, Block]:
@@ -55,26 +58,30 @@ class Parts:
             if grid(shape, block) == scales.shape
         }
         if len(fitting) > 1:
-            raise UnsupportedError(f"{self.stem + suffix!r} fits several of the config's block sizes; {REMEDY}")
+            raise UnsupportedError.of(
+                "ambiguous-input", self.stem + suffix, "this tensor fits several of the config's block sizes", REMEDY
+            )
         for block in fitting or (Block(height, width), Block(1, width), Block(height, 1)):
             full = grid(shape, block)
             if scales.shape in (full, full[:-1], full[:-2]) and scales.size == np.prod(full):
                 return views.reshape(scales, full), block
-        raise self.error(suffix, f"has the shape {scales.shape}, which fits no blocks of weights shaped {shape}")
+        raise self.error(
+            "wrong-shape", suffix, f"has the shape {scales.shape}, which fits no blocks of weights shaped {shape}"
+        )
 
     def rescale(self, scales: Tensor, suffix: str, *, divide: bool) -> Tensor:
         """Applies a second level of scales, which has one for each matrix."""
         return Scaling(scales, *self.take_scales(suffix, scales.shape, ()), divide=divide).tensor()
 
-    def take_groups(self, suffix: str, columns: int, count: int, width: int) -> Tensor | None:
-        """The group of each column, unless they simply follow in order."""
+    def take_g_idx(self, suffix: str, columns: int, count: int, width: int) -> Tensor | None:
+        """The group of each column under act-order, or None if the groups simply follow one another."""
         groups = self.take(suffix, ("I32", "I64"), (columns,))
         numbers = groups.numpy()
         # compressed-tensors fills an order that it has not used with -1.
         if (numbers == -1).all() or (numbers == np.arange(columns) // width).all():
             return None
         if numbers.min() < 0 or numbers.max() >= count:
-            raise self.error(suffix, f"names a group outside the {count} that have scales")
+            raise self.error("damaged-file", suffix, f"names a group outside the {count} that have scales")
         return groups
 
 

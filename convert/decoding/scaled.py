@@ -33,7 +33,7 @@ class Scaling:
     block: Block
     zeros: Tensor | None = None
     groups: Tensor | None = None
-    """The block of each column, where columns were quantized out of order."""
+    """The block of each column, under act-order (g_idx)."""
     batch: int = 0
     divide: bool = False
     """The scales are divisors."""

@@ -11,7 +11,7 @@ from ...formats import views
 from ...formats.checkpoint import Checkpoint
 from ...formats.tensors import FLOATS, Tensor
 from ...quant.errors import FormatError, UnsupportedError
-from .settings import FILENAME, Settings
+from .settings import FILENAME, REMEDY, AdapterConfig
 
 _NAME = re.compile(
     r"""(base_model\.model\.)? (?P<module>[\w.]{1,200}?) (\.token_adapter)? (?P<wrappers>(\.base_layer)*) \.
@@ -33,18 +33,18 @@ _RENAMED = {
 _RENAMING = re.compile(rf"\b({'|'.join(map(re.escape, _RENAMED))})\b")
 
 
-class Pair(NamedTuple):
-    """The update of one module is `b @ a`, for a matrix with an output in each row."""
+class LoraPair(NamedTuple):
+    """One module's lora_A and lora_B. Its update is `b @ a`, shaped (outputs, inputs)."""
 
     module: str
     a: Tensor
     b: Tensor
     is_embedding: bool
-    lengths: Tensor | None
+    magnitudes: Tensor | None
 
 
-class Whole(NamedTuple):
-    """A weight that the adapter holds in full."""
+class FullWeight(NamedTuple):
+    """A weight that the adapter holds in full, as for modules_to_save."""
 
     name: str
     tensor: Tensor
@@ -52,8 +52,8 @@ class Whole(NamedTuple):
     """PEFT saves the matrix under an embedding's update too, whether or not it changed."""
 
 
-class Tokens(NamedTuple):
-    """Rows of the embeddings or the head that were trained by themselves. They replace the base model's."""
+class TrainableTokens(NamedTuple):
+    """The rows of trainable_token_indices, in the embeddings or the head. They replace the base model's."""
 
     module: str
     indices: tuple[int, ...]
@@ -72,12 +72,14 @@ def is_adapter(checkpoint: Checkpoint) -> bool:
 class Adapter(Checkpoint):
     USUAL_NAMES = ("adapter_model.safetensors", "adapter_model.bin")
 
-    settings: Settings = field(init=False)
+    settings: AdapterConfig = field(init=False)
 
     def __post_init__(self) -> None:
         if not (path := self.folder / FILENAME).exists():
-            raise FormatError(f"{self.repository.name}: no {FILENAME}; give the folder of a PEFT adapter")
-        object.__setattr__(self, "settings", Settings.read(path))
+            raise FormatError.of(
+                "not-found", self.repository.name, f"no {FILENAME}", "give the folder of a PEFT adapter"
+            )
+        object.__setattr__(self, "settings", AdapterConfig.read(path))
 
     @property
     def title(self) -> str:
@@ -86,66 +88,81 @@ class Adapter(Checkpoint):
         return f"{self.folder.resolve().parent.name}-{title}" if _TRAINER_FOLDER.fullmatch(title) else title
 
     @cached_property
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[LoraPair]:
         # Each further parameter of one module is wrapped once more.
         modules: dict[tuple[str, str], dict[str, Tensor]] = defaultdict(dict)
         for found, tensor in self._parsed():
             if found["part"]:
                 modules[found["module"], found["wrappers"]][found["part"]] = tensor
         if not modules:
-            raise FormatError(f"{self.sources[0].name}: holds no LoRA weights; save the adapter again")
+            raise FormatError.of("bad-adapter", self.sources[0].name, "holds no LoRA weights", "save the adapter again")
         return [self._pair(module, parts) for (module, _), parts in modules.items()]
 
     @cached_property
-    def wholes(self) -> list[Whole]:
+    def full_weights(self) -> list[FullWeight]:
         return [
-            Whole(f"{found['module']}.{found['parameter']}", tensor, bool(found["wrappers"]))
+            FullWeight(f"{found['module']}.{found['parameter']}", tensor, bool(found["wrappers"]))
             for found, tensor in self._parsed()
             if found["parameter"]
         ]
 
     @cached_property
-    def tokens(self) -> list[Tokens]:
+    def tokens(self) -> list[TrainableTokens]:
         trained = {found["module"]: tensor for found, tensor in self._parsed() if found["rows"] == "delta"}
         if self.settings.token_indices and not trained:
-            raise FormatError(f"{self.sources[0].name}: lacks the rows of its trainable_token_indices; save it again")
+            raise FormatError.of(
+                "bad-adapter", self.sources[0].name, "lacks the rows of its trainable_token_indices", "save it again"
+            )
         return [self._tokens(module, rows) for module, rows in trained.items()]
 
-    def _tokens(self, module: str, rows: Tensor) -> Tokens:
+    def _tokens(self, module: str, rows: Tensor) -> TrainableTokens:
         stated = [ids for ending, ids in self.settings.token_indices.items() if module.endswith(ending)]
         if not stated or rows.shape != (len(stated[0]), rows.columns):
-            raise FormatError(
-                f"{self.repository.name}: the trained rows of {module!r}, shaped {rows.shape}, are not those of "
-                f"trainable_token_indices in {FILENAME}; save the adapter again"
+            raise FormatError.of(
+                "bad-adapter",
+                self.repository.name,
+                f"the trained rows of {module!r}, shaped {rows.shape}, are not those of trainable_token_indices in "
+                f"{FILENAME}",
+                "save the adapter again",
             )
-        return Tokens(module, stated[0], rows)
+        return TrainableTokens(module, stated[0], rows)
 
-    def misfit(self, name: str, cause: str) -> FormatError:
+    def mismatch(self, name: str, cause: str) -> FormatError:
         made_for = self.settings.base
-        advice = f"its config names the base model {made_for!r:.200}" if made_for else "check the base model"
-        return FormatError(f"{self.repository.name}: {name!r} {cause}; {advice}")
+        remedy = "check the base model" + (f": its config names the base model {made_for!r:.200}" if made_for else "")
+        return FormatError.of("bad-adapter", self.repository.name, f"{name!r} {cause}", remedy)
 
     def _parsed(self) -> Iterator[tuple[re.Match[str], Tensor]]:
         for name, tensor in self.tensors.items():
             if not ((found := _NAME.fullmatch(name)) and tensor.type in FLOATS):
-                raise UnsupportedError(f"{self.repository.name}: {name!r:.200} is not a floating-point LoRA weight")
+                raise UnsupportedError.of(
+                    "unsupported-adapter",
+                    self.repository.name,
+                    f"{name!r:.200} is not a floating-point LoRA weight",
+                    REMEDY,
+                )
             if not _SPARE_COPY.search(name):
                 yield found, tensor
 
-    def _pair(self, module: str, parts: dict[str, Tensor]) -> Pair:
+    def _pair(self, module: str, parts: dict[str, Tensor]) -> LoraPair:
         kind = "embedding_" if "embedding_A" in parts else ""
         wanted = {f"{kind}A", f"{kind}B", *(["magnitude_vector"] if self.settings.dora else [])}
         if parts.keys() != wanted:
             odd = min(parts.keys() ^ wanted)
             fault = "lacks" if odd in wanted else "has an unexpected"
-            raise FormatError(f"{self.repository.name}: {module!r} {fault} lora_{odd}; save the adapter again")
-        a, b, lengths = parts[f"{kind}A"], parts[f"{kind}B"], parts.get("magnitude_vector")
-        are_factors = len(a.shape) == len(b.shape) == 2 and a.shape[0] == b.shape[1] and a.size and b.size
-        if not are_factors or (lengths and lengths.size != b.shape[0]):
-            raise FormatError(
-                f"{self.repository.name}: {module!r} has factors shaped {b.shape} and {a.shape}, which make no matrix"
+            raise FormatError.of(
+                "bad-adapter", self.repository.name, f"{module!r} {fault} lora_{odd}", "save the adapter again"
             )
-        return Pair(module, a, b, bool(kind), lengths and views.reshape(lengths, (lengths.size,)))
+        a, b, magnitudes = parts[f"{kind}A"], parts[f"{kind}B"], parts.get("magnitude_vector")
+        are_factors = len(a.shape) == len(b.shape) == 2 and a.shape[0] == b.shape[1] and a.size and b.size
+        if not are_factors or (magnitudes and magnitudes.size != b.shape[0]):
+            raise FormatError.of(
+                "bad-adapter",
+                self.repository.name,
+                f"{module!r} has lora_B and lora_A shaped {b.shape} and {a.shape}, which make no matrix",
+                "save the adapter again",
+            )
+        return LoraPair(module, a, b, bool(kind), magnitudes and views.reshape(magnitudes, (magnitudes.size,)))
 
 
 class BaseNames:

@@ -1,4 +1,4 @@
-"""Updates of stacked experts. PEFT gives them one pair of factors, and does not record for which parameter."""
+"""LoRA on stacked MoE experts (target_parameters). PEFT saves one pair, and does not record for which parameter."""
 
 from collections.abc import Iterator, Mapping
 from itertools import count, takewhile
@@ -8,7 +8,7 @@ from ...formats import views
 from ...formats.tensors import Shape, Tensor
 from ...quant.types import TensorType
 from ..mapping.mxfp4 import Blocks
-from .adapter import Adapter, BaseNames, Pair
+from .adapter import Adapter, BaseNames, LoraPair
 from .updates import Update
 
 # The parameters in which transformers stacks experts, and the names of their parts where they are stored one by one.
@@ -33,17 +33,19 @@ class _Stack(NamedTuple):
 
 
 class Experts:
-    def __init__(self, adapter: Adapter, pairs: list[Pair], tensors: Mapping[str, Tensor], input_first: bool) -> None:
+    def __init__(
+        self, adapter: Adapter, pairs: list[LoraPair], tensors: Mapping[str, Tensor], input_first: bool
+    ) -> None:
         self._adapter = adapter
         self._tensors = tensors
         self._names = BaseNames(tensors)
         self._input_first = input_first
         self._flipped = self._are_flipped(pairs)
 
-    def updates(self, pair: Pair) -> dict[str, list[Update]]:
+    def updates(self, pair: LoraPair) -> dict[str, list[Update]]:
         """For each tensor that the pair adapts, the update of every matrix in it, with an output in each row."""
         if len(fitting := self._fitting(pair, self._flipped)) != 1:
-            raise self._adapter.misfit(pair.module, "fits no matrix of the base model")
+            raise self._adapter.mismatch(pair.module, "fits no matrix of the base model")
         (stack,) = fitting
         updates = self._split(pair, stack)
         if isinstance(stack.names, str):
@@ -55,7 +57,7 @@ class Experts:
             for place, name in enumerate(own)
         }
 
-    def _are_flipped(self, pairs: list[Pair]) -> bool:
+    def _are_flipped(self, pairs: list[LoraPair]) -> bool:
         """The shapes tell which way PEFT turned the factors. Where all are square, its version does."""
         for pair in pairs:
             if bool(self._fitting(pair, False)) != (flipped := bool(self._fitting(pair, True))):
@@ -65,7 +67,7 @@ class Experts:
             return False
         return version == _ALWAYS_FLIPPED or not self._input_first
 
-    def _fitting(self, pair: Pair, flipped: bool) -> list[_Stack]:
+    def _fitting(self, pair: LoraPair, flipped: bool) -> list[_Stack]:
         shape = (pair.b.shape[0], pair.a.shape[1])[:: -1 if flipped else 1]
         return [stack for stack in self._stacks(pair.module) if stack.shape[1:] == shape]
 
@@ -79,11 +81,11 @@ class Experts:
                     first = self._tensors[experts[0][0]]
                     yield _Stack(parameter, (len(experts), first.row_count * len(parts), first.columns), experts)
 
-    def _split(self, pair: Pair, stack: _Stack) -> list[Update]:
+    def _split(self, pair: LoraPair, stack: _Stack) -> list[Update]:
         """Experts follow one another in the rows of `a`, and take turns in the columns of `b`."""
         experts = stack.shape[0]
         if not experts or pair.a.shape[0] % experts:
-            raise self._adapter.misfit(pair.module, f"is not for {experts} experts")
+            raise self._adapter.mismatch(pair.module, f"is not for {experts} experts")
         rank = pair.a.shape[0] // experts
         a = views.reshape(pair.a, (experts, rank, pair.a.columns))
         b = views.reshape(pair.b, (pair.b.shape[0], rank, experts))

@@ -1,4 +1,4 @@
-"""Follows low-rank updates through the views that a family makes of the weights, to the target's own factors.
+"""Carries lora_A and lora_B through a family's reshapes and permutations, to the GGUF's lora_a and lora_b.
 
 An update is held as two tensors with the rank as an added last axis. Each has length 1 on the axes that belong to the
 other, so that the update is `(left * right).sum(-1)`, and a view of the sum is the same view of each.
@@ -29,16 +29,16 @@ class Factors(NamedTuple):
         return Factors(view(self.left), view(self.right))
 
 
-def ingredients(value: object) -> Iterator[Tensor]:
+def input_tensors(value: object) -> Iterator[Tensor]:
     """A tensor, and all those that it is made from."""
     if isinstance(value, Tensor):
         yield value
     if isinstance(value, tuple):
         for item in value:
-            yield from ingredients(item)
+            yield from input_tensors(item)
     elif is_dataclass(value) and not isinstance(value, Stored):
         for field in fields(value):
-            yield from ingredients(getattr(value, field.name))
+            yield from input_tensors(getattr(value, field.name))
 
 
 def matrices(tensor: Tensor, alpha: float) -> tuple[Tensor, Tensor] | None:
@@ -56,7 +56,7 @@ def matrices(tensor: Tensor, alpha: float) -> tuple[Tensor, Tensor] | None:
 
 
 def _trace(tensor: Tensor, alpha: float) -> Factors | None:
-    if not any(isinstance(part, Updated) for part in ingredients(tensor)):
+    if not any(isinstance(part, Updated) for part in input_tensors(tensor)):
         return None
     if isinstance(tensor, Updated):
         u = tensor.update

@@ -39,8 +39,14 @@ def merged_model(merged: Merged, family: Converter, tokenizer: TokenizerChoice) 
             metadata = with_templates(metadata, adapter.folder, replacing=merged.folder)
         elif tokenizer.path and not any(map(is_template, metadata)):
             metadata = with_templates(metadata, merged.folder, replacing=adapter.folder)
-    if taken := taken + merged.replaced_ends:
-        warn(f"{adapter.repository.name}: taken from the adapter, in place of the base model's: {', '.join(taken)}")
+    remedy = "to keep the base model's tokenizer and template, name its folder with --tokenizer" if taken else ""
+    if taken := taken + merged.replaced_embeddings_and_head:
+        warn(
+            "ambiguous-input",
+            adapter.repository.name,
+            f"taken from the adapter, in place of the base model's: {', '.join(taken)}",
+            remedy,
+        )
     described = _naming_base(describe(merged, model), merged)
     return replace(model, metadata=described | metadata | adapted_name(described | metadata, adapter.title))
 
@@ -50,20 +56,24 @@ def open_base(adapter: Adapter, base: StrPath | None) -> Checkpoint:
     if base is not None:
         return DecodedCheckpoint.open(base, stream=True)
     if (named := adapter.settings.base) is None:
-        raise FormatError(f"{adapter.repository.name}: its config names no base model; give one with --base")
+        raise FormatError.of(
+            "bad-adapter", adapter.repository.name, "its config names no base model", "give one with --base"
+        )
     try:
         return DecodedCheckpoint.open(named, stream=True)
     except (OSError, ValueError, TransferError):
-        raise FormatError(
-            f"{adapter.repository.name}: its base model {named!r:.200} cannot be opened; "
-            "give it with --base, where a folder with its config.json is enough"
+        raise FormatError.of(
+            "not-found",
+            adapter.repository.name,
+            f"its base model {named!r:.200} cannot be opened",
+            "give it with --base, where a folder with its config.json is enough",
         ) from None
 
 
 def onto_base(base: Checkpoint, family: Converter, adapter: Adapter) -> Merged:
     """The config is enough. Only for the embeddings and the head can the weights, if there are any, say more."""
-    has_ends = adapter.wholes or any(pair.module.endswith("lm_head") for pair in adapter.pairs)
-    if isinstance(family, Family) and not (has_ends and _has_weights(base)):
+    has_embeddings_or_head = adapter.full_weights or any(pair.module.endswith("lm_head") for pair in adapter.pairs)
+    if isinstance(family, Family) and not (has_embeddings_or_head and _has_weights(base)):
         return Merged.of(Outline.of(base, family, adapter), adapter)
     return Merged.of(base, adapter)
 
@@ -80,8 +90,10 @@ def adapter_file(merged: Merged, family: Converter, tokenizer: TokenizerChoice) 
     if lost := differences(adapter.folder, merged.base, tokenizer.pre):
         other = ", or give llama.cpp the template with --chat-template-file" if lost == [TEMPLATE] else ""
         warn(
-            f"{adapter.repository.name}: an adapter file cannot hold its own {', '.join(lost)}, so llama.cpp will use "
-            f"the base model's; merge it with `convert BASE --lora ADAPTER`{other}"
+            "left-out",
+            adapter.repository.name,
+            f"an adapter file cannot hold its own {', '.join(lost)}, so llama.cpp will use the base model's",
+            f"merge it with `convert BASE --lora ADAPTER`{other}",
         )
     return replace(model, metadata=_naming_base(describe(adapter, model), merged) | model.metadata)
 

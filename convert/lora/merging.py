@@ -14,9 +14,9 @@ from ...quant.errors import UnsupportedError, warn
 from ...quant.types import TensorType
 from ..decoding.checkpoint import is_transposed
 from ..family import text_config
-from .adapter import Adapter, BaseNames, Pair, Tokens
+from .adapter import Adapter, BaseNames, LoraPair, TrainableTokens
 from .experts import Experts, is_input_first, matrix, unpack_mxfp4
-from .factors import ingredients
+from .factors import input_tensors
 from .settings import REMEDY
 from .updates import Replaced, Update, updated
 
@@ -38,7 +38,7 @@ class Merged(Checkpoint):
     def config(self) -> dict[str, Any]:
         """The base model's, with the size of a vocabulary that was extended."""
         changes = {}
-        for name, tensor, _ in self.adapter.wholes:
+        for name, tensor, _ in self.adapter.full_weights:
             if _EMBEDDING.search(name):
                 changes["vocab_size"] = tensor.row_count
         nested = self.base.config.get("text_config")
@@ -52,7 +52,7 @@ class Merged(Checkpoint):
     def tensors(self) -> dict[str, Tensor]:
         pairs = self.adapter.pairs  # a damaged adapter is refused before its base is downloaded
         merge = _Merge(self.base, self.adapter)
-        for name, tensor, _ in self.adapter.wholes:
+        for name, tensor, _ in self.adapter.full_weights:
             merge.substitute(name, tensor)
         merge.replace_tokens()
         merge.untie_head()
@@ -60,31 +60,41 @@ class Merged(Checkpoint):
         return merge.tensors
 
     @property
-    def replaced_ends(self) -> list[str]:
+    def replaced_embeddings_and_head(self) -> list[str]:
         """Which of the embeddings and the head the adapter holds, whole or in part."""
         # PEFT saves both under a low-rank update too, where they count only if the vocabulary grew.
         grew = self.config != self.base.config
-        names = [name for name, _, is_frozen in self.adapter.wholes if grew or not is_frozen]
+        names = [name for name, _, is_frozen in self.adapter.full_weights if grew or not is_frozen]
         names += [f"{tokens.module}.weight" for tokens in self.adapter.tokens]
-        ends = {"embeddings": any(map(_EMBEDDING.search, names)), "head": any(name.endswith(_HEAD) for name in names)}
-        return [end for end, is_replaced in ends.items() if is_replaced]
+        replaced = {
+            "embeddings": any(map(_EMBEDDING.search, names)),
+            "head": any(name.endswith(_HEAD) for name in names),
+        }
+        return [part for part, is_replaced in replaced.items() if is_replaced]
 
     def check_carried(self, model: Model) -> None:
         """A family may leave weights out, such as a vision tower, or a head that the runtime takes to be tied."""
-        carried = _places(tuple(model.tensors.values()))
+        carried = _stored_at(tuple(model.tensors.values()))
         changed = {name: tensor for name, tensor in self.tensors.items() if tensor is not self.base.tensors.get(name)}
-        lost = [name for name, tensor in changed.items() if not _places(tensor) <= carried]
+        lost = [name for name, tensor in changed.items() if not _stored_at(tensor) <= carried]
         if any(name.endswith(_HEAD) for name in changed) and not model.tensors.keys() & _HEADS:
-            raise UnsupportedError(
-                f"{self.adapter.repository.name}: it makes the head differ from the embeddings, "
-                f"which llama.cpp ties together in {model.architecture} models"
+            raise UnsupportedError.of(
+                "unsupported-adapter",
+                self.adapter.repository.name,
+                f"it makes the head differ from the embeddings, which llama.cpp ties together in {model.architecture} "
+                "models",
+                "train the adapter without lm_head and the embeddings",
             )
         if lost:
-            warn(f"{len(lost)} of the adapted weights, such as {lost[0]!r}, are in parts that are left out")
+            warn(
+                "left-out",
+                self.adapter.repository.name,
+                f"{len(lost)} of the adapted weights, such as {lost[0]!r}, are in parts that are left out",
+            )
 
 
-def _places(made: object) -> set[tuple[ByteSource, int]]:
-    return {(part.source, part.offset) for part in ingredients(made) if isinstance(part, Stored)}
+def _stored_at(made: object) -> set[tuple[ByteSource, int]]:
+    return {(part.source, part.offset) for part in input_tensors(made) if isinstance(part, Stored)}
 
 
 class _Merge:
@@ -96,11 +106,11 @@ class _Merge:
 
     def substitute(self, name: str, tensor: Tensor) -> None:
         if (found := self._find(name)) is None:
-            raise self.adapter.misfit(name, "is not in the base model")
+            raise self.adapter.mismatch(name, "is not in the base model")
         # Only a vocabulary may change in size. The family checks the embeddings and the head against each other.
         axis = int(name.endswith(_HEAD) or bool(_EMBEDDING.search(name)))
         if (shape := self.tensors.get(found, tensor).shape)[axis:] != tensor.shape[axis:]:
-            raise self.adapter.misfit(name, f"has the shape {tensor.shape}, but the base model's is {shape}")
+            raise self.adapter.mismatch(name, f"has the shape {tensor.shape}, but the base model's is {shape}")
         self.tensors[found] = tensor
 
     def replace_tokens(self) -> None:
@@ -113,20 +123,20 @@ class _Merge:
             trained[head] = trained[embedding]
         for name, tokens in trained.items():
             if name is None or name not in self.tensors:
-                raise self.adapter.misfit(tokens.module, "is not in the base model")
+                raise self.adapter.mismatch(tokens.module, "is not in the base model")
             self.tensors[name] = self._with_rows(name, tokens)
 
     def _stores_tied_head(self) -> bool:
         """Whether the head that there is, in the base or the adapter, is only a copy of the embeddings."""
-        if any(module.endswith("lm_head") for module in self.adapter.settings.copied_modules):
+        if any(module.endswith("lm_head") for module in self.adapter.settings.modules_to_save):
             return False
         has_own = self._find(_HEAD) in self.base.tensors
         return not has_own or bool(text_config(self.base.config).get("tie_word_embeddings"))
 
-    def _with_rows(self, name: str, tokens: Tokens) -> Tensor:
+    def _with_rows(self, name: str, tokens: TrainableTokens) -> Tensor:
         base = self._decodable(name, self.tensors[name])
         if base.shape[1:] != tokens.rows.shape[1:] or max(tokens.indices, default=0) >= base.row_count:
-            raise self.adapter.misfit(name, f"has trained rows that lie outside the base model's {base.shape}")
+            raise self.adapter.mismatch(name, f"has trained rows that lie outside the base model's {base.shape}")
         return Replaced(TensorType.F32, base.shape, base, tokens.indices, tokens.rows)
 
     def untie_head(self) -> None:
@@ -135,12 +145,12 @@ class _Merge:
         if embedding is None or self._find(_HEAD) in self.tensors:
             return
         adapted = {self._find(f"{pair.module}.weight") for pair in self.adapter.pairs}
-        if any(embedding.endswith(f"{module}.weight") for module in self.adapter.settings.copied_modules):
+        if any(embedding.endswith(f"{module}.weight") for module in self.adapter.settings.modules_to_save):
             self.tensors[_HEAD] = self.base.tensors[embedding]
         elif adapted & {embedding, _HEAD}:
             self.tensors[_HEAD] = self.tensors[embedding]
 
-    def apply(self, pairs: list[Pair]) -> None:
+    def apply(self, pairs: list[LoraPair]) -> None:
         stacked = []
         for pair in pairs:
             if (name := self._find(f"{pair.module}.weight") or "") in self.tensors:
@@ -161,26 +171,33 @@ class _Merge:
         stack = views.stack([self._add(name, matrix(base, 0, n), update) for n, update in enumerate(updates)])
         return views.swapaxes(stack, 1, outputs)
 
-    def _module(self, name: str, pair: Pair) -> Tensor:
+    def _module(self, name: str, pair: LoraPair) -> Tensor:
         base = self.tensors[name]
-        update = Update(pair.b, pair.a, self.adapter.settings.scale(pair.module, pair.a.shape[0]), pair.lengths)
+        update = Update(pair.b, pair.a, self.adapter.settings.scale(pair.module, pair.a.shape[0]), pair.magnitudes)
         if not (pair.is_embedding or is_transposed(self.base.config, name)):
             return self._add(name, base, update)
-        if pair.lengths is None:
+        if pair.magnitudes is None:
             return self._add(name, base, update.transposed())
         if pair.is_embedding:
-            raise UnsupportedError(f"{self.adapter.repository.name}: DoRA on the embeddings is not supported; {REMEDY}")
+            raise UnsupportedError.of(
+                "unsupported-adapter", self.adapter.repository.name, "DoRA on the embeddings is not supported", REMEDY
+            )
         return views.swapaxes(self._add(name, views.swapaxes(base, 0, -1), update), 0, 1)
 
     def _add(self, name: str, base: Tensor, update: Update) -> Tensor:
         if base.shape != update.shape:
-            raise self.adapter.misfit(name, f"is updated as {update.shape}, but the base model's is {base.shape}")
+            raise self.adapter.mismatch(name, f"is updated as {update.shape}, but the base model's is {base.shape}")
         return updated(self._decodable(name, base), update)
 
     @staticmethod
     def _decodable(name: str, base: Tensor) -> Tensor:
         if not (base.type in FLOATS or base.type.is_quantized):
-            raise UnsupportedError(f"{name!r} is stored in a way that cannot be decoded, so nothing can be added to it")
+            raise UnsupportedError.of(
+                "unsupported-quantization",
+                name,
+                "this weight is stored in a way that cannot be decoded, so nothing can be added to it",
+                "merge into the unquantized base model",
+            )
         return base
 
     def _find(self, name: str) -> str | None:

@@ -17,8 +17,8 @@ REMEDY = "merge it with PEFT's merge_and_unload(), and convert the result"
 # PEFT names its variants of LoRA `use_*` and `*_config`. Any but these may compute something else.
 _VARIANT = re.compile(r"use_.*|.*_config|layer_replication|alora_invocation_tokens|lora_bias")
 _UNDERSTOOD = frozenset({"use_rslora", "use_dora", "eva_config", "megatron_config", "runtime_config"})
-# Other ways to start, such as PiSSA, also change the base weights, and the adapter does not record how.
-_PLAIN_STARTS = (True, False, None, "gaussian", "eva", "orthogonal", "nora")
+# Other values of init_lora_weights, such as PiSSA, also change the base weights, and the adapter does not record how.
+_PLAIN_INITS = (True, False, None, "gaussian", "eva", "orthogonal", "nora")
 
 _PLAIN_NAME = re.compile(r"[\w.]+")
 _MAX_PATTERNS = 256
@@ -26,18 +26,18 @@ _MAX_BRANCHES = 3
 
 
 @dataclass(frozen=True)
-class Settings:
+class AdapterConfig:
     base: str | None
     alpha: float
     alphas: Mapping[str, tuple[int, float]]
     """By the end of a module's name, each with its place in the file: the first that matches wins."""
     alpha_patterns: Mapping[re.Pattern[str], tuple[int, float]]
-    rank_stabilized: bool
+    use_rslora: bool
     dora: bool
-    copied_modules: tuple[str, ...]
+    modules_to_save: tuple[str, ...]
     """Modules that were trained as copies, and so are no longer tied to others."""
     token_indices: Mapping[str, tuple[int, ...]]
-    """The rows that were trained by themselves, by the end of a module's name: "" where PEFT chose the module."""
+    """trainable_token_indices, by the end of a module's name: "" where PEFT chose the module."""
     peft_version: tuple[int, ...] | None
 
     @classmethod
@@ -46,11 +46,15 @@ class Settings:
         _refuse_variants(path, raw)
         stated, copied = raw.get("alpha_pattern") or {}, raw.get("modules_to_save") or []
         if not (isinstance(stated, dict) and isinstance(copied, list)):
-            raise FormatError(f"{path}: alpha_pattern must be an object, and modules_to_save a list")
+            raise FormatError.of(
+                "bad-adapter", path, "alpha_pattern must be an object, and modules_to_save a list", "correct the file"
+            )
         alphas = {unwrapped(key): (place, _alpha(path, alpha)) for place, (key, alpha) in enumerate(stated.items())}
         patterns = [key for key in alphas if not _PLAIN_NAME.fullmatch(key)]
         if len(patterns) > _MAX_PATTERNS:
-            raise UnsupportedError(f"{path}: alpha_pattern has more than {_MAX_PATTERNS} patterns; {REMEDY}")
+            raise UnsupportedError.of(
+                "over-limit", path, f"alpha_pattern has more than {_MAX_PATTERNS} patterns", REMEDY
+            )
         base, revision = raw.get("base_model_name_or_path"), raw.get("revision")
         version = re.match(r"(\d{1,4})\.(\d{1,4})\.(\d{1,4})", str(raw.get("peft_version")))
         return cls(
@@ -58,9 +62,9 @@ class Settings:
             alpha=_alpha(path, raw.get("lora_alpha", 8)),
             alphas=alphas,
             alpha_patterns={_compile(path, key): alphas[key] for key in patterns},
-            rank_stabilized=bool(raw.get("use_rslora")),
+            use_rslora=bool(raw.get("use_rslora")),
             dora=bool(raw.get("use_dora")),
-            copied_modules=() if raw.get("ensure_weight_tying") else tuple(unwrapped(str(name)) for name in copied),
+            modules_to_save=() if raw.get("ensure_weight_tying") else tuple(unwrapped(str(name)) for name in copied),
             token_indices=_token_indices(path, raw.get("trainable_token_indices") or {}),
             peft_version=tuple(map(int, version.groups())) if version else None,
         )
@@ -70,37 +74,58 @@ class Settings:
         matches = [self.alphas[ending] for ending in endings if ending in self.alphas]
         matches += [entry for pattern, entry in self.alpha_patterns.items() if pattern.fullmatch(module)]
         _, alpha = min(matches, default=(0, self.alpha))
-        return alpha / (math.sqrt(rank) if self.rank_stabilized else rank)
+        return alpha / (math.sqrt(rank) if self.use_rslora else rank)
 
 
 def _refuse_variants(path: Path, raw: Mapping[str, Any]) -> None:
     if (kind := raw.get("peft_type")) != "LORA":
-        raise UnsupportedError(f"{path}: the adapter is of the kind {kind!r:.40}, and only LORA is read; {REMEDY}")
-    if (start := raw.get("init_lora_weights")) not in _PLAIN_STARTS:
-        raise UnsupportedError(f"{path}: init_lora_weights {start!r:.40} changes the base weights too; {REMEDY}")
+        raise UnsupportedError.of(
+            "unsupported-adapter", path, f"the adapter's peft_type is {kind!r:.40}, and only LORA is read", REMEDY
+        )
+    if (init := raw.get("init_lora_weights")) not in _PLAIN_INITS:
+        raise UnsupportedError.of(
+            "unsupported-adapter", path, f"init_lora_weights {init!r:.40} changes the base weights too", REMEDY
+        )
     for key, value in raw.items():
         if value and _VARIANT.fullmatch(key) and key not in _UNDERSTOOD:
-            raise UnsupportedError(f"{path}: adapters with {key!r:.40} are not supported; {REMEDY}")
+            raise UnsupportedError.of(
+                "unsupported-adapter", path, f"adapters with {key!r:.40} are not supported", REMEDY
+            )
 
 
 def _alpha(path: Path, value: Any) -> float:
     if type(value) not in (int, float) or not 0 < value < 1e30:
-        raise FormatError(f"{path}: an alpha is {value!r:.40}; it must be a positive number")
+        raise FormatError.of("bad-adapter", path, f"an alpha is {value!r:.40}", "it must be a positive number")
     return float(value)
 
 
 def _token_indices(path: Path, stated: Any) -> dict[str, tuple[int, ...]]:
     lists = stated if isinstance(stated, dict) else {"": stated}
     if not all(isinstance(ids, list) and all(type(n) is int and n >= 0 for n in ids) for ids in lists.values()):
-        raise FormatError(f"{path}: trainable_token_indices must be a list of token ids, or one for each module")
+        raise FormatError.of(
+            "bad-adapter",
+            path,
+            "trainable_token_indices must be a list of token ids, or one for each module",
+            "correct the file",
+        )
     return {unwrapped(module): tuple(ids) for module, ids in lists.items()}
 
 
 def _compile(path: Path, key: str) -> re.Pattern[str]:
     """Only patterns that are quick to match: no group repeats, and there are few places to backtrack to."""
     if re.search(r"\)[*+{]", key) or len(re.findall(r"[*+?{(]", key)) > _MAX_BRANCHES or len(key) > 1024:
-        raise UnsupportedError(f"{path}: the alpha_pattern {key!r:.60} is too intricate; list the modules by name")
+        raise UnsupportedError.of(
+            "over-limit",
+            path,
+            f"the alpha_pattern {key!r:.60} is too complex a regular expression",
+            "list the modules by name",
+        )
     try:
         return re.compile(rf"(.*\.)?({key})")
     except (re.error, OverflowError) as error:
-        raise FormatError(f"{path}: the alpha_pattern {key!r:.60} is not a regular expression: {error}") from None
+        raise FormatError.of(
+            "bad-adapter",
+            path,
+            f"the alpha_pattern {key!r:.60} is not a regular expression: {error}",
+            "correct it, or list the modules by name",
+        ) from None

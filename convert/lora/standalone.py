@@ -20,14 +20,14 @@ _IGNORED = {"deepseek2": r"attn_(q|k|v|kv)[._]|^output\."}
 
 
 def refuse_unless_low_rank(merged: Merged) -> None:
-    """An adapter file has room for nothing but factors."""
+    """An adapter file has room for nothing but lora_a and lora_b."""
     adapter = merged.adapter
     if adapter.settings.dora:
         raise _merge_instead(adapter, "llama.cpp has no DoRA")
     if adapter.tokens:
         raise _merge_instead(adapter, "it holds rows of its trainable_token_indices, which an adapter file cannot")
     names = BaseNames(merged.base.tensors)
-    for name, tensor, is_frozen in adapter.wholes:
+    for name, tensor, is_frozen in adapter.full_weights:
         # A head that is tied is not found in the base model. Its update is refused later.
         if not is_frozen or ((found := names.find(name)) and not _is_copy(merged, found, tensor)):
             raise _merge_instead(adapter, f"it holds all of {name!r}, which an adapter file cannot")
@@ -47,7 +47,7 @@ def adapter_model(adapter: Adapter, model: Model, base: Model) -> Model:
             if (factors := matrices(tensor, alpha)) is None:
                 continue
         except NotLowRankError:
-            raise _merge_instead(adapter, f"its update of {name!r} is not a pair of factors in GGUF") from None
+            raise _merge_instead(adapter, f"its update of {name!r} is not a lora_a and lora_b pair in GGUF") from None
         if ignored.search(name):
             raise _merge_instead(adapter, f"llama.cpp would ignore its update of {name!r}")
         b, a = factors
@@ -68,12 +68,16 @@ def _is_copy(merged: Merged, name: str, tensor: Tensor) -> bool:
         return False
     if isinstance(merged.base, Outline):
         warn(
-            f"{merged.adapter.repository.name}: its copy of {name!r} is left out, on trust that it equals the base "
-            "model's; to have them compared, give --base a folder with the weights"
+            "left-out",
+            merged.adapter.repository.name,
+            f"its copy of {name!r} is left out, on trust that it equals the base model's",
+            "to have them compared, give --base a folder with the weights",
         )
         return True
     return same_values(tensor, original)
 
 
 def _merge_instead(adapter: Adapter, cause: str) -> UnsupportedError:
-    return UnsupportedError(f"{adapter.repository.name}: {cause}; merge it with `convert BASE --lora ADAPTER`")
+    return UnsupportedError.of(
+        "unsupported-adapter", adapter.repository.name, cause, "merge it with `convert BASE --lora ADAPTER`"
+    )

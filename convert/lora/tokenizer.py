@@ -1,6 +1,5 @@
 """The tokenizer and chat template that a trainer saves beside an adapter, and how they differ from the base model's."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from ...formats.checkpoint import Checkpoint
 from ...formats.gguf import keys
 from ...formats.metadata import Metadata, Value
-from ...quant.errors import GGUFSmithError, GGUFSmithWarning
+from ...quant.errors import GGUFSmithError, ignoring_warnings
 from ..family import text_config
 from ..generation import end_tokens
 from ..vocabulary import read_vocabulary
@@ -35,7 +34,7 @@ def has_tokenizer(folder: Path) -> bool:
 
 
 def _templates(folder: Path) -> Metadata:
-    with warnings.catch_warnings(action="ignore", category=GGUFSmithWarning):
+    with ignoring_warnings():
         return template_keys(read_settings(folder, {}))
 
 
@@ -78,7 +77,7 @@ def _vocabulary(folder: Path, base: Checkpoint, size: object, pre: str | None) -
         return {}
     config = text_config(base.config) | end_tokens(base.folder)
     try:
-        with warnings.catch_warnings(action="ignore", category=GGUFSmithWarning):
+        with ignoring_warnings():
             return read_vocabulary(folder, size=size, config=config, pre=pre)
     except GGUFSmithError:
         return {}

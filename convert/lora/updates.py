@@ -19,12 +19,12 @@ _FLOAT64_BITS = 53
 
 @dataclass(frozen=True)
 class Update:
-    """`scale * left @ right`. With `lengths` (DoRA), each row of the sum is then brought to its length."""
+    """`scale * left @ right`. With `magnitudes` (DoRA), each row of the sum is then scaled to that norm."""
 
     left: Tensor
     right: Tensor
     scale: float
-    lengths: Tensor | None = None
+    magnitudes: Tensor | None = None
 
     @property
     def shape(self) -> Shape:
@@ -64,8 +64,8 @@ class Updated(Tensor):
                 change = left[piece] @ right
                 change *= u.scale
                 np.add(change, values[piece], out=merged[piece])
-            if u.lengths is not None:
-                merged *= u.lengths.values(0, 1)[0, start:stop, None] / np.linalg.norm(merged, axis=1, keepdims=True)
+            if u.magnitudes is not None:
+                merged *= u.magnitudes.values(0, 1)[0, start:stop, None] / np.linalg.norm(merged, axis=1, keepdims=True)
         return merged.view(np.uint8)
 
 

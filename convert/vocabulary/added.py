@@ -3,13 +3,13 @@
 from ...architectures.tokenizers.end_tokens import ENDS_BY_NAME, NEWER_ENDS_BY_NAME
 from ...formats.gguf import keys
 from .checks import differs, some
-from .settings import Settings
+from .settings import TokenizerConfig
 from .table import SPACE, AddedToken, Vocabulary
 
 # llama.cpp's chat parser reads these in Gemma 4's output, and control tokens are not shown to it.
 _GEMMA4_MARKUP = frozenset(("<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", '<|"|>'))
 # The names by which llama.cpp finds its fill-in-the-middle tokens: prefix, suffix, middle, pad, repository, separator.
-_FILL_IN_THE_MIDDLE = (
+_FIM_TOKENS = (
     "<|fim_prefix|> <fim-prefix> <fim_prefix> <｜fim▁begin｜> <PRE> ▁<PRE> "
     "<|code_prefix|> <|prefix|> <|plamo:fim_prefix|>",
     "<|fim_suffix|> <fim-suffix> <fim_suffix> <｜fim▁hole｜> <SUF> ▁<SUF> "
@@ -22,7 +22,7 @@ _FILL_IN_THE_MIDDLE = (
 )
 
 
-def settle_added(vocabulary: Vocabulary, settings: Settings) -> None:
+def adapt_added_tokens(vocabulary: Vocabulary, settings: TokenizerConfig) -> None:
     _mark_specials(vocabulary, settings.specials | _control_by_name(vocabulary))
     if vocabulary.model != "bert" and keys.ADD_SPACE_PREFIX in vocabulary.extra:
         _respell_spaces(vocabulary)
@@ -36,7 +36,7 @@ def settle_added(vocabulary: Vocabulary, settings: Settings) -> None:
 def _control_by_name(vocabulary: Vocabulary) -> set[str]:
     """llama.cpp makes control tokens of these whatever their type, and warns of each that was not one."""
     added = {token.text for token in vocabulary.added.values()}
-    roles = [set(names.split()) for names in _FILL_IN_THE_MIDDLE]
+    roles = [set(names.split()) for names in _FIM_TOKENS]
     ends = ENDS_BY_NAME | NEWER_ENDS_BY_NAME
     present = added | ends.union(*roles).intersection(vocabulary.tokens)
     controls = present & ends
@@ -71,7 +71,7 @@ def _respell_spaces(vocabulary: Vocabulary) -> None:
             del vocabulary.added[index]
 
 
-def _report_matching(vocabulary: Vocabulary, settings: Settings) -> None:
+def _report_matching(vocabulary: Vocabulary, settings: TokenizerConfig) -> None:
     added = vocabulary.added.values()
     drops_spaces = vocabulary.model == "bert" or vocabulary.extra.get(keys.SQUEEZE_SPACES)
     if not drops_spaces and (stripping := [token.text for token in added if token.strips_spaces]):

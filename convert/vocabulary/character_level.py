@@ -1,4 +1,4 @@
-"""BPE over characters with ▁ for a space, as in Llama 2, Mistral and Gemma: llama.cpp's "llama" and "gemma4"."""
+"""SentencePiece-style BPE (SPM), with ▁ for a space, as in Llama 2 and Gemma: llama.cpp's "llama" and "gemma4"."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,25 +6,33 @@ from numpy.typing import NDArray
 from ...formats.gguf import keys
 from ...quant.errors import OptionError, UnsupportedError
 from .checks import differs, optional, some
-from .patterns import CHARACTER_LEVEL
-from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
-from .settings import Settings
+from .pipeline import Pipeline, refuse_pre_tokenizers, report_normalizers, take
+from .pre_tokenizers import CHARACTER_LEVEL
+from .settings import TokenizerConfig
 from .table import LOWEST_SCORE, SPACE, Vocabulary, by_id
 
 BYTE_TOKENS = tuple(f"<0x{byte:02X}>" for byte in range(256))
 
 
-def read_character_level(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
+def read_character_level(pipeline: Pipeline, settings: TokenizerConfig, pre: str | None) -> Vocabulary:
     ids = pipeline.ids()
     vocabulary = Vocabulary(pipeline.path, "llama", by_id(ids, pipeline.path))
     if pre in (None, "mmbert") and _splits_as_mmbert(pipeline):
         pre = "mmbert"
-        pipeline.splitters[0] |= {"prepend_scheme": "never", "split": False}  # llama.cpp does both, so neither differs
+        pipeline.pre_tokenizers[0] |= {
+            "prepend_scheme": "never",
+            "split": False,
+        }  # llama.cpp does both, so neither differs
     elif pre == "mmbert":
         differs(pipeline.path, "puts a space before each line, and splits before each space")
     adds_space = _read_spacing(pipeline)
     if pre not in (None, "default", *CHARACTER_LEVEL):
-        raise OptionError(f"--pre-tokenizer: {pre} is for another kind of BPE than {pipeline.path}; leave it out")
+        raise OptionError.of(
+            "option-not-applicable",
+            "--pre-tokenizer",
+            f"{pre} is for another kind of BPE than {pipeline.path}",
+            "leave it out",
+        )
     merges = pipeline.merges()
     vocabulary.types = {ids[token]: keys.BYTE for token in BYTE_TOKENS if token in ids}
     unknown = optional(pipeline.model.get("unk_token"), "", pipeline.path, "model.unk_token")
@@ -53,22 +61,24 @@ def report_missing_bytes(vocabulary: Vocabulary) -> None:
 def _splits_as_mmbert(pipeline: Pipeline) -> bool:
     """Metaspace starts each word and each line with a space: the latter because line ends are added tokens."""
     metaspace = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "always", "split": True}
-    return pipeline.splitters == [metaspace] and any(token.text == "\n" for token in pipeline.added.values())
+    return pipeline.pre_tokenizers == [metaspace] and any(token.text == "\n" for token in pipeline.added.values())
 
 
 def _read_spacing(pipeline: Pipeline) -> bool:
     """Whether a space goes before the text."""
-    normalizers, splitters = pipeline.normalizers, pipeline.splitters
+    normalizers, pre_tokenizers = pipeline.normalizers, pipeline.pre_tokenizers
     prepended = take(normalizers, "Prepend", prepend=SPACE)
     if replaced := take(normalizers, "Replace", pattern={"String": " "}, content=SPACE):
-        take(splitters, "Split", pattern={"String": " "}, invert=False)  # no space is left for it to split at
-    metaspace = take(splitters, "Metaspace", replacement=SPACE)
+        take(pre_tokenizers, "Split", pattern={"String": " "}, invert=False)  # no space is left for it to split at
+    metaspace = take(pre_tokenizers, "Metaspace", replacement=SPACE)
     if not (replaced or metaspace):
-        raise UnsupportedError(
-            f"{pipeline.path}: llama.cpp takes BPE over bytes or with {SPACE} for a space, and this is neither; "
-            "give an equivalent tokenizer with --tokenizer"
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            pipeline.path,
+            f"llama.cpp takes byte-level BPE or BPE with {SPACE} for a space, and this is neither",
+            "give an equivalent tokenizer with --tokenizer",
         )
-    refuse_splitters(pipeline)
+    refuse_pre_tokenizers(pipeline)
     report_normalizers(pipeline)
     scheme = metaspace["prepend_scheme"] if metaspace else "never"
     if not prepended and scheme != "never":

@@ -1,4 +1,4 @@
-"""What every tokenizer reader says when a file is malformed, or when llama.cpp will not follow it."""
+"""Type checks for tokenizer files, and the warning for where llama.cpp will tokenize differently."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -18,7 +18,7 @@ _JSON_NAMES: dict[type, str] = {
 
 
 def damaged(path: Path, cause: str) -> FormatError:
-    return FormatError(f"{path}: {cause}; correct the file or download it again")
+    return FormatError.of("bad-tokenizer", path, cause, "correct the file or download it again")
 
 
 def expect(value: object, kind: type[T], path: Path, what: str) -> T:
@@ -36,8 +36,8 @@ def only(values: Iterable[object], *kinds: type) -> bool:
     return set(map(type, values)) <= set(kinds)
 
 
-def differs(path: Path, difference: str) -> None:
-    warn(f"{path}: token ids can differ in llama.cpp, which {difference}")
+def differs(path: Path, difference: str, remedy: str = "") -> None:
+    warn("tokenizer-differs", path, f"token ids can differ in llama.cpp, which {difference}", remedy)
 
 
 def some(tokens: Sequence[str]) -> str:

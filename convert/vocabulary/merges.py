@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...formats.text import MAX_TEXT_BYTES, parse_json, read_json
+from ...quant.errors import FormatError
 from .checks import damaged, expect
 
 # JSON strings hold no line ends, so a bracket at the end of a line is never part of a token.
@@ -31,7 +32,11 @@ def read_document(path: Path) -> dict[str, Any]:
     document = parse_json(data[: start.end()] + data[end.end() - 1 :], path)
     lines: list[str] = []
     for batch in _batches(data, start.end(), end.start() + 1):
-        lines += _as_lines(parse_json(b'{"merges": [%b]}' % batch, f"{path}, in model.merges")["merges"], path)
+        try:
+            pairs = parse_json(b'{"merges": [%b]}' % batch, path)["merges"]
+        except FormatError:  # its line and column are the batch's, not the file's
+            raise damaged(path, "not valid JSON in model.merges") from None
+        lines += _as_lines(pairs, path)
     expect(document.get("model"), dict, path, "model")["merges"] = lines
     return document
 

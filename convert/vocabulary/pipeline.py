@@ -1,4 +1,4 @@
-"""tokenizer.json, validated and brought to one spelling."""
+"""tokenizer.json: its normalizers, pre-tokenizers, model and post-processor, validated and in canonical form."""
 
 import json
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from ...quant.errors import UnsupportedError
 from .checks import damaged, differs, expect, optional
 from .merges import Merges, read_document, read_merges
 from .settings import added_token, token_id
-from .table import AddedToken, Frame
+from .table import AddedToken, PostProcessor
 
 Step = dict[str, Any]
 
@@ -23,9 +23,9 @@ class Pipeline:
     kind: str
     model: dict[str, Any]
     normalizers: list[Step] = field(default_factory=list)
-    splitters: list[Step] = field(default_factory=list)
+    pre_tokenizers: list[Step] = field(default_factory=list)
     added: dict[int, AddedToken] = field(default_factory=dict)
-    frame: Frame | None = None
+    post_processor: PostProcessor | None = None
     roles: dict[str, int] = field(default_factory=dict)
 
     def option(self, name: str) -> bool:
@@ -41,12 +41,14 @@ class Pipeline:
 def read_pipeline(path: Path) -> Pipeline:
     document = read_document(path)
     model = expect(document.get("model"), dict, path, "model")
-    normalizers, splitters, processors = (_steps(document.get(stage), stage, path) for stage in _STAGES)
+    normalizers, pre_tokenizers, processors = (_steps(document.get(stage), stage, path) for stage in _STAGES)
     added = {}
     for entry in expect(document.get("added_tokens") or [], list, path, "added_tokens"):
         token = added_token(entry, path)
         added[token_id(entry.get("id"), path, token.text)] = token
-    return Pipeline(path, _kind(model, path), model, normalizers, splitters, added, _frame(processors, path))
+    return Pipeline(
+        path, _kind(model, path), model, normalizers, pre_tokenizers, added, _post_processor(processors, path)
+    )
 
 
 def split_step(pattern: str) -> Step:
@@ -70,11 +72,14 @@ def report_normalizers(pipeline: Pipeline) -> None:
         differs(pipeline.path, f"does not apply the {' and '.join(names)} normalizer to the text")
 
 
-def refuse_splitters(pipeline: Pipeline) -> None:
-    if pipeline.splitters:
-        raise UnsupportedError(
-            f"{pipeline.path}: llama.cpp has no {pipeline.kind} tokenizer of this kind with a "
-            f"{pipeline.splitters[0]['type']} pre-tokenizer; give an equivalent one with --tokenizer"
+def refuse_pre_tokenizers(pipeline: Pipeline) -> None:
+    if pipeline.pre_tokenizers:
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            pipeline.path,
+            f"llama.cpp has no {pipeline.kind} tokenizer of this kind with a {pipeline.pre_tokenizers[0]['type']} "
+            "pre-tokenizer",
+            "give an equivalent one with --tokenizer",
         )
 
 
@@ -92,29 +97,29 @@ def _steps(stated: object, stage: str, path: Path) -> list[Step]:
         inner = expect(step.get(_STAGES[stage]), list, path, _STAGES[stage])
         return [flat for each in inner for flat in _steps(each, stage, path)]
     # The tokenizers library panics on a damaged character map, so the Unigram reader checks that step.
-    return [step if step.get("type") == "Precompiled" else _respell(step, stage, path)]
+    return [step if step.get("type") == "Precompiled" else _canonical(step, stage, path)]
 
 
-def _respell(step: Step, stage: str, path: Path) -> Step:
+def _canonical(step: Step, stage: str, path: Path) -> Step:
     """Has the tokenizers library validate one step, fill in its defaults and update its old field names."""
     from tokenizers import Tokenizer
 
     skeleton = {stage: step, "model": {"type": "BPE", "vocab": {}, "merges": []}}
     try:
-        respelled: Step = json.loads(Tokenizer.from_str(json.dumps(skeleton)).to_str())[stage]
+        canonical: Step = json.loads(Tokenizer.from_str(json.dumps(skeleton)).to_str())[stage]
     except Exception as error:  # the library raises nothing narrower
         raise damaged(path, f"the {stage} {step.get('type')!r:.40} is malformed or unknown") from error
-    return respelled
+    return canonical
 
 
-def _frame(processors: list[Step], path: Path) -> Frame | None:
+def _post_processor(processors: list[Step], path: Path) -> PostProcessor | None:
     for step in processors:
         if step["type"] == "TemplateProcessing":
             single, pair = (_template_runs(step, form, path) for form in ("single", "pair"))
-            return Frame(single[0], single[-1] if len(single) > 1 else (), pair[1] if len(pair) > 2 else ())
+            return PostProcessor(single[0], single[-1] if len(single) > 1 else (), pair[1] if len(pair) > 2 else ())
         if step["type"] in ("BertProcessing", "RobertaProcessing"):
             first, last = step["cls"][1], step["sep"][1]
-            return Frame((first,), (last,), (last,) if step["type"] == "BertProcessing" else (last, last))
+            return PostProcessor((first,), (last,), (last,) if step["type"] == "BertProcessing" else (last, last))
     return None
 
 

@@ -6,13 +6,13 @@ from ...formats.text import read_json, read_text, refuse_placeholder
 from ...quant.errors import FormatError, UnsupportedError
 from .checks import expect
 from .merges import read_merges
-from .patterns import RULES
 from .pipeline import Pipeline, split_step
-from .settings import Settings
-from .table import AddedToken, Frame
+from .pre_tokenizers import PRE_TOKENIZERS
+from .settings import TokenizerConfig
+from .table import AddedToken, PostProcessor
 
 # The pre-tokenizer of each tokenizer class or model type that is published in this form.
-_FAMILY_SPLITS = {
+_PRE_TOKENIZER_BY_CLASS = {
     "gpt2": "gpt-2",
     "roberta": "gpt-2",
     "bart": "gpt-2",
@@ -24,30 +24,34 @@ _FAMILY_SPLITS = {
 }
 
 
-def read_vocab_and_merges(path: Path, settings: Settings, pre: str | None) -> Pipeline:
+def read_vocab_and_merges(path: Path, settings: TokenizerConfig, pre: str | None) -> Pipeline:
     merges_path = path.with_name("merges.txt")
     if not merges_path.exists():
-        raise FormatError(f"{merges_path}: missing, and {path.name} is no tokenizer without it; download it too")
-    usual = _FAMILY_SPLITS.get(settings.family)
+        raise FormatError.of(
+            "bad-tokenizer", merges_path, f"missing, and {path.name} is no tokenizer without it", "download it too"
+        )
+    usual = _PRE_TOKENIZER_BY_CLASS.get(settings.family)
     if not (pre or usual):
-        raise UnsupportedError(
-            f"{path}: this file does not say how text is split, nor does a known tokenizer_class; "
-            "add the model's tokenizer.json, or pass --pre-tokenizer NAME"
+        raise UnsupportedError.of(
+            "unknown-pre-tokenizer",
+            path,
+            "this file names no pre-tokenizer, and no known tokenizer_class implies one",
+            "add the model's tokenizer.json, or pass --pre-tokenizer NAME",
         )
     ids = read_json(path)
     lines = (line.strip(" \t") for line in _lines(merges_path))
     merges = read_merges([line for line in lines if line and not line.startswith("#version")], ids, merges_path).lines
     pipeline = Pipeline(path, "BPE", {"vocab": ids, "merges": merges})
-    splits = RULES[usual].splits if usual else ()
-    pipeline.splitters = [split_step(pattern) for pattern in splits]
+    splits = PRE_TOKENIZERS[usual].splits if usual else ()
+    pipeline.pre_tokenizers = [split_step(pattern) for pattern in splits]
     adds_space = settings.flag("add_prefix_space", False)
-    pipeline.splitters.append({"type": "ByteLevel", "use_regex": False, "add_prefix_space": adds_space})
+    pipeline.pre_tokenizers.append({"type": "ByteLevel", "use_regex": False, "add_prefix_space": adds_space})
     if settings.family.startswith("qwen"):
         pipeline.normalizers.append({"type": "NFC"})
     specials = ["<|endoftext|>"]
     if settings.family in ("roberta", "bart") and "<s>" in ids and "</s>" in ids:
         specials = ["<s>", "</s>", "<pad>", "<unk>", "<mask>"]
-        pipeline.frame = Frame((ids["<s>"],), (ids["</s>"],), (ids["</s>"],) * 2)
+        pipeline.post_processor = PostProcessor((ids["<s>"],), (ids["</s>"],), (ids["</s>"],) * 2)
     pipeline.added = {
         expect(ids[text], int, path, f"the id of {text!r}"): AddedToken(text, special=True)
         for text in specials
@@ -56,7 +60,7 @@ def read_vocab_and_merges(path: Path, settings: Settings, pre: str | None) -> Pi
     return pipeline
 
 
-def read_word_list(path: Path, settings: Settings) -> Pipeline:
+def read_word_list(path: Path, settings: TokenizerConfig) -> Pipeline:
     lines = _lines(path)
     lowercases = settings.flag("do_lower_case", True)
     normalizer = {

@@ -28,8 +28,8 @@ def ranked_pipeline(path: Path, encoded: Iterable[str], patterns: Sequence[str],
     if sum(len(token) == 1 for token in ids) < 256:
         raise damaged(path, "not every byte has a token")
     merges = [merge for token in ids if (merge := _merge(token, ids))]
-    splitters = [*map(split_step, patterns), {"type": "ByteLevel", "use_regex": False}]
-    return Pipeline(path, "BPE", {"vocab": ids, "merges": merges, "ignore_merges": True}, splitters=splitters)
+    pre_tokenizers = [*map(split_step, patterns), {"type": "ByteLevel", "use_regex": False}]
+    return Pipeline(path, "BPE", {"vocab": ids, "merges": merges, "ignore_merges": True}, pre_tokenizers=pre_tokenizers)
 
 
 def _merge(token: str, ranks: Mapping[str, int]) -> str | None:

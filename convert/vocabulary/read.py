@@ -8,18 +8,18 @@ from ...architectures.tokenizers.pre_tokenizers import NEWER_NAMES, OLDER_BUILD
 from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import FormatError, OptionError, UnsupportedError, warn
-from .added import settle_added
+from .added import adapt_added_tokens
 from .byte_level import read_byte_level
 from .character_level import read_character_level
 from .checks import expect
-from .patterns import UNESCAPED
 from .pipeline import Pipeline, read_pipeline
 from .plain_files import read_vocab_and_merges, read_word_list
+from .pre_tokenizers import UNESCAPED
 from .recognise import check_name
 from .sentencepiece_model import read_sentencepiece
-from .settings import Settings, read_settings
+from .settings import TokenizerConfig, read_settings
 from .special import special_keys
-from .table import Frame, Vocabulary, fit, table_keys
+from .table import PostProcessor, Vocabulary, fit, table_keys
 from .tekken import read_tekken
 from .templates import report_templates, template_keys
 from .tiktoken_model import is_tiktoken, read_tiktoken
@@ -39,7 +39,7 @@ _FILES = (
     "vocab.txt",
 )
 # The tokenizer classes that obey add_bos_token and add_eos_token where tokenizer.json adds nothing.
-_SELF_FRAMING = ("llama", "codellama", "gemma", "cohere", "gptneox")
+_OBEYS_ADD_BOS_AND_EOS = ("llama", "codellama", "gemma", "cohere", "gptneox")
 
 
 def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: str | None = None) -> dict[str, Value]:
@@ -54,10 +54,20 @@ def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: 
     settings = read_settings(path.parent, config)
     vocabulary = _read(path, settings, pre, size)
     if pre not in (None, vocabulary.extra.get(keys.PRE, "default")):
-        raise OptionError(f"--pre-tokenizer: llama.cpp uses none with a tokenizer such as {path}; leave it out")
+        raise OptionError.of(
+            "option-not-applicable",
+            "--pre-tokenizer",
+            f"llama.cpp uses none with a tokenizer such as {path}",
+            "leave it out",
+        )
     if (name := vocabulary.extra.get(keys.PRE)) in NEWER_NAMES:
-        warn(f"{path}: llama.cpp {OLDER_BUILD} does not know the pre-tokenizer {name}; run the file in a current build")
-    settle_added(vocabulary, settings)
+        warn(
+            "runtime-differs",
+            path,
+            f"llama.cpp {OLDER_BUILD} does not know the pre-tokenizer {name}",
+            "run the file in a current build",
+        )
+    adapt_added_tokens(vocabulary, settings)
     fit(vocabulary, size)
     metadata = table_keys(vocabulary) | special_keys(vocabulary, settings) | template_keys(settings)
     if segments := config.get("type_vocab_size"):
@@ -65,8 +75,10 @@ def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: 
     report_templates(metadata, path.parent)
     if _is_tekken(path) and not keys.templates(metadata):
         warn(
-            f"{path}: this file has no chat template, so llama.cpp will assume ChatML; for a chat model, "
-            "put its chat_template.jinja beside this file"
+            "chat-template",
+            path,
+            "this file has no chat template, so llama.cpp will assume ChatML",
+            "for a chat model, put its chat_template.jinja beside this file",
         )
     return metadata
 
@@ -75,18 +87,22 @@ def _main_file(given: Path) -> Path:
     if given.is_file():
         return given
     if not given.is_dir():
-        raise FormatError(f"{given}: no such file or folder; give a tokenizer's file or its folder with --tokenizer")
+        raise FormatError.of(
+            "not-found", given, "no such file or folder", "give a tokenizer's file or its folder with --tokenizer"
+        )
     for name in _FILES:
         if (given / name).is_file():
             return given / name
-    raise FormatError(f"{given}: no tokenizer here (none of {', '.join(_FILES)}); give one with --tokenizer")
+    raise FormatError.of(
+        "bad-tokenizer", given, f"no tokenizer here (none of {', '.join(_FILES)})", "give one with --tokenizer"
+    )
 
 
 def _is_tekken(path: Path) -> bool:
     return "tekken" in path.name and path.suffix == ".json"
 
 
-def _read(path: Path, settings: Settings, pre: str | None, size: int) -> Vocabulary:
+def _read(path: Path, settings: TokenizerConfig, pre: str | None, size: int) -> Vocabulary:
     if path.suffix != ".json" and is_tiktoken(path):
         pipeline = read_tiktoken(path, settings, pre, size)
     elif path.suffix not in (".json", ".txt"):
@@ -102,9 +118,13 @@ def _read(path: Path, settings: Settings, pre: str | None, size: int) -> Vocabul
     else:
         pipeline = read_pipeline(path)
     vocabulary = _read_kind(pipeline, settings, pre)
-    vocabulary.frame = vocabulary.frame or pipeline.frame
-    if vocabulary.frame is None and path.name != "vocab.json" and settings.family not in _SELF_FRAMING:
-        vocabulary.frame = Frame()
+    vocabulary.post_processor = vocabulary.post_processor or pipeline.post_processor
+    if (
+        vocabulary.post_processor is None
+        and path.name != "vocab.json"
+        and settings.family not in _OBEYS_ADD_BOS_AND_EOS
+    ):
+        vocabulary.post_processor = PostProcessor()
     vocabulary.added |= pipeline.added
     vocabulary.roles |= pipeline.roles
     # added_tokens.json can outlive a change of tokenizer.json, so the settings only add what is not there yet.
@@ -115,7 +135,7 @@ def _read(path: Path, settings: Settings, pre: str | None, size: int) -> Vocabul
     return vocabulary
 
 
-def _read_kind(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocabulary:
+def _read_kind(pipeline: Pipeline, settings: TokenizerConfig, pre: str | None) -> Vocabulary:
     if pipeline.kind == "Unigram":
         return read_unigram(pipeline)
     if pipeline.kind == "WordPiece":
@@ -123,11 +143,13 @@ def _read_kind(pipeline: Pipeline, settings: Settings, pre: str | None) -> Vocab
     affixed = pipeline.model.get("continuing_subword_prefix") or pipeline.model.get("end_of_word_suffix")
     if pipeline.kind != "BPE" or affixed:
         kind = "BPE with word affixes" if pipeline.kind == "BPE" else pipeline.kind
-        raise UnsupportedError(
-            f"{pipeline.path}: llama.cpp has no tokenizer for {kind}; give a BPE, Unigram or WordPiece one "
-            "with --tokenizer"
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            pipeline.path,
+            f"llama.cpp has no tokenizer for {kind}",
+            "give a BPE, Unigram or WordPiece one with --tokenizer",
         )
-    if any(step["type"] == "ByteLevel" for step in pipeline.splitters):
+    if any(step["type"] == "ByteLevel" for step in pipeline.pre_tokenizers):
         return read_byte_level(pipeline, settings, pre)
     if (name := pre or unescaped_name(pipeline)) in UNESCAPED:
         return read_unescaped(pipeline, name)

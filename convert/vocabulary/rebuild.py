@@ -1,4 +1,4 @@
-"""The body of a tokenizer.json that does what llama.cpp does with each of its tokenizer models."""
+"""For each `tokenizer.ggml.model`, the parts of a tokenizer.json that tokenize as llama.cpp does."""
 
 import base64
 import math
@@ -7,11 +7,11 @@ from typing import Any
 
 from ...formats.gguf import keys
 from ...quant.errors import UnsupportedError
-from .patterns import CHARACTER_LEVEL, RULES, UNESCAPED
 from .pipeline import Step, sequence, split_step
-from .stored import Stored, bad_key
+from .pre_tokenizers import CHARACTER_LEVEL, PRE_TOKENIZERS, UNESCAPED
+from .stored import GgufTokenizer, bad_key
 from .table import SPACE
-from .unescaped import LOWERCASE, SOPRANO_SPLITS, SQUEEZE, WHITESPACE_SPLIT
+from .unescaped import COLLAPSE_SPACES, LOWERCASE, SOPRANO_SPLITS, WHITESPACE_SPLIT
 from .unigram import is_charsmap
 
 Body = dict[str, Any]
@@ -28,11 +28,13 @@ def _ids(tokens: list[str]) -> dict[str, int]:
     return {token: index for index, token in enumerate(tokens)}
 
 
-def _bpe(stored: Stored) -> Body:
-    if stored.pre not in (*RULES, *CHARACTER_LEVEL, *UNESCAPED):
-        raise UnsupportedError(
-            f"{keys.PRE}: the splits of the pre-tokenizer {stored.pre!r} are not known; "
-            "take the tokenizer's files from the model's source"
+def _bpe(stored: GgufTokenizer) -> Body:
+    if stored.pre not in (*PRE_TOKENIZERS, *CHARACTER_LEVEL, *UNESCAPED):
+        raise UnsupportedError.of(
+            "unknown-pre-tokenizer",
+            keys.PRE,
+            f"the regexes of the pre-tokenizer {stored.pre!r} are not known",
+            "take the tokenizer's files from the model's source",
         )
     ids = _ids(stored.tokens)
     cuts = ((line, line.find(" ", 1)) for line in stored.array(keys.MERGES, str))
@@ -44,28 +46,28 @@ def _bpe(stored: Stored) -> Body:
         words = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": "always", "split": True}
         splitting = {"pre_tokenizer": words} if stored.pre == "mmbert" else {}
         return _character_level(stored, ids, merges, adds_space=False) | splitting
-    rule = RULES[stored.pre]
+    pre_tokenizer = PRE_TOKENIZERS[stored.pre]
     return {
-        "pre_tokenizer": sequence("pre_tokenizer", [*map(split_step, rule.splits), _BYTE_LEVEL]),
+        "pre_tokenizer": sequence("pre_tokenizer", [*map(split_step, pre_tokenizer.splits), _BYTE_LEVEL]),
         "decoder": _BYTE_LEVEL,
-        "model": {"type": "BPE", "ignore_merges": rule.ignore_merges, "vocab": ids, "merges": merges},
+        "model": {"type": "BPE", "ignore_merges": pre_tokenizer.ignore_merges, "vocab": ids, "merges": merges},
     }
 
 
-def _unescaped(stored: Stored, ids: dict[str, int], merges: list[tuple[str, str]]) -> Body:
+def _unescaped(stored: GgufTokenizer, ids: dict[str, int], merges: list[tuple[str, str]]) -> Body:
     model: Body = {"type": "BPE", "vocab": ids, "merges": merges}
     if stored.pre == "whitespace":
         normalizer = LOWERCASE if stored.flag(keys.LOWERCASE) else None
         return {"normalizer": normalizer, "pre_tokenizer": WHITESPACE_SPLIT, "model": model}
     return {
-        "normalizer": sequence("normalizer", [LOWERCASE, SQUEEZE]),
+        "normalizer": sequence("normalizer", [LOWERCASE, COLLAPSE_SPACES]),
         "pre_tokenizer": sequence("pre_tokenizer", [*map(split_step, SOPRANO_SPLITS)]),
         "decoder": {"type": "Fuse"},
         "model": model | {"unk_token": stored.tokens[stored.needed("unk")]},
     }
 
 
-def _sentencepiece(stored: Stored) -> Body:
+def _sentencepiece(stored: GgufTokenizer) -> Body:
     """Each way of cutting a token into two others is a merge, ranked by the token's score."""
     ids = _ids(stored.tokens)
     pieces = [index for index, kind in enumerate(stored.types) if kind == keys.NORMAL]
@@ -82,7 +84,9 @@ def _sentencepiece(stored: Stored) -> Body:
     return _character_level(stored, ids, merges, adds_space=stored.flag(keys.ADD_SPACE_PREFIX))
 
 
-def _character_level(stored: Stored, ids: dict[str, int], merges: list[tuple[str, str]], *, adds_space: bool) -> Body:
+def _character_level(
+    stored: GgufTokenizer, ids: dict[str, int], merges: list[tuple[str, str]], *, adds_space: bool
+) -> Body:
     normalizers = [_replace(" ", SPACE)]
     decoders = [_replace(SPACE, " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
     if adds_space:
@@ -97,7 +101,7 @@ def _character_level(stored: Stored, ids: dict[str, int], merges: list[tuple[str
     }
 
 
-def _unigram(stored: Stored) -> Body:
+def _unigram(stored: GgufTokenizer) -> Body:
     normalizers: list[Step] = []
     if keys.CHARSMAP in stored.metadata and (values := stored.array(keys.CHARSMAP, int)):
         charsmap = bytes(value & 255 for value in values)  # signed in some files
@@ -108,7 +112,7 @@ def _unigram(stored: Stored) -> Body:
         normalizers += [{"type": "Strip", "strip_left": True, "strip_right": True}, _replace(" {2,}", " ", "Regex")]
     if not all(map(math.isfinite, stored.scores)):
         raise bad_key(keys.SCORES, "holds NaN or infinity")
-    # When llama.cpp squeezes spaces, it writes one before every word, the first included.
+    # With remove_extra_whitespaces, llama.cpp writes a space before every word, the first included.
     scheme = "always" if stored.flag(keys.ADD_SPACE_PREFIX) or stored.flag(keys.SQUEEZE_SPACES) else "never"
     metaspace = {"type": "Metaspace", "replacement": SPACE, "prepend_scheme": scheme, "split": True}
     entries = list(zip(stored.tokens, stored.scores, strict=True))
@@ -120,7 +124,7 @@ def _unigram(stored: Stored) -> Body:
     }
 
 
-def _wordpiece(stored: Stored) -> Body:
+def _wordpiece(stored: GgufTokenizer) -> Body:
     def spelled(index: int, token: str) -> str:
         bracketed = token.startswith("[") and token.endswith("]")  # other converters leave these unmarked
         if stored.types[index] != keys.NORMAL or index in stored.roles.values() or bracketed:
@@ -144,7 +148,7 @@ def _wordpiece(stored: Stored) -> Body:
     }
 
 
-BODIES: dict[str, Callable[[Stored], Body]] = {
+BUILDERS: dict[str, Callable[[GgufTokenizer], Body]] = {
     "gpt2": _bpe,
     "gemma4": _bpe,
     "whitespace": _bpe,

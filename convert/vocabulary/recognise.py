@@ -1,4 +1,4 @@
-"""From a tokenizer's pre-tokenizer steps to the names under which llama.cpp makes the same splits."""
+"""Finds the `tokenizer.ggml.pre` names that match the pre_tokenizer of a tokenizer.json, by comparing regexes."""
 
 import difflib
 import re
@@ -7,21 +7,21 @@ from pathlib import Path
 
 from ...architectures.tokenizers.pre_tokenizers import NAMES
 from ...quant.errors import OptionError, UnsupportedError
-from .patterns import (
+from .pipeline import Step
+from .pre_tokenizers import (
     APPROXIMATED,
     CONTRACTION,
     DIGIT,
     DIGITS,
     GPT2,
     ONE_PUNCTUATION,
+    PRE_TOKENIZERS,
     PUNCTUATION,
-    RULES,
     THREE_ASCII_DIGITS,
 )
-from .pipeline import Step
 
 # Spellings that match the same text, each with the one it is compared as.
-_SPELLINGS = {
+_EQUIVALENT_REGEXES = {
     "\r": r"\r",
     "\n": r"\n",
     "\t": r"\t",
@@ -45,7 +45,9 @@ _SPELLINGS = {
 def check_name(name: str) -> None:
     if name not in NAMES:
         nearest = ", ".join(difflib.get_close_matches(name, NAMES, cutoff=0))
-        raise OptionError(f"--pre-tokenizer: llama.cpp has none named {name!r}; the nearest names are {nearest}")
+        raise OptionError.of(
+            "bad-option", "--pre-tokenizer", f"llama.cpp has none named {name!r}", f"the nearest names are {nearest}"
+        )
 
 
 def splits_of(steps: Iterable[Step]) -> tuple[str, ...]:
@@ -70,19 +72,21 @@ def fitting_names(splits: tuple[str, ...], tokens: Iterable[str], path: Path) ->
     if splits[-1:] == (DIGIT,) and not any(map(re.compile("[0-9]{2}").search, tokens)):
         names = _named((*splits[:-1], DIGITS))
     if not names:
-        raise UnsupportedError(
-            f"{path}: llama.cpp has no pre-tokenizer that splits text by {' then '.join(splits) or 'nothing'}; "
-            f"the nearest are {', '.join(_nearest(splits))}; to accept different token ids, pass --pre-tokenizer NAME"
+        raise UnsupportedError.of(
+            "unknown-pre-tokenizer",
+            path,
+            f"llama.cpp has no pre-tokenizer that splits text by {' then '.join(splits) or 'nothing'}",
+            f"the nearest are {', '.join(_nearest(splits))}; to accept different token ids, pass --pre-tokenizer NAME",
         )
     return names
 
 
 def _named(splits: tuple[str, ...]) -> list[str]:
-    return [name for name, rule in RULES.items() if rule.splits == splits]
+    return [name for name, pre_tokenizer in PRE_TOKENIZERS.items() if pre_tokenizer.splits == splits]
 
 
 def _nearest(splits: tuple[str, ...]) -> list[str]:
-    first_names = {" ".join(rule.splits): name for name, rule in reversed(RULES.items())}
+    first_names = {" ".join(pre_tokenizer.splits): name for name, pre_tokenizer in reversed(PRE_TOKENIZERS.items())}
     wanted = " ".join(splits)[:1000]
 
     def likeness(known: str) -> float:
@@ -102,19 +106,19 @@ def _split(step: Step) -> str:
         case {"type": "Punctuation", "behavior": "Isolated"}:
             return ONE_PUNCTUATION
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"}:
-            return _respell(pattern)
+            return _canonical(pattern)
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "MergedWithNext", "invert": False}:
-            return f"{_respell(pattern)} merged with the next"
+            return f"{_canonical(pattern)} merged with the next"
         # Keeping only the matches is isolating them: the patterns that end so leave no text unmatched.
         case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Removed", "invert": True} if (
             pattern.endswith((r"|\s+", r"|\s"))
         ):
-            return _respell(pattern)
+            return _canonical(pattern)
     return "{}({})".format(step["type"], ", ".join(f"{key}={value!r}" for key, value in step.items() if key != "type"))
 
 
-def _respell(pattern: str) -> str:
-    for spelling, usual in _SPELLINGS.items():
+def _canonical(pattern: str) -> str:
+    for spelling, usual in _EQUIVALENT_REGEXES.items():
         pattern = pattern.replace(spelling, usual)
     # After \s+(?!\S), only a lone space is left to match. GPT-2's pattern isolates it even by not matching it.
     if pattern.endswith(r"|\s+(?!\S)|\s"):

@@ -1,4 +1,4 @@
-"""SentencePiece's own file, a protocol buffer, for checkpoints that have no tokenizer.json."""
+"""SentencePiece's tokenizer.model, a protocol buffer, for checkpoints that have no tokenizer.json."""
 
 import struct
 from collections.abc import Iterator
@@ -12,8 +12,8 @@ from ...formats.text import MAX_TEXT_BYTES, refuse_placeholder
 from ...quant.errors import FormatError, UnsupportedError
 from .character_level import report_missing_bytes
 from .checks import damaged, differs
-from .settings import Settings
-from .table import AddedToken, Frame, Vocabulary
+from .settings import TokenizerConfig
+from .table import AddedToken, PostProcessor, Vocabulary
 from .unigram import NO_BYTE_FALLBACK, unigram_keys
 
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -21,13 +21,13 @@ _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 # The fields of sentencepiece_model.proto, by their tags: a field's number, then three bits for its encoding.
 _PIECES, _TRAINER, _NORMALIZER = 1 << 3 | _DELIMITED, 2 << 3 | _DELIMITED, 3 << 3 | _DELIMITED
 _TEXT, _SCORE, _TYPE = 1 << 3 | _DELIMITED, 2 << 3 | _FIXED32, 3 << 3 | _VARINT
-_ALGORITHM, _SPACE_AS_SUFFIX = 3 << 3 | _VARINT, 24 << 3 | _VARINT
-_CHARSMAP, _ADDS_SPACE, _SQUEEZES = 2 << 3 | _DELIMITED, 3 << 3 | _VARINT, 4 << 3 | _VARINT
+_MODEL_TYPE, _TREAT_WHITESPACE_AS_SUFFIX = 3 << 3 | _VARINT, 24 << 3 | _VARINT
+_CHARSMAP, _ADD_DUMMY_PREFIX, _REMOVE_EXTRA_WHITESPACES = 2 << 3 | _DELIMITED, 3 << 3 | _VARINT, 4 << 3 | _VARINT
 
 _MODELS = {1: "t5", 2: "llama"}  # by algorithm: Unigram, BPE
 
 
-def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
+def read_sentencepiece(path: Path, settings: TokenizerConfig) -> Vocabulary:
     with path.open("rb") as file:
         data = file.read(min(path.stat().st_size, MAX_TEXT_BYTES))  # it may be the weights, given by mistake
     refuse_placeholder(path, data[:64])
@@ -35,28 +35,35 @@ def read_sentencepiece(path: Path, settings: Settings) -> Vocabulary:
         roles = _special_ids(data)
         tokens, scores, types, specs = _parse(data)
     except (RuntimeError, ValueError, LookupError, struct.error) as error:
-        raise FormatError(
-            f"{path}: not a SentencePiece model, or a damaged one; download it again, or give the model's "
-            "tokenizer.json with --tokenizer"
+        raise FormatError.of(
+            "bad-tokenizer",
+            path,
+            "not a SentencePiece model, or a damaged one",
+            "download it again, or give the model's tokenizer.json with --tokenizer",
         ) from error
     if not specs[_NORMALIZER]:  # it comes last, and sentencepiece loads a file that ends between two pieces
         raise damaged(path, "the file is cut short")
-    model = _MODELS.get(specs[_TRAINER].get(_ALGORITHM, 1))
-    if model is None or specs[_TRAINER].get(_SPACE_AS_SUFFIX):
-        raise UnsupportedError(
-            f"{path}: llama.cpp takes only BPE and Unigram models that mark the start of a word; "
-            "give an equivalent tokenizer with --tokenizer"
+    model = _MODELS.get(specs[_TRAINER].get(_MODEL_TYPE, 1))
+    if model is None or specs[_TRAINER].get(_TREAT_WHITESPACE_AS_SUFFIX):
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            path,
+            "llama.cpp takes only BPE and Unigram models that mark the start of a word",
+            "give an equivalent tokenizer with --tokenizer",
         )
     vocabulary = Vocabulary(path, model, tokens, types, np.array(scores, np.float32), roles=roles)
     if settings.family == "xlmroberta":
         _renumber_as_fairseq(vocabulary)
     elif path.name == "sentencepiece.bpe.model":
-        raise UnsupportedError(
-            f"{path}: models renumber the tokens of this file, each in its own way; add the model's tokenizer.json, "
-            "or, if it is XLMRobertaTokenizer, name that as tokenizer_class in tokenizer_config.json"
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            path,
+            "models renumber the tokens of this file, each in its own way",
+            "add the model's tokenizer.json, or, if it is XLMRobertaTokenizer, name that as tokenizer_class in "
+            "tokenizer_config.json",
         )
     else:
-        vocabulary.frame = _frame(vocabulary, settings)
+        vocabulary.post_processor = _post_processor(vocabulary, settings)
     vocabulary.added = {
         index: AddedToken(vocabulary.tokens[index], special=kind == keys.CONTROL)
         for index, kind in vocabulary.types.items()
@@ -120,8 +127,8 @@ def _varint(message: bytes, position: int) -> tuple[int, int]:
     return value | byte << shift, position + 1
 
 
-def _frame(vocabulary: Vocabulary, settings: Settings) -> Frame:
-    """Unless told otherwise, Llama's tokenizers start each text with a token, and T5's end it with one."""
+def _post_processor(vocabulary: Vocabulary, settings: TokenizerConfig) -> PostProcessor:
+    """Unless told otherwise, Llama's tokenizers add BOS to each text, and T5's add EOS."""
     ids = vocabulary.roles | {
         role: index
         for role, text in settings.roles.items()
@@ -132,7 +139,7 @@ def _frame(vocabulary: Vocabulary, settings: Settings) -> Frame:
         (ids[role],) if role in ids and settings.flag(f"add_{role}_token", vocabulary.model == usual) else ()
         for role, usual in (("bos", "llama"), ("eos", "t5"))
     )
-    return Frame(before, after, after)
+    return PostProcessor(before, after, after)
 
 
 def _renumber_as_fairseq(vocabulary: Vocabulary) -> None:
@@ -143,18 +150,20 @@ def _renumber_as_fairseq(vocabulary: Vocabulary) -> None:
     vocabulary.roles = {"bos": 0, "pad": 1, "eos": 2, "sep": 2, "unk": 3, "mask": len(vocabulary.tokens) - 1}
     vocabulary.types = {index + 1: kind for index, kind in vocabulary.types.items() if index >= 3}
     vocabulary.types |= dict.fromkeys(vocabulary.roles.values(), keys.CONTROL) | {3: keys.UNKNOWN}
-    vocabulary.frame = Frame((0,), (2,), (2, 2))
+    vocabulary.post_processor = PostProcessor((0,), (2,), (2, 2))
 
 
-def _read_normalizer(vocabulary: Vocabulary, spec: dict[int, Any], settings: Settings) -> None:
-    charsmap, squeezes = spec.get(_CHARSMAP, b""), bool(spec.get(_SQUEEZES, True))
-    adds_space = settings.flag("add_prefix_space", bool(spec.get(_ADDS_SPACE, True)))
+def _read_normalizer(vocabulary: Vocabulary, spec: dict[int, Any], settings: TokenizerConfig) -> None:
+    charsmap, collapses_spaces = spec.get(_CHARSMAP, b""), bool(spec.get(_REMOVE_EXTRA_WHITESPACES, True))
+    adds_space = settings.flag("add_prefix_space", bool(spec.get(_ADD_DUMMY_PREFIX, True)))
     if vocabulary.model == "t5":
-        vocabulary.extra = unigram_keys(vocabulary.path, charsmap, adds_space=adds_space, squeezes=squeezes)
+        vocabulary.extra = unigram_keys(
+            vocabulary.path, charsmap, adds_space=adds_space, collapses_spaces=collapses_spaces
+        )
         if keys.BYTE in vocabulary.types.values():
             differs(vocabulary.path, NO_BYTE_FALLBACK)
         return
     vocabulary.extra = {keys.ADD_SPACE_PREFIX: adds_space}
     report_missing_bytes(vocabulary)
-    if charsmap or squeezes:
+    if charsmap or collapses_spaces:
         differs(vocabulary.path, "neither normalizes the text nor drops extra spaces for SentencePiece BPE")

@@ -1,4 +1,4 @@
-"""The small files beside a tokenizer: its special tokens, its added tokens and its switches."""
+"""tokenizer_config.json, with the older special_tokens_map.json and added_tokens.json."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ _SPECIAL_LISTS = ("additional_special_tokens", "extra_special_tokens")
 
 
 @dataclass(frozen=True)
-class Settings:
+class TokenizerConfig:
     path: Path
     values: Mapping[str, Any]
     config: Mapping[str, Any]  # the model's
@@ -42,7 +42,7 @@ def read_object(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
-def read_settings(folder: Path, config: Mapping[str, Any]) -> Settings:
+def read_settings(folder: Path, config: Mapping[str, Any]) -> TokenizerConfig:
     path = folder / "tokenizer_config.json"
     values = read_object(path)
     older_path = folder / "special_tokens_map.json"
@@ -57,7 +57,7 @@ def read_settings(folder: Path, config: Mapping[str, Any]) -> Settings:
             if token := stated.get(f"{role}_token"):
                 roles[role] = _text(token, source, f"{role}_token")
         specials.update(_listed_specials(stated, source))
-    return Settings(path, values, config, roles, frozenset(specials | {*roles.values()}), _added(values, path))
+    return TokenizerConfig(path, values, config, roles, frozenset(specials | {*roles.values()}), _added(values, path))
 
 
 def added_token(entry: object, path: Path) -> AddedToken:

@@ -1,4 +1,4 @@
-"""The ids with a role: what frames a text, what pads it, and what ends generation."""
+"""Special token ids (BOS, EOS, EOT, SEP, PAD and so on), and whether llama.cpp adds them to each text."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,36 +9,40 @@ from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError, warn
 from .checks import differs, expect, some
-from .patterns import GEMMA4
-from .settings import Settings, read_object
-from .table import Frame, Vocabulary
+from .pre_tokenizers import GEMMA4
+from .settings import TokenizerConfig, read_object
+from .table import PostProcessor, Vocabulary
 
 
-def special_keys(vocabulary: Vocabulary, settings: Settings) -> dict[str, Value]:
+def special_keys(vocabulary: Vocabulary, settings: TokenizerConfig) -> dict[str, Value]:
     roles = _roles(vocabulary, settings)
     ends = [roles["eos"]] if "eos" in roles else []
-    ends += _stated_ends(settings, len(vocabulary.tokens))
-    frame = _frame(vocabulary, settings, roles)
-    # llama.cpp frames a text with its bos and eos ids, so the frame decides which they are.
-    if frame.before:
-        roles["bos"] = frame.before[0]
+    ends += _eos_token_ids(settings, len(vocabulary.tokens))
+    post_processor = _post_processor(vocabulary, settings, roles)
+    # llama.cpp can add only its BOS and EOS ids to a text, so the post-processor decides which they are.
+    if post_processor.before:
+        roles["bos"] = post_processor.before[0]
     if vocabulary.model == "bert":
         # It ends a WordPiece text with the separator whatever the keys say, and warns if that is also the eos.
-        frame = Frame(frame.before, (), frame.after)
+        post_processor = PostProcessor(post_processor.before, (), post_processor.after)
         roles.pop("eos", None)
-    if frame.after:
-        roles["eos"] = frame.after[0]
-    separator = frame.between[len(frame.after) :]
-    adds_separator = len(separator) == 1 and separator != frame.before
+    if post_processor.after:
+        roles["eos"] = post_processor.after[0]
+    separator = post_processor.between[len(post_processor.after) :]
+    adds_separator = len(separator) == 1 and separator != post_processor.before
     if adds_separator:
         roles["sep"] = separator[0]
     if vocabulary.model != "bert":
-        roles |= _end_roles(vocabulary, list(dict.fromkeys([*frame.after, *ends])))
+        roles |= _eos_eot_and_eom(vocabulary, list(dict.fromkeys([*post_processor.after, *ends])))
     metadata: dict[str, Value] = {key: roles[role] for role, key in keys.TOKEN_IDS.items() if role in roles}
-    return metadata | {keys.ADD_BOS: bool(frame.before), keys.ADD_EOS: bool(frame.after), keys.ADD_SEP: adds_separator}
+    return metadata | {
+        keys.ADD_BOS: bool(post_processor.before),
+        keys.ADD_EOS: bool(post_processor.after),
+        keys.ADD_SEP: adds_separator,
+    }
 
 
-def _roles(vocabulary: Vocabulary, settings: Settings) -> dict[str, int]:
+def _roles(vocabulary: Vocabulary, settings: TokenizerConfig) -> dict[str, int]:
     size = len(vocabulary.tokens)
     roles = {}
     for role in ("bos", "eos", "pad", "sep"):
@@ -56,51 +60,60 @@ def _ids(stated: Mapping[str, Any], name: str, path: Path, size: int) -> list[in
     return [index for index in listed if 0 <= expect(index, int, path, name) < size]
 
 
-def _stated_ends(settings: Settings, size: int) -> list[int]:
+def _eos_token_ids(settings: TokenizerConfig, size: int) -> list[int]:
     path = settings.path.with_name("generation_config.json")
     return _ids(read_object(path), "eos_token_id", path, size) or _ids(
         settings.config, "eos_token_id", path.with_name("config.json"), size
     )
 
 
-def _frame(vocabulary: Vocabulary, settings: Settings, roles: Mapping[str, int]) -> Frame:
-    """The source's frame, cut down to what llama.cpp can add: one token at each end."""
-    frame = vocabulary.frame
-    if frame is None:
+def _post_processor(vocabulary: Vocabulary, settings: TokenizerConfig, roles: Mapping[str, int]) -> PostProcessor:
+    """The source's post-processor, cut down to what llama.cpp can add: one token at each end."""
+    post_processor = vocabulary.post_processor
+    if post_processor is None:
         before, after = (
             (roles[role],) if role in roles and settings.flag(f"add_{role}_token", False) else ()
             for role in ("bos", "eos")
         )
-        frame = Frame(before, after)
-    for index in (*frame.before, *frame.after, *frame.between):
+        post_processor = PostProcessor(before, after)
+    for index in (*post_processor.before, *post_processor.after, *post_processor.between):
         if index >= len(vocabulary.tokens):
-            raise UnsupportedError(
-                f"{vocabulary.path}: the tokenizer adds the id {index} to each text, but the embedding has "
-                f"{len(vocabulary.tokens)} rows; give the model's own tokenizer with --tokenizer"
+            raise UnsupportedError.of(
+                "bad-tokenizer",
+                vocabulary.path,
+                f"the tokenizer adds the id {index} to each text, but the embedding has {len(vocabulary.tokens)} rows",
+                "give the model's own tokenizer with --tokenizer",
             )
-    if vocabulary.extra.get(keys.PRE) in GEMMA4 and not frame.before:
-        differs(vocabulary.path, "puts the start token before every text of a Gemma 4 model")
-    for end, ids in (("before", frame.before), ("after", frame.after)):
+    if vocabulary.extra.get(keys.PRE) in GEMMA4 and not post_processor.before:
+        differs(vocabulary.path, "puts BOS before every text of a Gemma 4 model")
+    for end, ids in (("before", post_processor.before), ("after", post_processor.after)):
         if len(ids) > 1:
-            differs(vocabulary.path, f"does not put {some([vocabulary.tokens[index] for index in ids])} {end} the text")
-    before, after = (ids if len(ids) == 1 else () for ids in (frame.before, frame.after))
-    return Frame(before, after, frame.between)
+            tokens = some([vocabulary.tokens[index] for index in ids])
+            differs(
+                vocabulary.path, f"does not put {tokens} {end} the text", "write them in the prompt or chat template"
+            )
+    before, after = (ids if len(ids) == 1 else () for ids in (post_processor.before, post_processor.after))
+    return PostProcessor(before, after, post_processor.between)
 
 
-def _end_roles(vocabulary: Vocabulary, ends: list[int]) -> dict[str, int]:
-    """Shares the three keys that stop generation among the end tokens."""
+def _eos_eot_and_eom(vocabulary: Vocabulary, ends: list[int]) -> dict[str, int]:
+    """Assigns the end-of-generation tokens to the three keys that GGUF has for them."""
     tokens = vocabulary.tokens
     if not ends:
         warn(
-            f"{vocabulary.path}: no end token is named, so llama.cpp will assume one; "
-            "set eos_token in tokenizer_config.json"
+            "special-token",
+            vocabulary.path,
+            "no end token (EOS) is named, so llama.cpp will assume one",
+            "set eos_token in tokenizer_config.json",
         )
         return {}
     others = sorted(ends[1:], key=lambda index: tokens[index] in ENDS_BY_NAME)
     if left_over := [tokens[index] for index in others[2:] if tokens[index] not in ENDS_BY_NAME]:
         warn(
-            f"{vocabulary.path}: GGUF has keys for three end tokens, so llama.cpp will not stop at {some(left_over)}; "
-            "give them to it as stop strings"
+            "special-token",
+            vocabulary.path,
+            f"GGUF has keys for three end tokens, so llama.cpp will not stop at {some(left_over)}",
+            "give them to it as stop strings",
         )
     keyed = sorted(others[:2], key=lambda index: (tokens[index] not in TURN_ENDS, tokens[index] == "<|eom_id|>"))
     return dict(zip(("eos", "eot", "eom"), [ends[0], *keyed], strict=False))

@@ -7,22 +7,22 @@ from ...formats.gguf import keys
 from ...formats.metadata import Value, plain
 from ...quant.errors import FormatError
 from .checks import only
-from .patterns import RULES
+from .pre_tokenizers import PRE_TOKENIZERS
 
 _DEFAULTS: dict[str, dict[str, Value]] = {
     "llama": {"unk": 0, "bos": 1, "eos": 2, keys.ADD_BOS: True, keys.ADD_SPACE_PREFIX: True},
     "bert": {"pad": 0, "unk": 100, "bos": 101, "sep": 102, "mask": 103, keys.LOWERCASE: True},
     "t5": {"pad": 0, "eos": 1, "unk": 2, keys.ADD_EOS: True},
 }
-# Earlier converters gave BERT's start token a key of its own.
+# Earlier converters gave BERT's CLS token a key of its own.
 _CLS_ID = "tokenizer.ggml.cls_token_id"
 
 
 def bad_key(key: str, cause: str) -> FormatError:
-    return FormatError(f"{key}: {cause}; convert the model again, or take the tokenizer from its source")
+    return FormatError.of("bad-tokenizer", key, cause, "convert the model again, or take the tokenizer from its source")
 
 
-class Stored:
+class GgufTokenizer:
     def __init__(self, metadata: Mapping[str, Value]) -> None:
         self.metadata = metadata
         self.model = self.text(keys.MODEL)
@@ -31,8 +31,8 @@ class Stored:
         self.types: list[int] = self._column(keys.TYPES, keys.NORMAL)
         self.scores: list[float] = self._column(keys.SCORES, 0.0)
         self._defaults = dict(_DEFAULTS.get(self.model, {}))
-        if self.model == "gpt2" and self.pre in RULES:
-            self._defaults[keys.ADD_BOS] = RULES[self.pre].adds_bos
+        if self.model == "gpt2" and self.pre in PRE_TOKENIZERS:
+            self._defaults[keys.ADD_BOS] = PRE_TOKENIZERS[self.pre].adds_bos
         if _CLS_ID in metadata:
             self._defaults["bos"] = metadata[_CLS_ID]
         stated = {role: plain(metadata.get(key, self._defaults.get(role, -1))) for role, key in keys.TOKEN_IDS.items()}

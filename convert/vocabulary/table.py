@@ -1,4 +1,4 @@
-"""The table of tokens that each kind of tokenizer is read into, and its fitting to the embedding."""
+"""The token table that each kind of tokenizer is read into, padded or cut to the embedding's size."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,8 +28,8 @@ class AddedToken(NamedTuple):
     single_word: bool = False
 
 
-class Frame(NamedTuple):
-    """The ids that the tokenizer puts around a text, and between the two texts of a pair."""
+class PostProcessor(NamedTuple):
+    """The special token ids that the tokenizer puts around a text, and between the two texts of a pair."""
 
     before: tuple[int, ...] = ()
     after: tuple[int, ...] = ()
@@ -44,8 +44,8 @@ class Vocabulary:
     types: dict[int, int] = field(default_factory=dict)  # of the tokens that are not NORMAL
     scores: NDArray[np.float32] | None = None
     added: dict[int, AddedToken] = field(default_factory=dict)
-    roles: dict[str, int] = field(default_factory=dict)  # special ids, where the settings name none
-    frame: Frame | None = None
+    roles: dict[str, int] = field(default_factory=dict)  # special token ids, where tokenizer_config.json names none
+    post_processor: PostProcessor | None = None
     extra: dict[str, Value] = field(default_factory=dict)  # keys of this kind of tokenizer alone
 
 
@@ -69,12 +69,19 @@ def fit(vocabulary: Vocabulary, size: int) -> None:
     tokens, added = vocabulary.tokens, vocabulary.added
     if any(tokens[index] and index not in added for index in range(size, len(tokens))):
         count = max(len(tokens), max(added, default=0) + 1)
-        raise UnsupportedError(
-            f"{vocabulary.path}: the tokenizer has {count} tokens, but the embedding has {size} rows; "
-            "give the model's own tokenizer with --tokenizer"
+        raise UnsupportedError.of(
+            "bad-tokenizer",
+            vocabulary.path,
+            f"the tokenizer has {count} tokens, but the embedding has {size} rows",
+            "give the model's own tokenizer with --tokenizer",
         )
     if dropped := [added.pop(index).text for index in sorted(added) if index >= size]:
-        warn(f"{vocabulary.path}: the embedding's {size} rows end before the added {some(dropped)}, now left out")
+        warn(
+            "left-out",
+            vocabulary.path,
+            f"the embedding's {size} rows end before the added {some(dropped)}, now left out",
+            "if the model should use them, call resize_token_embeddings and save it again",
+        )
     tokens[size:] = []
     tokens += [""] * (size - len(tokens))
     for index, token in added.items():

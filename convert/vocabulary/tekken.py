@@ -7,7 +7,7 @@ from ...formats.text import read_json
 from .checks import damaged, expect
 from .pipeline import Pipeline
 from .ranks import ranked_pipeline
-from .table import AddedToken, Frame
+from .table import AddedToken, PostProcessor
 
 # Files up to version 7 leave their special tokens to mistral-common.
 _EARLY_VERSIONS = ("v1", "v2", "v3", "v7")
@@ -41,7 +41,7 @@ def read_tekken(path: Path) -> Pipeline:
     specials += [f"<SPECIAL_{index}>" for index in range(len(specials), first_id)]
     pipeline.added = {index: AddedToken(text, special=True) for index, text in enumerate(specials)}
     pipeline.roles = {role: specials.index(text) for role, text in _ROLES.items() if text in specials}
-    pipeline.frame = Frame((pipeline.roles["bos"],) if "bos" in pipeline.roles else ())
+    pipeline.post_processor = PostProcessor((pipeline.roles["bos"],) if "bos" in pipeline.roles else ())
     return pipeline
 
 

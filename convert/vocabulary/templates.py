@@ -11,13 +11,13 @@ from ...formats.metadata import Value
 from ...formats.text import read_text, refuse_placeholder
 from ...quant.errors import warn
 from .checks import expect
-from .settings import Settings, read_object
+from .settings import TokenizerConfig, read_object
 
 DEFAULT_FILE = "chat_template.jinja"
 NAMED_FOLDER = "additional_chat_templates"
 
 
-def template_keys(settings: Settings) -> dict[str, Value]:
+def template_keys(settings: TokenizerConfig) -> dict[str, Value]:
     templates = {safe_name(name): text for name, text in _find(settings).items() if text}
     metadata: dict[str, Value] = {}
     if "default" in templates:
@@ -31,11 +31,18 @@ def report_templates(metadata: Mapping[str, Value], folder: Path) -> None:
     for key, text in keys.templates(metadata):
         if fault := template_fault(key, text):
             warn(
-                f"{folder}: {key} is written as found, but {fault}; "
-                f"to replace it, run `ggufsmith edit FILE --set-file {key}={DEFAULT_FILE}`"
+                "chat-template",
+                folder,
+                f"{key} is written as found, but {fault}",
+                f"to replace it, run `ggufsmith edit FILE --set-file {key}={DEFAULT_FILE}`",
             )
     for missed in missed_ends(metadata):
-        warn(f"{folder}: the chat template {missed.cause}; run `ggufsmith edit FILE --set {missed.setting}`")
+        warn(
+            "chat-template",
+            folder,
+            f"the chat template {missed.cause}",
+            f"run `ggufsmith edit FILE --set {missed.setting}`",
+        )
 
 
 def safe_name(name: str) -> str:
@@ -43,8 +50,8 @@ def safe_name(name: str) -> str:
     return re.sub("[^A-Za-z0-9]", "_", name)
 
 
-def _find(settings: Settings) -> dict[str, str]:
-    """The files come before the settings, as in transformers. An empty one is passed over."""
+def _find(settings: TokenizerConfig) -> dict[str, str]:
+    """The .jinja files come before tokenizer_config.json, as in transformers. An empty one is passed over."""
     folder = settings.path.parent
     files = {path.stem: path for path in sorted((folder / NAMED_FOLDER).glob("*.jinja"))}
     if (folder / DEFAULT_FILE).exists():
@@ -58,11 +65,16 @@ def _find(settings: Settings) -> dict[str, str]:
     stated = _stated(settings)
     for name in sorted(texts.keys() - found.keys()):
         outcome = "the one in the tokenizer's JSON files is used" if stated.get(name) else "the GGUF will lack this one"
-        warn(f"{files[name]}: the chat template is empty, so {outcome}; download or write the file again")
+        warn(
+            "chat-template",
+            files[name],
+            f"the chat template is empty, so {outcome}",
+            "download or write the file again",
+        )
     return stated if not found else {name: found.get(name) or stated.get(name, "") for name in files}
 
 
-def _stated(settings: Settings) -> dict[str, str]:
+def _stated(settings: TokenizerConfig) -> dict[str, str]:
     if stated := settings.values.get("chat_template"):
         return _named(stated, settings.path)
     path = settings.path.with_name("chat_template.json")

@@ -8,10 +8,10 @@ from pathlib import Path
 from ...formats.text import read_text, refuse_placeholder
 from ...quant.errors import UnsupportedError, warn
 from .checks import damaged
-from .patterns import RULES
 from .pipeline import Pipeline
+from .pre_tokenizers import PRE_TOKENIZERS
 from .ranks import ranked_pipeline
-from .settings import Settings
+from .settings import TokenizerConfig
 from .table import AddedToken
 
 _FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[A-Za-z0-9+/]{2}==[ \t]+[0-9]+\s")
@@ -26,22 +26,26 @@ def is_tiktoken(path: Path) -> bool:
     return "tiktoken" in path.name or bool(_FIRST_LINE.match(head))
 
 
-def read_tiktoken(path: Path, settings: Settings, pre: str | None, size: int) -> Pipeline:
-    """The file holds neither the split pattern nor the special tokens: those are in the model's code and settings."""
+def read_tiktoken(path: Path, settings: TokenizerConfig, pre: str | None, size: int) -> Pipeline:
+    """The pre-tokenizer's regex is in the model's code, and the special tokens in tokenizer_config.json."""
     encoded = _by_rank(path)
     is_kimi = settings.family == "tiktoken" or settings.model_type.startswith("kimi")
-    patterns = _patterns_in_code(path.parent) or (RULES["kimi-k2"].splits if is_kimi else ())
+    patterns = _patterns_in_code(path.parent) or (PRE_TOKENIZERS["kimi-k2"].splits if is_kimi else ())
     if not (patterns or pre):
-        raise UnsupportedError(
-            f"{path}: this file does not say how text is split, nor does a pat_str in a tokenization_*.py beside it; "
-            "add the model's tokenizer.json, or pass --pre-tokenizer NAME"
+        raise UnsupportedError.of(
+            "unknown-pre-tokenizer",
+            path,
+            "this file names no pre-tokenizer, nor does a pat_str in a tokenization_*.py beside it",
+            "add the model's tokenizer.json, or pass --pre-tokenizer NAME",
         )
     pipeline = ranked_pipeline(path, encoded, patterns)
     first_special = min(settings.added, default=None)
     if first_special is None:
         warn(
-            f"{path}: no special tokens are listed, so the GGUF will have none; "
-            "list them as added_tokens_decoder in tokenizer_config.json"
+            "special-token",
+            path,
+            "no special tokens are listed, so the GGUF will have none",
+            "list them as added_tokens_decoder in tokenizer_config.json",
         )
     elif first_special < len(encoded):
         raise damaged(settings.path, f"an added token has the id {first_special}, which {path.name} gives to another")

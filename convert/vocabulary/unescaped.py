@@ -2,13 +2,13 @@
 
 from ...formats.gguf import keys
 from .checks import differs, optional
-from .patterns import DIGIT
 from .pipeline import Pipeline, Step, report_normalizers, take
+from .pre_tokenizers import DIGIT
 from .recognise import splits_of
 from .table import SPACE, Vocabulary, by_id
 
 LOWERCASE: Step = {"type": "Lowercase"}
-SQUEEZE: Step = {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "}
+COLLAPSE_SPACES: Step = {"type": "Replace", "pattern": {"Regex": r"\s+"}, "content": " "}
 WHITESPACE_SPLIT: Step = {"type": "WhitespaceSplit"}
 SOPRANO_SPLITS = (DIGIT, r"\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+")
 _SOPRANO_BY_WORDS = (DIGIT, r"\s+|\w+|[^\w\s]+")
@@ -18,9 +18,9 @@ def unescaped_name(pipeline: Pipeline) -> str:
     """The name that splits text as this tokenizer does, if either does."""
     if any(step.get("content") == SPACE for step in pipeline.normalizers):
         return ""
-    if pipeline.splitters in ([WHITESPACE_SPLIT], [{"type": "Whitespace"}]):
+    if pipeline.pre_tokenizers in ([WHITESPACE_SPLIT], [{"type": "Whitespace"}]):
         return "whitespace"
-    return "soprano" if splits_of(pipeline.splitters) in (SOPRANO_SPLITS, _SOPRANO_BY_WORDS) else ""
+    return "soprano" if splits_of(pipeline.pre_tokenizers) in (SOPRANO_SPLITS, _SOPRANO_BY_WORDS) else ""
 
 
 def read_unescaped(pipeline: Pipeline, name: str) -> Vocabulary:
@@ -34,14 +34,16 @@ def read_unescaped(pipeline: Pipeline, name: str) -> Vocabulary:
     if name == "whitespace":
         vocabulary.model, vocabulary.extra[keys.LOWERCASE] = "whitespace", lowercases
         departures = {
-            "splits the text at white space only": pipeline.splitters != [WHITESPACE_SPLIT],
+            "splits the text at white space only": pipeline.pre_tokenizers != [WHITESPACE_SPLIT],
             "leaves out a character that has no token": unknown in ids,
         }
     else:
         departures = {
             "lowercases the text": not lowercases,
-            "makes one space of each run of white space": not take(pipeline.normalizers, SQUEEZE["type"], **SQUEEZE),
-            "splits words at combining marks": splits_of(pipeline.splitters) == _SOPRANO_BY_WORDS,
+            "makes one space of each run of white space": not take(
+                pipeline.normalizers, COLLAPSE_SPACES["type"], **COLLAPSE_SPACES
+            ),
+            "splits words at combining marks": splits_of(pipeline.pre_tokenizers) == _SOPRANO_BY_WORDS,
             "needs an unknown token, and gives one for each character that has no token": (
                 unknown not in ids or pipeline.option("fuse_unk")
             ),

@@ -9,7 +9,7 @@ from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError
 from .checks import damaged, differs, expect, only
-from .pipeline import Pipeline, refuse_splitters, report_normalizers, take
+from .pipeline import Pipeline, refuse_pre_tokenizers, report_normalizers, take
 from .table import SPACE, Vocabulary
 
 NO_BYTE_FALLBACK = "gives the unknown token, not bytes, for a character that has no token"
@@ -38,14 +38,14 @@ def read_unigram(pipeline: Pipeline) -> Vocabulary:
     )
 
 
-def unigram_keys(path: Path, charsmap: bytes, *, adds_space: bool, squeezes: bool) -> dict[str, Value]:
-    if squeezes and not adds_space:
+def unigram_keys(path: Path, charsmap: bytes, *, adds_space: bool, collapses_spaces: bool) -> dict[str, Value]:
+    if collapses_spaces and not adds_space:
         differs(path, "puts a space before the text")
-    metadata: dict[str, Value] = {keys.ADD_SPACE_PREFIX: adds_space, keys.SQUEEZE_SPACES: squeezes}
+    metadata: dict[str, Value] = {keys.ADD_SPACE_PREFIX: adds_space, keys.SQUEEZE_SPACES: collapses_spaces}
     if not charsmap:
         return metadata
     if not is_charsmap(charsmap):
-        raise damaged(path, "the precompiled character map is damaged")
+        raise damaged(path, "the precompiled character map (precompiled_charsmap) is damaged")
     return metadata | {keys.CHARSMAP: np.frombuffer(charsmap, np.uint8)}
 
 
@@ -59,27 +59,29 @@ def is_charsmap(charsmap: bytes) -> bool:
 
 
 def _normalizing_keys(pipeline: Pipeline) -> dict[str, Value]:
-    path, normalizers, splitters = pipeline.path, pipeline.normalizers, pipeline.splitters
+    path, normalizers, pre_tokenizers = pipeline.path, pipeline.normalizers, pipeline.pre_tokenizers
     precompiled = take(normalizers, "Precompiled") or {}
     try:
         charsmap = base64.b64decode(precompiled.get("precompiled_charsmap") or "", validate=True)
     except (TypeError, ValueError) as error:
         raise damaged(path, "precompiled_charsmap is not base64") from error
-    metaspace = take(splitters, "Metaspace", replacement=SPACE)
+    metaspace = take(pre_tokenizers, "Metaspace", replacement=SPACE)
     if metaspace is None:
-        raise UnsupportedError(
-            f"{path}: llama.cpp takes Unigram only with the Metaspace pre-tokenizer; give an equivalent tokenizer "
-            "with --tokenizer"
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            path,
+            "llama.cpp takes Unigram only with the Metaspace pre-tokenizer",
+            "give an equivalent tokenizer with --tokenizer",
         )
-    splits_words = take(splitters, "WhitespaceSplit")
+    splits_words = take(pre_tokenizers, "WhitespaceSplit")
     joins_spaces = any(take(normalizers, "Replace", pattern={"Regex": " {2,}"}, content=to) for to in (" ", SPACE))
-    squeezes = bool(splits_words or joins_spaces)
-    strips_end = squeezes and take(normalizers, "Strip", strip_right=True)
+    collapses_spaces = bool(splits_words or joins_spaces)
+    strips_end = collapses_spaces and take(normalizers, "Strip", strip_right=True)
     if joins_spaces and not (splits_words or strips_end):
         differs(path, "drops a space at the end of the text")
-    refuse_splitters(pipeline)
+    refuse_pre_tokenizers(pipeline)
     report_normalizers(pipeline)
     adds_space = metaspace["prepend_scheme"] != "never"
-    if adds_space and not squeezes:
+    if adds_space and not collapses_spaces:
         differs(path, "also puts a space before a text that starts with one")
-    return unigram_keys(path, charsmap, adds_space=adds_space, squeezes=squeezes)
+    return unigram_keys(path, charsmap, adds_space=adds_space, collapses_spaces=collapses_spaces)

@@ -8,35 +8,37 @@ from typing import Any
 from ...formats.gguf import keys
 from ...formats.metadata import Value
 from ...quant.errors import UnsupportedError
-from .patterns import GEMMA4
 from .pipeline import Step
-from .rebuild import ADDED_TYPES, BODIES
+from .pre_tokenizers import GEMMA4
+from .rebuild import ADDED_TYPES, BUILDERS
 from .settings import ROLES
-from .stored import Stored
-from .table import Frame
+from .stored import GgufTokenizer
+from .table import PostProcessor
 from .templates import DEFAULT_FILE, NAMED_FOLDER, safe_name
 
 
 def write_tokenizer(metadata: Mapping[str, Value], folder: Path) -> None:
     """Writes tokenizer.json, tokenizer_config.json and the chat templates; or nothing, if the keys are refused."""
     model = metadata.get(keys.MODEL)
-    if not isinstance(model, str) or model not in BODIES:
-        raise UnsupportedError(
-            f"{keys.MODEL}: {model!r:.40} is none of {', '.join(BODIES)}, the tokenizers that can be exported; "
-            "take the tokenizer's files from the model's source"
+    if not isinstance(model, str) or model not in BUILDERS:
+        raise UnsupportedError.of(
+            "unsupported-tokenizer",
+            keys.MODEL,
+            f"{model!r:.40} is none of {', '.join(BUILDERS)}, the tokenizers that can be exported",
+            "take the tokenizer's files from the model's source",
         )
-    stored = Stored(metadata)
+    stored = GgufTokenizer(metadata)
     document = {"version": "1.0", "added_tokens": _added_tokens(stored), "post_processor": _post_processor(stored)}
     files = {
-        "tokenizer.json": json.dumps(document | BODIES[model](stored), ensure_ascii=False),
-        "tokenizer_config.json": json.dumps(_settings(stored), ensure_ascii=False, indent=2) + "\n",
+        "tokenizer.json": json.dumps(document | BUILDERS[model](stored), ensure_ascii=False),
+        "tokenizer_config.json": json.dumps(_tokenizer_config(stored), ensure_ascii=False, indent=2) + "\n",
     }
     for name, text in (files | _template_files(stored)).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, encoding="utf-8", newline="")
 
 
-def _added_tokens(stored: Stored) -> list[dict[str, Any]]:
+def _added_tokens(stored: GgufTokenizer) -> list[dict[str, Any]]:
     with_role = set(stored.roles.values())
     exact = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     return [
@@ -46,33 +48,33 @@ def _added_tokens(stored: Stored) -> list[dict[str, Any]]:
     ]
 
 
-def _frame(stored: Stored) -> Frame:
+def _added_ids(stored: GgufTokenizer) -> PostProcessor:
     if stored.model == "bert":
-        return Frame((stored.needed("bos"),), (stored.needed("sep"),), (stored.needed("sep"),))
+        return PostProcessor((stored.needed("bos"),), (stored.needed("sep"),), (stored.needed("sep"),))
     before = (stored.needed("bos"),) if stored.flag(keys.ADD_BOS) or stored.pre in GEMMA4 else ()
     after = (stored.needed("eos"),) if stored.flag(keys.ADD_EOS) else ()
-    return Frame(before, after, after + ((stored.needed("sep"),) if stored.flag(keys.ADD_SEP) else before))
+    return PostProcessor(before, after, after + ((stored.needed("sep"),) if stored.flag(keys.ADD_SEP) else before))
 
 
-def _post_processor(stored: Stored) -> Step:
-    frame = _frame(stored)
+def _post_processor(stored: GgufTokenizer) -> Step:
+    added = _added_ids(stored)
 
     def run(ids: tuple[int, ...], segment: int = 0) -> list[Step]:
         return [{"SpecialToken": {"id": stored.tokens[index], "type_id": segment}} for index in ids]
 
-    first = [*run(frame.before), {"Sequence": {"id": "A", "type_id": 0}}]
+    first = [*run(added.before), {"Sequence": {"id": "A", "type_id": 0}}]
     segment = 0 if stored.flag(keys.ADD_SEP) and stored.model != "bert" else 1  # RoBERTa has one segment
-    second = [{"Sequence": {"id": "B", "type_id": segment}}, *run(frame.after, segment)]
-    used = {stored.tokens[index]: index for ids in frame for index in ids}
+    second = [{"Sequence": {"id": "B", "type_id": segment}}, *run(added.after, segment)]
+    used = {stored.tokens[index]: index for ids in added for index in ids}
     return {
         "type": "TemplateProcessing",
-        "single": first + run(frame.after),
-        "pair": first + run(frame.between) + second,
+        "single": first + run(added.after),
+        "pair": first + run(added.between) + second,
         "special_tokens": {text: {"id": text, "ids": [index], "tokens": [text]} for text, index in used.items()},
     }
 
 
-def _settings(stored: Stored) -> dict[str, Any]:
+def _tokenizer_config(stored: GgufTokenizer) -> dict[str, Any]:
     # The general class takes tokenizer.json as it is; a model's own class would impose its own steps.
     settings: dict[str, Any] = {"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": False}
     roles = dict(stored.roles)
@@ -85,7 +87,7 @@ def _settings(stored: Stored) -> dict[str, Any]:
     return settings | {f"{role}_token": stored.tokens[roles[role]] for role in ROLES if role in roles}
 
 
-def _template_files(stored: Stored) -> dict[str, str]:
+def _template_files(stored: GgufTokenizer) -> dict[str, str]:
     prefix = keys.TEMPLATE + "."
     files = {
         f"{NAMED_FOLDER}/{safe_name(key.removeprefix(prefix))}.jinja": stored.text(key)

@@ -17,11 +17,11 @@ def changed(metadata: Metadata, new: Mapping[str, object], remove: Collection[st
             raise OptionError.of(
                 "bad-option",
                 key,
-                "describes how the model is split or padded, and cannot be edited",
+                "this key describes how the model is split or padded, and cannot be edited",
                 "use `ggufsmith split` or `ggufsmith merge`",
             )
         if named.count(key) > 1:
-            raise OptionError.of("conflicting-options", key, "is changed more than once", "name it only once")
+            raise OptionError.of("conflicting-options", key, "this key is changed more than once", "name it only once")
     for key in remove:
         if key not in metadata:
             near = difflib.get_close_matches(key, metadata, 1)

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ...convert.families.rwkv.weights import BLENDS, HEAD_NORM_EPSILON, NORM_EPSILON
+from ...convert.families.rwkv.weights import HEAD_NORM_EPSILON, LERPS, NORM_EPSILON
 from .parameters import Parameters
 
 Array: TypeAlias = NDArray[Any]
@@ -46,17 +46,17 @@ def mix_time_4(p: Parameters, x: Array, before: Array, memory: Array) -> tuple[A
 
 
 def mix_time_5(p: Parameters, x: Array, before: Array, memory: Array) -> tuple[Array, Array]:
-    inputs = {letter: _blend(p, letter, x, before) for letter in BLENDS["5.2"] if f"time_mix_{letter}" in p}
+    inputs = {letter: _blend(p, letter, x, before) for letter in LERPS["5.2"] if f"time_mix_{letter}" in p}
     return _attend(p, inputs, np.tile(p["time_decay"], (len(x), 1)), memory)
 
 
 def mix_time_6(p: Parameters, x: Array, before: Array, memory: Array) -> tuple[Array, Array]:
     """Version 5, with blends and a decay that depend on the token."""
     low = np.tanh(_blend(p, "x", x, before) @ p["time_maa_w1"])
-    shifts = low.reshape(len(x), len(BLENDS["6"]), -1).swapaxes(0, 1) @ p["time_maa_w2"]
+    shifts = low.reshape(len(x), len(LERPS["6"]), -1).swapaxes(0, 1) @ p["time_maa_w2"]
     inputs = {
         letter: _blend(p, letter, x, before) + (before - x) * shift
-        for letter, shift in zip(BLENDS["6"], shifts, strict=True)
+        for letter, shift in zip(LERPS["6"], shifts, strict=True)
     }
     return _attend(p, inputs, p["time_decay"] + np.tanh(inputs["w"] @ p["time_decay_w1"]) @ p["time_decay_w2"], memory)
 
@@ -65,7 +65,7 @@ def mix_time_7(
     p: Parameters, x: Array, before: Array, memory: Array, first_values: Array | None
 ) -> tuple[Array, Array, Array]:
     """Each head's (value, key) matrix also forgets along one direction. Also gives the first layer's values."""
-    inputs = {letter: _blend(p, letter, x, before) for letter in BLENDS["7"]}
+    inputs = {letter: _blend(p, letter, x, before) for letter in LERPS["7"]}
     r, k, v = _project(p, inputs)
     decay = np.exp(-math.exp(-0.5) * _sigmoid(p["w0"] + np.tanh(inputs["w"] @ p["w1"]) @ p["w2"]))
     rate = _sigmoid(p["a0"] + inputs["a"] @ p["a1"] @ p["a2"])

@@ -267,7 +267,7 @@ def test_missing_parts_are_named(checkpoint, refusal):
 def test_a_weight_that_cannot_be_stored_is_located(tmp_path, refusal, type, value):
     weights = {name: values.astype(np.float32) for name, values in llama_weights().items()}
     weights["model.layers.1.mlp.up_proj.weight"][201, 3] = value
-    assert "'blk.1.ffn_up.weight', row 201" in refusal(save_llama(tmp_path / "bad", weights), "-t", type)
+    assert "blk.1.ffn_up.weight: row 201" in refusal(save_llama(tmp_path / "bad", weights), "-t", type)
 
 
 def test_spaces_after_the_dashes_of_a_model_card_change_nothing(checkpoint, converted):

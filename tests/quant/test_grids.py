@@ -1,4 +1,4 @@
-"""The code-book types, judged by libggml."""
+"""The IQ types, judged by libggml."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -71,7 +71,7 @@ def test_hard_blocks_decode_to_finite_values(ggml, type, search):
 def test_hard_blocks_stay_near(type, search):
     rows = hard_rows()
     limits = dict.fromkeys(("one positive value", "one negative value", "empty groups", "all positive"), 0.75)
-    # Some code books have no zero, so the neighbours of an outlier must take a share of it.
+    # Some IQ grids have no zero, so the neighbours of an outlier must take a share of it.
     limits |= {"an outlier": 0.95, "a negative outlier": 0.95}
     for name, limit in limits.items():
         blocks = codec.encode(rows[name][None], type, importance=least_importance(type), search=search)

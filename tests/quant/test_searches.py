@@ -1,4 +1,4 @@
-"""The error of `fast` and `best` against libggml's. The code-book types have test_grids.py."""
+"""The error of `fast` and `best` against libggml's. The IQ types have test_grids.py."""
 
 import numpy as np
 import pytest
@@ -59,7 +59,7 @@ def test_only_the_ratios_of_importance_matter(type, search):
 
 
 @with_and_without_importance
-def test_0_keeps_ternary_weights_and_best_uses_its_fourth_level(ggml, weighted):
+def test_q2_0_keeps_ternary_weights_and_best_uses_its_fourth_level(ggml, weighted):
     importance = importance_of(1) if weighted else None
     ternary = (np.random.default_rng(0).integers(-1, 2, (32, COLUMNS)) / 8).astype(np.float32)
     for search in codec.SEARCHES:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -162,9 +161,12 @@ def use_world_vocabulary(folder, _):
 
 
 def accepts(target, folder, out):
-    # A file that another one names may be missing, which the command line also reports in one line.
-    with suppress(ggufsmith.GGUFSmithError, FileNotFoundError):
+    try:
         return target.use(folder, out)
+    except ggufsmith.GGUFSmithError as error:
+        assert error.notice.code not in ("other", "internal"), error
+    except FileNotFoundError:
+        pass  # A file that another one names may be missing, which the command line also reports in one line.
     return False
 
 

@@ -1,4 +1,4 @@
-"""RWKV 4 to 7, to GGUF and to rwkv.cpp. Its tables are in `convert.rwkv`, where the evaluator also finds them."""
+"""RWKV 4 to 7, to GGUF and to rwkv.cpp. The evaluator in run/rwkv reads the same `Weights`."""
 
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -33,7 +33,12 @@ class ToRwkvCpp(ToGguf):
 
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         if tokenizer != TokenizerChoice():
-            warn("a rwkv.cpp file holds no vocabulary, so the tokenizer is not used")
+            warn(
+                "option-ignored",
+                "--tokenizer" if tokenizer.path else "--pre-tokenizer",
+                "a rwkv.cpp file holds no vocabulary, so the tokenizer is not used",
+                "leave the option out",
+            )
         if loading.container_of(checkpoint) == self.format:
             model = rwkv_cpp.read(checkpoint.sources[0])
         else:

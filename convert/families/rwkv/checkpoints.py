@@ -12,7 +12,7 @@ from ....quant.errors import FormatError, warn
 from ...mapping.config import Config
 from ...mapping.rules import Pool, Rename
 from .transforms import Fuse
-from .weights import BLENDS, HEAD_NORM_EPSILON, NORM_EPSILON, Sizes, Weights, conform
+from .weights import HEAD_NORM_EPSILON, LERPS, NORM_EPSILON, Sizes, Weights, conform
 
 _RENAMES = {
     # Lightning, DataParallel and torch.compile, then transformers' base models.
@@ -35,7 +35,7 @@ _RENAMES = {
     r"_lora\.lora\.2\.weight$": "2.weight",
     r"_lora\.lora\.2\.bias$": "0",
 }
-_MARK = re.compile(r"(^|\.)(blocks|layers)\.0\.(ln0|pre_ln|pre_norm)\.weight$")
+_FIRST_LAYER_NORM = re.compile(r"(^|\.)(blocks|layers)\.0\.(ln0|pre_ln|pre_norm)\.weight$")
 _LINEAR_LOW_RANK = re.compile(r"\.att\.[wavg][12]\.weight$")
 
 
@@ -65,7 +65,7 @@ class RwkvConfig(Config):
 
 def is_rwkv(names: Iterable[str]) -> bool:
     """No other family has a norm that only its first layer applies."""
-    return any(map(_MARK.search, names))
+    return any(map(_FIRST_LAYER_NORM.search, names))
 
 
 def read(stored: Mapping[str, Tensor], settings: Mapping[str, Any], file: str) -> Weights:
@@ -82,7 +82,7 @@ def read(stored: Mapping[str, Tensor], settings: Mapping[str, Any], file: str) -
     sizes = Sizes.measure(tensors, file)
     _compare(config, sizes, file)
     for number in range(sizes.layers):
-        _modernize(Pool(tensors, f"blocks.{number}.att."), sizes)
+        _upgrade_early_layout(Pool(tensors, f"blocks.{number}.att."), sizes)
     for name in VALUE_RESIDUAL:
         tensors.pop(f"blocks.0.{name}", None)
     return Weights(sizes, conform(tensors, sizes.shapes(), file))
@@ -95,14 +95,14 @@ def _with_plain_low_rank(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return plain | {name: tensor for name, tensor in tensors.items() if name not in linear}
 
 
-def _modernize(attention: Pool, sizes: Sizes) -> None:
+def _upgrade_early_layout(attention: Pool, sizes: Sizes) -> None:
     """Rewrites what early checkpoints of a version store in another form."""
 
     def put(name: str, tensor: Tensor) -> None:
         attention.left[attention.prefix + name] = tensor
 
     if sizes.version == "7" and "x_x" in attention:
-        names = [f"x_{letter}" for letter in BLENDS["7"]]
+        names = [f"x_{letter}" for letter in LERPS["7"]]
         for name, vector in Fuse(names, "x_x", (len(names), sizes.hidden)).backward(attention):
             put(name, vector)
     if sizes.version.startswith("5") and "time_first" in attention and "time_faaaa" not in attention:
@@ -118,6 +118,12 @@ def _compare(config: RwkvConfig, sizes: Sizes, file: str) -> None:
     measured = {"vocab_size": sizes.vocabulary, "hidden_size": sizes.hidden, "num_hidden_layers": sizes.layers}
     for key, value in measured.items():
         if (stated := getattr(config, key)) not in (None, value):
-            raise FormatError(f"{file}: config.json has {key} {stated} and the weights {value}; download both again")
+            raise FormatError.of(
+                "wrong-shape", file, f"config.json has {key} {stated} and the weights {value}", "download both again"
+            )
     if config.head_dim not in (None, 64):
-        warn(f"{file}: the norm of each head gets the epsilon of 64 channels, which is slightly off for its size")
+        warn(
+            "runtime-differs",
+            file,
+            "the group norm (ln_x) gets the epsilon of a head size of 64, which is slightly off for this model's",
+        )

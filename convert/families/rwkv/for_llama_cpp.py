@@ -14,7 +14,7 @@ from ....quant.errors import FormatError, UnsupportedError
 from ...mapping.rules import Rule, Weight, apply_rules
 from ...mapping.steps import Reshape, Scale, Step, Transpose
 from .transforms import Fuse
-from .weights import BLENDS, NORM_EPSILON, Sizes, Weights, zeros
+from .weights import LERPS, NORM_EPSILON, Sizes, Weights, zeros
 
 # The first that matches renames a tensor of a layer.
 _NAMES = {
@@ -27,7 +27,7 @@ _NAMES = {
     r"ffn\.(?:time_maa|x)_(\w)": r"channel_mix_lerp_\1",
     r"ffn\.(\w+)": r"channel_mix_\1",
 }
-_ENDS = {"emb": "token_embd", "blocks.0.ln0": "token_embd_norm", "ln_out": "output_norm", "head": "output"}
+_OUTSIDE_BLOCKS = {"emb": "token_embd", "blocks.0.ln0": "token_embd_norm", "ln_out": "output_norm", "head": "output"}
 _FUSED = "time_mix_lerp_fused.weight"
 
 # For each low-rank pair, the key of its rank, and how many pairs of that rank it holds.
@@ -43,7 +43,7 @@ _RANK_KEYS = {
 _SIZE_KEYS = {"layers": "block_count", "hidden": "embedding_length", "width": "feed_forward_length"}
 # A recurrent model has no limit. This is the number that llama.cpp's own converter states.
 _CONTEXT_LENGTH = 1 << 20
-_IDLE_RANK = 8
+_ZERO_LORA_RANK = 8
 
 
 def write(weights: Weights, file: str) -> Model:
@@ -52,7 +52,9 @@ def write(weights: Weights, file: str) -> Model:
         weights = _as_version_6(weights)
     s = weights.sizes
     if s.version not in _RANK_KEYS:
-        raise UnsupportedError(f"{file}: llama.cpp cannot run RWKV {s.version}; convert it with --format rwkv.cpp")
+        raise UnsupportedError.of(
+            "unsupported-model", file, f"llama.cpp cannot run RWKV {s.version}", "convert it with --format rwkv.cpp"
+        )
     ranks = {"v": s.ranks.get("a", 0), **s.ranks}
     own: Metadata = {
         "context_length": _CONTEXT_LENGTH,
@@ -71,22 +73,31 @@ def write(weights: Weights, file: str) -> Model:
 def read(model: Model) -> Weights:
     file, architecture = model.sources[0].name, model.architecture
     if architecture not in ("rwkv6", "rwkv7"):
-        raise UnsupportedError(f"{file}: its architecture is {architecture!r:.40}; give a RWKV model")
+        raise UnsupportedError.of(
+            "unsupported-model", file, f"its architecture is {architecture!r:.40}", "give a RWKV model"
+        )
     epsilon = plain(model.metadata.get(key := f"{architecture}.attention.layer_norm_epsilon", 0.0))
     if not (isinstance(epsilon, float) and math.isclose(epsilon, NORM_EPSILON, rel_tol=1e-3)):
-        raise UnsupportedError(f"{file}: {key} is {epsilon!r:.40}; only RWKV's own {NORM_EPSILON} is supported")
+        raise UnsupportedError.of(
+            "unsupported-config",
+            file,
+            f"{key} is {epsilon!r:.40}, and only RWKV's own {NORM_EPSILON} is supported",
+            "run this file in llama.cpp",
+        )
     s = _sizes(model)
     unused = _unused(s)
     tensors = {name: tensor for name, tensor in model.tensors.items() if name not in unused}
     for number in range(s.layers):
-        _fuse_blends(tensors, f"blk.{number}.", s)
-    halving = whole_number(model.metadata, "rwkv6.rescale_every_n_layers") if s.version == "6" else 0
-    return Weights.restore(s, _rules(s, halving), tensors, file)
+        _fuse_lerps(tensors, f"blk.{number}.", s)
+    rescale_every = whole_number(model.metadata, "rwkv6.rescale_every_n_layers") if s.version == "6" else 0
+    return Weights.restore(s, _rules(s, rescale_every), tensors, file)
 
 
 def _as_version_6(weights: Weights) -> Weights:
-    """Version 6 adds low-rank terms, which may be zero, and counts a blend from the token instead of towards it."""
-    sizes = replace(weights.sizes, version="6", ranks={"time_maa_w": 5 * _IDLE_RANK, "time_decay_w": _IDLE_RANK})
+    """Version 6 adds low-rank terms, which may be zero, and its lerp weight is one minus version 5's."""
+    sizes = replace(
+        weights.sizes, version="6", ranks={"time_maa_w": 5 * _ZERO_LORA_RANK, "time_decay_w": _ZERO_LORA_RANK}
+    )
     tensors = {name: zeros(shape) for name, shape in sizes.shapes().items()}
     for name, tensor in weights.tensors.items():
         if ".time_mix_" in name:
@@ -95,22 +106,24 @@ def _as_version_6(weights: Weights) -> Weights:
     return Weights(sizes, tensors)
 
 
-def _rules(s: Sizes, halving: int = 0) -> Iterator[Rule]:
-    """A file may ask for the hidden state to be halved after every `halving` layers, and scale what is added to it."""
+def _rules(s: Sizes, rescale_every: int = 0) -> Iterator[Rule]:
+    """With `rescale_every_n_layers`, the hidden state is halved that often, and what is added to it is scaled too."""
     for name, shape in s.shapes().items():
         module, _, part = name.rpartition(".")
-        if module in _ENDS:
-            yield Weight(name, f"{_ENDS[module]}.{part}", shape)
-    blends = [f"att.{'x' if s.version == '7' else 'time_maa'}_{letter}" for letter in BLENDS[s.version]]
+        if module in _OUTSIDE_BLOCKS:
+            yield Weight(name, f"{_OUTSIDE_BLOCKS[module]}.{part}", shape)
+    lerps = [f"att.{'x' if s.version == '7' else 'time_maa'}_{letter}" for letter in LERPS[s.version]]
     steps: dict[str, list[Step]] = {f"att.{stem}{half}": [Transpose()] for stem in s.ranks for half in "12"}
     steps["att.r_k"] = [Reshape((s.hidden,))]
     for number in range(s.layers):
         source, target = f"blocks.{number}.", f"blk.{number}."
-        if halving > 0 and number >= halving:
-            steps |= {name: [Scale(0.5 ** (number // halving))] for name in ("att.output.weight", "ffn.value.weight")}
-        yield Fuse([source + name for name in blends], target + _FUSED, (len(blends), 1, 1, s.hidden))
+        if rescale_every > 0 and number >= rescale_every:
+            steps |= {
+                name: [Scale(0.5 ** (number // rescale_every))] for name in ("att.output.weight", "ffn.value.weight")
+            }
+        yield Fuse([source + name for name in lerps], target + _FUSED, (len(lerps), 1, 1, s.hidden))
         for name, shape in s.block(number).items():
-            if name not in blends:
+            if name not in lerps:
                 yield Weight(source + name, target + _renamed(name), shape, steps.get(name, ()))
 
 
@@ -131,7 +144,12 @@ def _unused(s: Sizes) -> dict[str, Shape]:
 def _sizes(model: Model) -> Sizes:
     def number(key: str, most: int = 1 << 31) -> int:
         if not 0 < (value := whole_number(model.metadata, f"{model.architecture}.{key}")) <= most:
-            raise FormatError(f"{model.sources[0].name}: {model.architecture}.{key} is missing or out of range")
+            raise FormatError.of(
+                "bad-metadata",
+                model.sources[0].name,
+                f"{model.architecture}.{key} is missing or out of range",
+                "convert the model again",
+            )
         return value
 
     version, embedding = model.architecture[-1], model.tensors.get("token_embd.weight")
@@ -147,8 +165,8 @@ def _sizes(model: Model) -> Sizes:
     )
 
 
-def _fuse_blends(tensors: dict[str, Tensor], prefix: str, s: Sizes) -> None:
+def _fuse_lerps(tensors: dict[str, Tensor], prefix: str, s: Sizes) -> None:
     """Files from before 2025 hold these one by one."""
-    names = [f"{prefix}time_mix_lerp_{letter}.weight" for letter in BLENDS[s.version]]
+    names = [f"{prefix}time_mix_lerp_{letter}.weight" for letter in LERPS[s.version]]
     if all(name in tensors and tensors[name].size == s.hidden for name in names):
         tensors[prefix + _FUSED] = views.stack([views.reshape(tensors.pop(name), (s.hidden,)) for name in names])

@@ -7,7 +7,7 @@ from ....formats.model import Model
 from ...mapping.rules import Group, Rule, Weight, apply_rules
 from ...mapping.steps import Reshape, Scale, Step, Transpose
 from .transforms import BoundedExp, Fuse
-from .weights import BLENDS, Sizes, Weights
+from .weights import LERPS, Sizes, Weights
 
 _LOG_DECAY = (BoundedExp(), Scale(-1))
 _DECAY = (*_LOG_DECAY, BoundedExp(ceiling=1))
@@ -40,7 +40,7 @@ def _rules(s: Sizes) -> Iterator[Rule]:
 def _block(s: Sizes, number: int) -> Iterator[Rule]:
     shapes, steps = s.block(number), _steps(s)
     renamed = {"att.time_faaaa": "att.time_first"} if s.version == "5.1" else {}
-    fused = [f"att.x_{letter}" for letter in BLENDS["7"] if s.version == "7"]
+    fused = [f"att.x_{letter}" for letter in LERPS["7"] if s.version == "7"]
     if fused:
         yield Fuse(fused, "att.x_rwkvag", (len(fused), 1, s.hidden))
     for name, shape in shapes.items():

@@ -42,7 +42,9 @@ def settings_of(checkpoint: Checkpoint) -> Mapping[str, Any]:
 def from_checkpoint(checkpoint: Checkpoint) -> Weights:
     source = checkpoint.sources[0]
     if not holds_rwkv(checkpoint):
-        raise UnsupportedError(f"{source.name}: these are not the weights of RWKV 4 to 7; give a whole RWKV checkpoint")
+        raise UnsupportedError.of(
+            "unsupported-model", source.name, "these are not the weights of RWKV 4 to 7", "give a whole RWKV checkpoint"
+        )
     if container_of(checkpoint):
         return from_model(rwkv_cpp.read(source))
     return checkpoints.read(checkpoint.tensors, settings_of(checkpoint), source.name)

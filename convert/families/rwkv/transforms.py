@@ -22,7 +22,7 @@ class BoundedExp(Exp):
     ceiling: float = float("inf")
 
     def backward(self, tensor: Tensor) -> Tensor:
-        return views.apply(_Inside(TensorType.F32, tensor.shape, tensor, self.ceiling), "log")
+        return views.apply(_OpenInterval(TensorType.F32, tensor.shape, tensor, self.ceiling), "log")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Fuse(Rule):
 
 
 @dataclass(frozen=True)
-class _Inside(Tensor):
+class _OpenInterval(Tensor):
     base: Tensor
     ceiling: float
 

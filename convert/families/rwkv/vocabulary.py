@@ -50,7 +50,9 @@ def read(choice: TokenizerChoice, folder: Path, size: int, config: Mapping[str, 
     if path and not world:
         return read_vocabulary(path, size=size, config={"bos_token_id": 0, "eos_token_id": 0, **config}, pre=choice.pre)
     if choice.pre:
-        raise OptionError("--pre-tokenizer: llama.cpp uses none with a RWKV vocabulary; leave it out")
+        raise OptionError.of(
+            "option-not-applicable", "--pre-tokenizer", "llama.cpp uses none with a RWKV vocabulary", "leave it out"
+        )
     if world:
         return _world_keys(world, size, config)
     return table_keys(Vocabulary(folder, "rwkv", [_escaped(bytes([byte])) for byte in range(_BYTES)]))
@@ -65,9 +67,12 @@ def _beside(folder: Path, size: int, config: Mapping[str, Any]) -> Path | None:
     usual = _PILE_FILE if size in _PILE_SIZES else _WORLD_FILE
     if found := (folder / usual if (folder / usual).exists() else usual == _WORLD_FILE and _world_file(folder)):
         return found
-    raise FormatError(
-        f"{folder}: a GGUF needs the vocabulary of this model's {size:,} tokens, which is probably {usual} from "
-        "github.com/BlinkDL/ChatRWKV; put that beside the checkpoint, or name the tokenizer with --tokenizer"
+    raise FormatError.of(
+        "bad-tokenizer",
+        folder,
+        f"a GGUF needs the vocabulary of this model's {size:,} tokens, which is probably {usual} from "
+        "github.com/BlinkDL/ChatRWKV",
+        "put that beside the checkpoint, or name the tokenizer with --tokenizer",
     )
 
 

@@ -20,8 +20,8 @@ NORM_EPSILON = 1e-5
 # Training divides each head's output by 8 before its norm.
 HEAD_NORM_EPSILON = 64 * NORM_EPSILON
 
-# The inputs that time mixing blends with the previous token's, in the order in which fused tensors stack them.
-BLENDS = {"4": "kvr", "5.1": "kvr", "5.2": "kvrg", "6": "wkvrg", "7": "rwkvag"}
+# Token shift: the inputs that time mixing lerps with the previous token's, in the order of the fused tensors.
+LERPS = {"4": "kvr", "5.1": "kvr", "5.2": "kvrg", "6": "wkvrg", "7": "rwkvag"}
 
 _BLOCK = re.compile(r"blocks\.(\d+)\.ln1\.weight")
 
@@ -33,7 +33,7 @@ class Sizes:
     vocabulary: int
     hidden: int
     width: int
-    """Of channel mixing."""
+    """The feed-forward length, of channel mixing."""
     heads: int
     ranks: Mapping[str, int]
     """Of the low-rank pairs, by the stem of their names."""
@@ -44,7 +44,9 @@ class Sizes:
 
         def shape(name: str) -> Shape:
             if name not in tensors or not (tensors[name].shape and tensors[name].size):
-                raise FormatError(f"{file}: the weight {name!r} is missing or empty; give a whole RWKV checkpoint")
+                raise FormatError.of(
+                    "missing-tensor", file, f"the weight {name!r} is missing or empty", "give a whole RWKV checkpoint"
+                )
             return tensors[name].shape
 
         version, hidden = model_version(tensors), shape("emb.weight")[-1]
@@ -52,7 +54,12 @@ class Sizes:
         by_head = [name for name in ("r_k", "time_faaaa", "time_first") if f"blocks.0.att.{name}" in tensors]
         heads = 1 if version == "4" else shape(f"blocks.0.att.{(*by_head, 'time_faaaa')[0]}")[0]
         if hidden % heads:
-            raise FormatError(f"{file}: a width of {hidden} cannot be shared among {heads} heads; it is damaged")
+            raise FormatError.of(
+                "wrong-shape",
+                file,
+                f"damaged: a hidden size of {hidden} cannot be shared among {heads} heads",
+                "download it again",
+            )
         stems = {"6": ("time_maa_w", "time_decay_w"), "7": "wagv" if layers > 1 else "wag"}.get(version, ())
         return cls(
             version=version,
@@ -82,7 +89,7 @@ class Sizes:
 
     def _time_mixing(self) -> dict[str, Shape]:
         hidden, by_head = self.hidden, (self.heads, self.head_size)
-        shapes: dict[str, Shape] = self._blends(BLENDS[self.version])
+        shapes: dict[str, Shape] = self._lerps(LERPS[self.version])
         for stem, rank in self.ranks.items():
             shapes |= {f"{stem}1": (hidden, rank), f"{stem}2": (rank, hidden)}
         matrices = ["receptance", "key", "value", "output"]
@@ -97,17 +104,17 @@ class Sizes:
             case "7":
                 shapes |= dict.fromkeys(("w0", "a0", "v0", "k_k", "k_a"), (hidden,)) | {"r_k": by_head}
         if self.version == "6":
-            shapes |= self._blends("x") | {"time_maa_w2": (5, self.ranks["time_maa_w"] // 5, hidden)}
+            shapes |= self._lerps("x") | {"time_maa_w2": (5, self.ranks["time_maa_w"] // 5, hidden)}
         shapes |= {f"{name}.weight": (hidden, hidden) for name in matrices}
         return shapes if self.version == "4" else shapes | self._norm("ln_x")
 
     def _channel_mixing(self) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {"key.weight": (self.width, self.hidden), "value.weight": (self.hidden, self.width)}
         if self.version == "7":
-            return self._blends("k") | shapes
-        return self._blends("kr") | shapes | {"receptance.weight": (self.hidden, self.hidden)}
+            return self._lerps("k") | shapes
+        return self._lerps("kr") | shapes | {"receptance.weight": (self.hidden, self.hidden)}
 
-    def _blends(self, letters: str) -> dict[str, Shape]:
+    def _lerps(self, letters: str) -> dict[str, Shape]:
         stem = {"6": "time_maa_", "7": "x_"}.get(self.version, "time_mix_")
         return {stem + letter: (self.hidden,) for letter in letters}
 
@@ -133,14 +140,26 @@ class Weights:
 def conform(tensors: Mapping[str, Tensor], shapes: Mapping[str, Shape], file: str) -> dict[str, Tensor]:
     """The tensors in the given shapes. Axes of length 1 do not count, and a vector may be folded in any way."""
     if missing := [name for name in shapes if name not in tensors]:
-        raise FormatError(f"{file}: the weight {missing[0]!r} is missing; give a whole RWKV checkpoint")
+        raise FormatError.of(
+            "missing-tensor", file, f"the weight {missing[0]!r} is missing", "give a whole RWKV checkpoint"
+        )
     if extra := tensors.keys() - shapes.keys():
-        raise UnsupportedError(f"{file}: the weight {min(extra)!r} has no place in RWKV 4 to 7, so no runtime uses it")
+        raise UnsupportedError.of(
+            "unexpected-tensor",
+            file,
+            f"the weight {min(extra)!r} has no place in RWKV 4 to 7, so no runtime uses it",
+            "if the model works without it, remove it from the checkpoint",
+        )
     pool, conformed = Pool(dict(tensors)), {}
     for name, shape in shapes.items():
         tensor = pool.take(name)
         if _squeezed(tensor.shape) != _squeezed(shape) and shape != (tensor.size,):
-            raise FormatError(f"{file}: {name!r} has the shape {tensor.shape}, but the other weights imply {shape}")
+            raise FormatError.of(
+                "wrong-shape",
+                file,
+                f"{name!r} has the shape {tensor.shape}, but the other weights imply {shape}",
+                "download the checkpoint again",
+            )
         conformed[name] = views.reshape(tensor, shape)
     return conformed
 

@@ -84,12 +84,14 @@ def rules(metadata: Metadata, *, tied: bool = True) -> Iterator[Rule]:
 
 
 def _require_tied(checkpoint: Checkpoint, embedding: Tensor) -> None:
-    """Training can part the two whatever the config says, and transformers then loads both."""
+    """Training can untie the two whatever the config says, and transformers then loads both."""
     head = Pool(dict(checkpoint.tensors)).take(_HEAD, embedding.shape)
     if not same_values(head, embedding):
-        raise UnsupportedError(
-            f"{checkpoint.repository.name}: {_HEAD} differs from the token embedding, and whisper.cpp uses one matrix "
-            "for both; fine-tune with the two tied, or with both frozen"
+        raise UnsupportedError.of(
+            "unsupported-model",
+            checkpoint.repository.name,
+            f"{_HEAD} differs from the token embedding, and whisper.cpp uses one matrix for both",
+            "fine-tune with the two tied, or with both frozen",
         )
 
 
@@ -101,7 +103,7 @@ class Whisper:
 
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         if tokenizer.pre:
-            raise OptionError("--pre-tokenizer: whisper.cpp uses none; leave it out")
+            raise OptionError.of("option-not-applicable", "--pre-tokenizer", "whisper.cpp uses none", "leave it out")
         c = WhisperConfig.read(checkpoint.config)
         c.require_positive(*SIZES)
         c.require(activation_function="gelu", scale_embedding=False)
@@ -111,7 +113,7 @@ class Whisper:
         sizes = {key: getattr(c, name) for key, name in zip(whisper_cpp.SIZE_KEYS, SIZES, strict=True)}
         metadata: Metadata = {"general.architecture": "whisper", **sizes}
         if flaw := whisper_cpp.flaw_in_sizes(metadata):
-            raise FormatError(f"config.json: whisper.cpp cannot run this model: {flaw}")
+            raise FormatError.of("unsupported-config", "config.json", f"whisper.cpp cannot run this model: {flaw}")
         metadata[whisper_cpp.TOKENS] = read_tokens(tokenizer.path or checkpoint.folder, c.vocab_size)
         tensors = apply_rules(rules(metadata, tied=c.tie_word_embeddings), checkpoint.tensors)
         if _HEAD in checkpoint.tensors or not c.tie_word_embeddings:

@@ -1,4 +1,4 @@
-"""How Whisper hears: the filters that turn a spectrum into mel bands."""
+"""Whisper's mel filterbank, and the feature extractor settings that whisper.cpp assumes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,8 +20,10 @@ _LOG_STEP = np.log(6.4) / 27
 def check_features(stated: Mapping[str, Any]) -> None:
     for key, value in _FEATURES.items():
         if stated.get(key) not in (None, value):
-            raise UnsupportedError(
-                f"preprocessor_config.json: {key} is {stated[key]!r:.40}; whisper.cpp has only {value}"
+            raise UnsupportedError.of(
+                "unsupported-config",
+                "preprocessor_config.json",
+                f"{key} is {stated[key]!r:.40}, and whisper.cpp has only {value}",
             )
 
 

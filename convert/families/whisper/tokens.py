@@ -24,17 +24,22 @@ _BYTES = {chr(byte): byte for byte in _VISIBLE} | {
 def read_tokens(place: Path, size: int) -> list[str]:
     """The bytes of each text token, as strings with surrogate escapes. `place` is a tokenizer's file or folder."""
     if size not in _SIZES:
-        raise UnsupportedError(
-            f"config.json: vocab_size is {size:,}; whisper.cpp finds the special tokens by that size, "
-            f"so it runs only Whisper's own {_SIZES[0]:,} to {_SIZES[-1]:,}"
+        raise UnsupportedError.of(
+            "unsupported-config",
+            "config.json",
+            f"vocab_size is {size:,}, but whisper.cpp finds the special tokens by that size, so it runs only "
+            f"Whisper's own {_SIZES[0]:,} to {_SIZES[-1]:,}",
+            "fine-tune without adding tokens",
         )
     path, ids = _read_ids(place)
     end = _ENGLISH_END + (size > _ENGLISH_SIZE)
     for token, index in {"<|endoftext|>": end, "<|notimestamps|>": size - _TIMESTAMPS - 1}.items():
         if ids.get(token, index) != index:
-            raise UnsupportedError(
-                f"{path}: {token} has the id {ids[token]!r:.20}, where whisper.cpp expects {index} for {size:,} "
-                "tokens; give the model's own tokenizer with --tokenizer"
+            raise UnsupportedError.of(
+                "bad-tokenizer",
+                path,
+                f"{token} has the id {ids[token]!r:.20}, where whisper.cpp expects {index} for {size:,} tokens",
+                "give the model's own tokenizer with --tokenizer",
             )
     if len(tokens := by_id(ids, path)[:end]) < end:
         raise damaged(path, f"it has {len(tokens):,} tokens, and the model {end:,} of text")
@@ -47,7 +52,9 @@ def read_tokens(place: Path, size: int) -> list[str]:
 def _read_ids(place: Path) -> tuple[Path, dict[str, int]]:
     candidates = [place] if place.is_file() else [place / "vocab.json", place / "tokenizer.json"]
     if not (path := next(filter(Path.exists, candidates), None)):
-        raise FormatError(f"{place}: no vocab.json or tokenizer.json; name the base model's folder with --tokenizer")
+        raise FormatError.of(
+            "bad-tokenizer", place, "no vocab.json or tokenizer.json", "name the base model's folder with --tokenizer"
+        )
     if path.name == "vocab.json":
         ids, added = read_json(path), read_settings(path.parent, {}).added
     else:

@@ -228,7 +228,9 @@ def test_other_methods_are_refused_by_name(tmp_path, settings, named):
     assert not (tmp_path / "m.gguf").exists()
 
 
-@pytest.mark.parametrize(("settings", "cause"), [(None, "stored as F8_E5M2"), (FP8, "weight_scale_inv' is missing")])
+@pytest.mark.parametrize(
+    ("settings", "cause"), [(None, "stored as F8_E5M2"), (FP8, "weight_scale_inv: this tensor is missing")]
+)
 def test_float8_without_scales_is_never_read_as_plain_numbers(tmp_path, settings, cause):
     save_llama(tmp_path, quantization_config=settings)
     save_safetensors(tmp_path / "model.safetensors", llama_weights() | {"lm_head.weight": float8((320, 256))[0]})
@@ -336,13 +338,13 @@ def test_mxfp4_is_left_to_its_family(tmp_path):
 def test_parts_that_could_be_read_in_two_ways_are_refused(tmp_path):
     q = Quantized.random(shuffled=True)
     unordered = {name: part for name, part in q.gptq().items() if name != "m.g_idx"}
-    with pytest.raises(FormatError, match="g_idx' is missing"):
+    with pytest.raises(FormatError, match="g_idx: this tensor is missing"):
         decoded(tmp_path, unordered, **GPTQ, desc_act=True)
     with pytest.raises(FormatError, match="outside the 8"):
         decoded(tmp_path, q.gptq() | {"m.g_idx": q.groups + 1}, **GPTQ)
     with pytest.raises(FormatError, match="zero_point' is missing"):
         decoded(tmp_path, Quantized.random(symmetric=True).compressed(), **compressed_config(symmetric=False))
-    with pytest.raises(FormatError, match="g_idx' is missing"):
+    with pytest.raises(FormatError, match="g_idx: this tensor is missing"):
         decoded(tmp_path, Quantized.random(symmetric=True).compressed(), **compressed_config(actorder="group"))
     settings = compressed_config()
     settings["config_groups"]["other"] = compressed_config(group_size=33)["config_groups"]["group_0"]

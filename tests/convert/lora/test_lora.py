@@ -113,7 +113,7 @@ def test_an_adapter_beside_a_whole_model_is_mentioned(tmp_path, base):
         (None, {"layer_replication": [[0, 2], [1, 2]]}, "layer_replication"),
         (None, {"alora_invocation_tokens": [1]}, "alora"),
         (None, {"lora_alpha": "8"}, "must be a positive number"),
-        (None, {"alpha_pattern": {"(.*)*x": 1}}, "too intricate"),
+        (None, {"alpha_pattern": {"(.*)*x": 1}}, "too complex"),
         (None, {"alpha_pattern": {"[": 1}}, "not a regular expression"),
         (None, {"use_dora": True}, "lacks lora_magnitude_vector"),
         (None, {"trainable_token_indices": [-1]}, "a list of token ids"),
@@ -226,7 +226,7 @@ def said_and_written(source, output, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fields = gguf.GGUFReader(ggufsmith.convert_model(source, output, "F16", **options).path).fields
-    said = " ".join(str(warning.message).partition(": ")[2] for warning in caught)
+    said = " ".join(warning.message.notice.cause for warning in caught)
     return said, {key: field.contents() for key, field in fields.items()}
 
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from tokenizers import AddedToken, Tokenizer
 
-from ggufsmith.convert.vocabulary.patterns import RULES
+from ggufsmith.convert.vocabulary.pre_tokenizers import PRE_TOKENIZERS
 from support import needs
 from support import tokenizers as build
 from support.tokenizers import ALL_TEXTS, MARKED_TEXTS, TEXTS, differing
@@ -16,7 +16,7 @@ UNMARKED_TEXTS = tuple(text for text in ALL_TEXTS if text not in MARKED_TEXTS)
 
 @pytest.mark.parametrize("ignore_merges", [False, True])
 def test_the_name_follows_ignore_merges(llama, read, tmp_path, ignore_merges):
-    build.save_bpe(tmp_path, splits=RULES["llama-bpe"].splits, ignore_merges=ignore_merges)
+    build.save_bpe(tmp_path, splits=PRE_TOKENIZERS["llama-bpe"].splits, ignore_merges=ignore_merges)
     build.edit_tokenizer(tmp_path, lambda document: document["model"]["vocab"].update(Hello=320))
     source = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     assert (source.encode("Hello").ids == [320]) == ignore_merges

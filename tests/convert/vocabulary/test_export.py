@@ -7,7 +7,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer
 
 from ggufsmith.convert.vocabulary import write_tokenizer
-from ggufsmith.convert.vocabulary.patterns import RULES
+from ggufsmith.convert.vocabulary.pre_tokenizers import PRE_TOKENIZERS
 from ggufsmith.formats.gguf import keys
 from ggufsmith.quant.errors import FormatError, UnsupportedError
 from support import needs
@@ -17,8 +17,8 @@ from support.tokenizers import ALL_TEXTS, CHAT_TEMPLATE
 NAMED = [{"name": "default", "template": CHAT_TEMPLATE}, {"name": "tool_use", "template": "{{ tools }}"}]
 KINDS = {
     "gpt2": (build.save_bpe, {}),
-    "qwen2": (build.save_bpe, {"splits": RULES["qwen2"].splits}),
-    "smollm3": (build.save_bpe, {"splits": RULES["llama-bpe"].splits, "ignore_merges": True, "add_bos": True}),
+    "qwen2": (build.save_bpe, {"splits": PRE_TOKENIZERS["qwen2"].splits}),
+    "smollm3": (build.save_bpe, {"splits": PRE_TOKENIZERS["llama-bpe"].splits, "ignore_merges": True, "add_bos": True}),
     "llama": (build.save_sentencepiece, {}),
     "gemma2": (build.save_sentencepiece, {"add_space": False}),
     "gemma4_text": (build.save_sentencepiece, {"add_space": False}),

@@ -8,13 +8,13 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_to
 import ggufsmith
 from ggufsmith.architectures.tokenizers.pre_tokenizers import NAMES, NEWER_NAMES
 from ggufsmith.convert.vocabulary import write_tokenizer
-from ggufsmith.convert.vocabulary.patterns import APPROXIMATED, CHARACTER_LEVEL, RULES, UNESCAPED
+from ggufsmith.convert.vocabulary.pre_tokenizers import APPROXIMATED, CHARACTER_LEVEL, PRE_TOKENIZERS, UNESCAPED
 from ggufsmith.formats.gguf import keys
 from support import needs
 from support import tokenizers as build
 from support.tokenizers import ALL_TEXTS, TEXTS, differing
 
-DISTINCT_RULES = {rule: name for name, rule in reversed(RULES.items())}
+DISTINCT_RULES = {rule: name for name, rule in reversed(PRE_TOKENIZERS.items())}
 PROSE = (TEXTS[0], *TEXTS[5:])
 RARE_TEXTS = (
     "a  1   22",
@@ -43,7 +43,11 @@ def exported(vocabulary, folder):
 
 def test_the_names_are_those_in_the_source_of_llama_cpp():
     source = needs.llama_cpp("src/src/llama-vocab.cpp").read_text(encoding="utf-8")
-    assert set(re.findall(r'tokenizer_pre == "(.+?)"', source)) == set(NAMES) == {*RULES, *CHARACTER_LEVEL, *UNESCAPED}
+    assert (
+        set(re.findall(r'tokenizer_pre == "(.+?)"', source))
+        == set(NAMES)
+        == {*PRE_TOKENIZERS, *CHARACTER_LEVEL, *UNESCAPED}
+    )
 
 
 def test_the_newer_names_are_those_that_the_older_build_refuses(older_llama, read, tmp_path):
@@ -53,10 +57,10 @@ def test_the_newer_names_are_those_that_the_older_build_refuses(older_llama, rea
 
 
 @pytest.mark.parametrize("rule", DISTINCT_RULES, ids=DISTINCT_RULES.values())
-def test_each_split_pattern(llama, older_llama, read, tmp_path, rule):
+def test_each_pre_tokenizer_gives_the_ids_of_the_source(llama, older_llama, read, tmp_path, rule):
     source = save_with_rule(tmp_path, rule)
     vocabulary = read(tmp_path, SIZE)
-    only_newer = all(name in NEWER_NAMES for name in RULES if RULES[name].splits == rule.splits)
+    only_newer = all(name in NEWER_NAMES for name in PRE_TOKENIZERS if PRE_TOKENIZERS[name].splits == rule.splits)
     assert (vocabulary["pre"] in NEWER_NAMES) == only_newer == ("b9222 does not know" in vocabulary.warnings)
     builds = [llama] if only_newer else [llama, older_llama]
     wrong = [text for judge in builds for text in differing(judge, vocabulary, source, WIDE_TEXTS)]
@@ -64,7 +68,7 @@ def test_each_split_pattern(llama, older_llama, read, tmp_path, rule):
     assert not set(wrong) & set(PROSE)
 
 
-def test_each_name_splits_as_the_table_says(llama, read, tmp_path):
+def test_each_pre_tokenizer_splits_as_its_regexes_say(llama, read, tmp_path):
     for rule, first in DISTINCT_RULES.items():
         build.save_bpe(tmp_path, SIZE, texts=WIDE_TEXTS)
         build.edit_tokenizer(tmp_path, lambda document: document["model"]["vocab"].update(zq=SIZE))  # no merge makes it
@@ -73,13 +77,13 @@ def test_each_name_splits_as_the_table_says(llama, read, tmp_path):
         expected = llama(metadata, ("zq", *TEXTS))["ids"]
         assert (expected[0][0] == 1, expected[0][-1] == SIZE) == (rule.adds_bos, rule.ignore_merges), first
         metadata[keys.TOKENS][-1] = "<mask>"  # the jina names look for it
-        for name in (name for name in RULES if RULES[name] == rule and name != first):
+        for name in (name for name in PRE_TOKENIZERS if PRE_TOKENIZERS[name] == rule and name != first):
             assert llama(metadata | {keys.PRE: name}, ("zq", *TEXTS))["ids"] == expected, name
 
 
 @pytest.mark.parametrize("name", ["smollm", "llama-bpe", "qwen2"])
 def test_a_wrong_name_shows_in_the_ids(llama, read, tmp_path, name):
-    source = save_with_rule(tmp_path, RULES["gpt-2"])
+    source = save_with_rule(tmp_path, PRE_TOKENIZERS["gpt-2"])
     assert differing(llama, read(tmp_path, SIZE, pre=name), source)
 
 
@@ -98,7 +102,7 @@ GPT2_IN_LLAMA_CPP = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}
         ([LFM25], False, "dbrx"),
         (MINICPM5, True, "minicpm5"),
         ([GPT2_IN_LLAMA_CPP], False, "gpt-2"),
-        ([RULES["k2-horizon"].splits[0].replace(r"\u200C|\u200D", "\u200c|\\x{200D}")], False, "k2-horizon"),
+        ([PRE_TOKENIZERS["k2-horizon"].splits[0].replace(r"\u200C|\u200D", "\u200c|\\x{200D}")], False, "k2-horizon"),
     ],
 )
 def test_published_spellings_give_the_ids_of_the_source(llama, read, tmp_path, splits, ignore_merges, name):
@@ -109,7 +113,7 @@ def test_published_spellings_give_the_ids_of_the_source(llama, read, tmp_path, s
 
 
 @pytest.mark.parametrize("splits", APPROXIMATED, ids=lambda splits: APPROXIMATED[splits][0])
-def test_splits_that_llama_cpp_only_comes_near_get_a_warning(llama, read, tmp_path, splits):
+def test_regexes_that_llama_cpp_only_approximates_get_a_warning(llama, read, tmp_path, splits):
     source = build.save_bpe(tmp_path, SIZE, texts=WIDE_TEXTS)
     parted = (pattern.partition(" merged with the next") for pattern in splits)
     steps = [split(pattern, "merged_with_next" if merged else "isolated") for pattern, merged, _ in parted]
@@ -122,7 +126,7 @@ def test_splits_that_llama_cpp_only_comes_near_get_a_warning(llama, read, tmp_pa
 
 
 def test_an_older_name_wins_and_the_warning_offers_the_newer(llama, read, tmp_path):
-    build.save_bpe(tmp_path, splits=RULES["gpt-4o"].splits, ignore_merges=True)
+    build.save_bpe(tmp_path, splits=PRE_TOKENIZERS["gpt-4o"].splits, ignore_merges=True)
     build.edit_tokenizer(tmp_path, lambda document: document["model"]["vocab"].update(Hello=320))
     vocabulary = read(tmp_path, 321)
     assert vocabulary["pre"] == "gpt-4o" and "pass --pre-tokenizer inkling2" in vocabulary.warnings

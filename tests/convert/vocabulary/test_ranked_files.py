@@ -8,14 +8,14 @@ import pytest
 from tokenizers import Tokenizer
 
 from ggufsmith.convert.vocabulary import write_tokenizer
-from ggufsmith.convert.vocabulary.patterns import RULES
+from ggufsmith.convert.vocabulary.pre_tokenizers import PRE_TOKENIZERS
 from ggufsmith.formats.gguf import keys
 from ggufsmith.quant.errors import FormatError, GGUFSmithError, UnsupportedError
 from support import needs
 from support import tokenizers as build
 from support.tokenizers import ALL_TEXTS, TEXTS, differing
 
-(KIMI,), (TEKKEN,), (LLAMA3,) = (RULES[name].splits for name in ("kimi-k2", "tekken", "llama-bpe"))
+(KIMI,), (TEKKEN,), (LLAMA3,) = (PRE_TOKENIZERS[name].splits for name in ("kimi-k2", "tekken", "llama-bpe"))
 COUNT = 1200
 BYTES = [bytes([byte]) for byte in range(256)]
 

@@ -3,7 +3,7 @@
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from ggufsmith.convert.vocabulary.patterns import RULES
+from ggufsmith.convert.vocabulary.pre_tokenizers import PRE_TOKENIZERS
 from ggufsmith.quant.errors import OptionError, UnsupportedError
 from support import tokenizers as build
 
@@ -57,7 +57,7 @@ def test_a_name_that_keeps_spaces_where_the_source_says_so(read, tmp_path):
 
 
 def test_single_digits_equal_runs_of_digits_only_without_numbers_in_the_vocabulary(read, tmp_path):
-    splits = (*RULES["deepseek-llm"].splits[:-1], r"\p{N}")
+    splits = (*PRE_TOKENIZERS["deepseek-llm"].splits[:-1], r"\p{N}")
     build.save_bpe(tmp_path, 262, splits=splits, texts=("abab 1 cdcd",))
     assert read(tmp_path)["pre"] == "deepseek-llm"
     build.save_bpe(tmp_path, 262, splits=splits, texts=("abab 121212",))
@@ -83,7 +83,7 @@ def test_an_unknown_pattern_is_refused_until_it_is_overridden(read, tmp_path):
         [BYTES, split(QWEN2)],
     ],
 )
-def test_other_ways_of_splitting_are_refused(read, tmp_path, steps):
+def test_other_pre_tokenizers_are_refused(read, tmp_path, steps):
     save_changed(tmp_path, build.save_bpe, pre_tokenizer=pre_tokenizers.Sequence(steps))
     with pytest.raises(UnsupportedError, match="--pre-tokenizer"):
         read(tmp_path)

@@ -1,17 +1,17 @@
-"""llama.cpp's pre-tokenizers for byte-level BPE: each name, the splits it makes, and what else it switches on.
+"""llama.cpp's pre-tokenizers for byte-level BPE: each `tokenizer.ggml.pre`, its regexes, and what else it switches on.
 
-The patterns are spelled as tokenizer.json files spell them. Each is applied to the pieces that the one before left.
+The regexes are spelled as tokenizer.json files spell them. Each is applied to the pieces that the one before left.
 """
 
 from typing import NamedTuple
 
 
-class Rule(NamedTuple):
-    splits: tuple[str, ...]
+class PreTokenizer(NamedTuple):
+    splits: tuple[str, ...]  # regexes
     ignore_merges: bool = False  # a piece that is a token is not built up by merges
     adds_bos: bool = False  # unless the file says otherwise
     cleans_spaces: bool = False  # decoding drops the space before punctuation, at least in build b9222
-    flaw: str = ""  # where llama.cpp departs from the splits
+    flaw: str = ""  # where llama.cpp departs from the regexes
 
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
@@ -116,63 +116,66 @@ _TILDE_FLAW = "in build b9222 does not count ~ as a symbol"
 _WIDE_SPACE_FLAW = "splits differently beside spaces beyond ASCII, such as U+3000"
 
 # Of the names that fit a tokenizer equally well, the first is written: it is the one that most runtimes know.
-_NAMED = {
+_BY_NAMES = {
     "gpt-2 phi-2 mpt olmo jais exaone4 gigachat a.x-4.0 mellum modern-bert roberta-bpe jina-es jina-de jina-v1-en "
-    "jina-v2-es jina-v2-de jina-v2-code": Rule((GPT2,), cleans_spaces=True),
-    "trillion granite-docling": Rule((GPT2,)),
-    "smollm command-r mellum2": Rule((DIGIT, GPT2)),
-    "starcoder refact codeshell exaone minerva-7b": Rule((DIGIT, GPT2), cleans_spaces=True),
-    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": Rule(
+    "jina-v2-es jina-v2-de jina-v2-code": PreTokenizer((GPT2,), cleans_spaces=True),
+    "trillion granite-docling": PreTokenizer((GPT2,)),
+    "smollm command-r mellum2": PreTokenizer((DIGIT, GPT2)),
+    "starcoder refact codeshell exaone minerva-7b": PreTokenizer((DIGIT, GPT2), cleans_spaces=True),
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": PreTokenizer(
         (_LLAMA3,), ignore_merges=True, adds_bos=True, cleans_spaces=True
     ),
-    "glm4 glm5": Rule((_LLAMA3,), ignore_merges=True, cleans_spaces=True),
-    "dbrx smaug-bpe chatglm-bpe": Rule((_LLAMA3,), cleans_spaces=True),
-    "minicpm5": Rule((_THREE_DIGITS, _any(_WORD, DIGITS, _SYMBOLS, _SPACES)), ignore_merges=True),
-    "k2-horizon": Rule((_K2_HORIZON,)),
-    "qwen2 deepseek-r1-qwen kormo f2llmv2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe domyn-edge": Rule(
-        (_QWEN2,)
-    ),
-    "stablelm2 megrez": Rule((_QWEN2,), cleans_spaces=True),
-    "qwen35": Rule((_QWEN35,)),
-    "ufakzeka": Rule((_QWEN2.removeprefix(CONTRACTION + "|"),)),
-    "laguna": Rule((r"[^\n]+|[\n]+", _QWEN2)),
-    "gpt-4o llama4 kanana2 minimax-m2 talkie": Rule((_GPT4O,), flaw=_CASE_FLAW),
-    "inkling2 granite-embed-multi-97m": Rule((_GPT4O,), ignore_merges=True, flaw=_CASE_FLAW),
-    "tekken pixtral nemotron-3.5-embed": Rule((_TEKKEN,), ignore_merges=True, adds_bos=True, flaw=_CASE_FLAW),
-    "tekken-num3": Rule(
+    "glm4 glm5": PreTokenizer((_LLAMA3,), ignore_merges=True, cleans_spaces=True),
+    "dbrx smaug-bpe chatglm-bpe": PreTokenizer((_LLAMA3,), cleans_spaces=True),
+    "minicpm5": PreTokenizer((_THREE_DIGITS, _any(_WORD, DIGITS, _SYMBOLS, _SPACES)), ignore_merges=True),
+    "k2-horizon": PreTokenizer((_K2_HORIZON,)),
+    "qwen2 deepseek-r1-qwen kormo f2llmv2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe "
+    "domyn-edge": PreTokenizer((_QWEN2,)),
+    "stablelm2 megrez": PreTokenizer((_QWEN2,), cleans_spaces=True),
+    "qwen35": PreTokenizer((_QWEN35,)),
+    "ufakzeka": PreTokenizer((_QWEN2.removeprefix(CONTRACTION + "|"),)),
+    "laguna": PreTokenizer((r"[^\n]+|[\n]+", _QWEN2)),
+    "gpt-4o llama4 kanana2 minimax-m2 talkie": PreTokenizer((_GPT4O,), flaw=_CASE_FLAW),
+    "inkling2 granite-embed-multi-97m": PreTokenizer((_GPT4O,), ignore_merges=True, flaw=_CASE_FLAW),
+    "tekken pixtral nemotron-3.5-embed": PreTokenizer((_TEKKEN,), ignore_merges=True, adds_bos=True, flaw=_CASE_FLAW),
+    "tekken-num3": PreTokenizer(
         (_any(*_CASED, _THOUSANDS, r"\p{N}{1,2}", _SYMBOLS_AND_SLASH, _SPACES),),
         ignore_merges=True,
         adds_bos=True,
         flaw="sees case in ASCII letters only",
     ),
-    "youtu": Rule((_any(_YOUTU_HANGUL, _YOUTU_CHINESE), _YOUTU), ignore_merges=True, flaw=_NO_CASE_FLAW),
-    "flint": Rule(
+    "youtu": PreTokenizer((_any(_YOUTU_HANGUL, _YOUTU_CHINESE), _YOUTU), ignore_merges=True, flaw=_NO_CASE_FLAW),
+    "flint": PreTokenizer(
         (_THREE_DIGITS, _HAN_AND_KANA, _any(*_CASED_CONTRACTED, _DEEPSEEK3_SYMBOLS, _SPACES)), flaw=_NO_CASE_FLAW
     ),
-    "tiny_aya cohere2moe": Rule(
+    "tiny_aya cohere2moe": PreTokenizer(
         (r"\d{1,3}(?=(?:\d{3})*\b)", _GPT4O), flaw="sees no letter case, and groups all digits from the right"
     ),
-    "kimi-k2": Rule((_KIMI,), flaw="splits words at combining marks, and sees no letter case"),
-    "seed-coder": Rule((_SEED,)),
-    "exaone-moe": Rule((_EXAONE,), cleans_spaces=True),
-    "jais-2": Rule((_JAIS2,), cleans_spaces=True),
-    "deepseek-v3 hunyuan-dense joyai-llm hy_v4": Rule((_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3), flaw=_TILDE_FLAW),
-    "spark2_5": Rule((_THREE_DIGITS, _HAN_AND_KANA, _SPARK, DIGIT)),
-    "afmoe": Rule(
+    "kimi-k2": PreTokenizer((_KIMI,), flaw="splits words at combining marks, and sees no letter case"),
+    "seed-coder": PreTokenizer((_SEED,)),
+    "exaone-moe": PreTokenizer((_EXAONE,), cleans_spaces=True),
+    "jais-2": PreTokenizer((_JAIS2,), cleans_spaces=True),
+    "deepseek-v3 hunyuan-dense joyai-llm hy_v4": PreTokenizer(
+        (_THREE_DIGITS, _HAN_AND_KANA, _DEEPSEEK3), flaw=_TILDE_FLAW
+    ),
+    "spark2_5": PreTokenizer((_THREE_DIGITS, _HAN_AND_KANA, _SPARK, DIGIT)),
+    "afmoe": PreTokenizer(
         (_THOUSANDS, _AFMOE_SCRIPTS, _DEEPSEEK3), flaw=f"splits runs of spaces before a number, and {_TILDE_FLAW}"
     ),
-    "deepseek-llm": Rule(_DEEPSEEK, flaw=_WIDE_SPACE_FLAW),
-    "deepseek-coder": Rule((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT), flaw=_WIDE_SPACE_FLAW),
-    "falcon": Rule((PUNCTUATION + "+", GPT2, THREE_ASCII_DIGITS), cleans_spaces=True),
-    "default": Rule((r"[\p{P}\$\+<=>\^~\|]+", GPT2, DIGITS, THREE_ASCII_DIGITS), cleans_spaces=True),
-    "poro-chat": Rule((_BLOOM,)),
-    "bloom gpt3-finnish": Rule((_BLOOM,), cleans_spaces=True),
-    "viking": Rule((_BLOOM, DIGIT)),
-    "chameleon": Rule(_CHAMELEON, adds_bos=True),
-    "superbpe": Rule((DIGITS, r"(?=(\d{3})+(?!\d))"), flaw="groups only ASCII digits"),
-    "zonos3": Rule((_any(_THREE_DIGITS, r" ?[^\s\p{L}\p{N}]{2,}[\r\n/]*", r" +(?!\S)"),)),
+    "deepseek-llm": PreTokenizer(_DEEPSEEK, flaw=_WIDE_SPACE_FLAW),
+    "deepseek-coder": PreTokenizer(
+        (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _DEEPSEEK_CJK, DIGIT), flaw=_WIDE_SPACE_FLAW
+    ),
+    "falcon": PreTokenizer((PUNCTUATION + "+", GPT2, THREE_ASCII_DIGITS), cleans_spaces=True),
+    "default": PreTokenizer((r"[\p{P}\$\+<=>\^~\|]+", GPT2, DIGITS, THREE_ASCII_DIGITS), cleans_spaces=True),
+    "poro-chat": PreTokenizer((_BLOOM,)),
+    "bloom gpt3-finnish": PreTokenizer((_BLOOM,), cleans_spaces=True),
+    "viking": PreTokenizer((_BLOOM, DIGIT)),
+    "chameleon": PreTokenizer(_CHAMELEON, adds_bos=True),
+    "superbpe": PreTokenizer((DIGITS, r"(?=(\d{3})+(?!\d))"), flaw="groups only ASCII digits"),
+    "zonos3": PreTokenizer((_any(_THREE_DIGITS, r" ?[^\s\p{L}\p{N}]{2,}[\r\n/]*", r" +(?!\S)"),)),
 }
-RULES = {name: rule for names, rule in _NAMED.items() for name in names.split()}
+PRE_TOKENIZERS = {name: pre_tokenizer for names, pre_tokenizer in _BY_NAMES.items() for name in names.split()}
 
 _TRINITY = (
     r"\p{Nd}{1,510}(?=(?>\p{Nd}{510})*(?:\P{Nd}|$))|\G\p{Nd}{510}",
@@ -183,14 +186,14 @@ _TRINITY = (
     r"|[\uAC00-\uD7AF\u1100-\u11FF]+)",
     _DEEPSEEK3,
 )
-# Published splits that llama.cpp only comes near: the name that stands for each, and where it departs from them.
+# Published regexes that llama.cpp only approximates: the nearest pre-tokenizer, and where it departs from them.
 APPROXIMATED: dict[tuple[str, ...], tuple[str, str]] = {
     (r"(?:\r?\n)+(?!\r?\n) merged with the next", _QWEN2): ("laguna", "splits a CR from the LF after it"),
     (_any(r"\p{Hangul}+", _YOUTU_CHINESE), _YOUTU): ("youtu", "does not count conjoining jamo as Hangul"),
     **dict.fromkeys([_TRINITY, (DIGITS, *_TRINITY)], ("afmoe", "does not split between Asian scripts")),
 }
 
-# BPE over characters with ▁ for a space, not over bytes. The first two always get a start token.
+# BPE over characters with ▁ for a space, not over bytes. The first two always get a BOS token.
 GEMMA4 = ("gemma4", "granite-embed-multi-311m")
 CHARACTER_LEVEL = (*GEMMA4, "sarvam-moe", "domyn-small", "mmbert")
 # BPE over characters as they are.
