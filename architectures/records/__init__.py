@@ -1,14 +1,13 @@
 """One record for each architecture. Every module here has a tuple of them, `RECORDS`, and is found by being here.
 
-Name a module as its architectures' names begin, where you can: those that match best are read first, and the rest only
-if none of them has the record.
+A record's name must stand in its module as a literal, in double quotes: `find` imports no module that lacks it, so that
+start-up does not grow with the number of records.
 """
 
 import pkgutil
-from collections.abc import Iterator
 from functools import lru_cache
 from importlib import import_module
-from os.path import commonprefix
+from pathlib import Path
 
 from ...formats.gguf import keys
 from ...formats.model import Model
@@ -19,8 +18,9 @@ from ..hparams import HParams
 @lru_cache
 def find(name: str) -> Architecture:
     """The record for a general.architecture. A name that has none gets a partial record with the defaults."""
-    recorded = (record for record in all_records(first=name) if record.name == name) if name else iter(())
-    return next(recorded, None) or Architecture(name, runtime=Runtime.OTHER)
+    modules = (module.name for module in pkgutil.iter_modules(__path__) if name and _may_hold(module.name, name))
+    found = (record for module in modules for record in _records_in(module) if record.name == name)
+    return next(found, None) or Architecture(name, runtime=Runtime.OTHER)
 
 
 def architecture_of(model: Model) -> Architecture:
@@ -40,8 +40,17 @@ def kind_of(model: Model) -> str:
     return "vocabulary" if kind == "model" and keys.TOKENS in model.metadata and not model.tensors else kind
 
 
-def all_records(first: str = "") -> Iterator[Architecture]:
-    """Reads each module only when it is reached, from the one whose name is most like `first`."""
-    modules = [module.name for module in pkgutil.iter_modules(__path__)]
-    for module in sorted(modules, key=lambda module: -len(commonprefix([module, first]))):  # noqa: RUF071
-        yield from import_module(f"{__name__}.{module}").RECORDS
+def all_records() -> list[Architecture]:
+    return [record for module in pkgutil.iter_modules(__path__) for record in _records_in(module.name)]
+
+
+def _records_in(module: str) -> tuple[Architecture, ...]:
+    records: tuple[Architecture, ...] = import_module(f"{__name__}.{module}").RECORDS
+    return records
+
+
+def _may_hold(module: str, name: str) -> bool:
+    try:
+        return f'"{name}"' in Path(__file__).with_name(f"{module}.py").read_text("utf-8")
+    except OSError:  # installed without its source
+        return True

@@ -13,8 +13,8 @@ from ..shapes import Shapes, Table
 
 
 def _maybe_fused_gate(hparams: HParams, block: Block) -> Table:
-    either = [(times * block.feed_forward, hparams.width) for times in (1, 2)]
-    return shapes.feed_forward(hparams, block) | {"ffn_up": either}
+    either: Table = {"ffn_up": [(times * block.feed_forward, hparams.width) for times in (1, 2)]}
+    return shapes.feed_forward(hparams, block) | either
 
 
 def _second_of_every_n(hparams: HParams, block: int, tensors: Collection[str]) -> bool:

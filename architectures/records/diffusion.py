@@ -2,6 +2,6 @@
 
 from ..architecture import Architecture, Runtime
 
-_NAMES = "aura cosmos flux hidream hyvid ltxv lumina2 qwen_image sd1 sd3 sdxl wan"
+_NAMES = ("aura", "cosmos", "flux", "hidream", "hyvid", "ltxv", "lumina2", "qwen_image", "sd1", "sd3", "sdxl", "wan")
 
-RECORDS = tuple(Architecture(name, runtime=Runtime.DIFFUSION) for name in _NAMES.split())
+RECORDS = tuple(Architecture(name, runtime=Runtime.DIFFUSION) for name in _NAMES)

@@ -2,6 +2,6 @@
 
 from ..architecture import Architecture, Runtime
 
-_NAMES = "deepseekocr glm4moelite glmocr gptoss mllama qwen25vl"
+_NAMES = ("deepseekocr", "glm4moelite", "glmocr", "gptoss", "mllama", "qwen25vl")
 
-RECORDS = tuple(Architecture(name, runtime=Runtime.OLLAMA) for name in _NAMES.split())
+RECORDS = tuple(Architecture(name, runtime=Runtime.OLLAMA) for name in _NAMES)

@@ -16,7 +16,8 @@ from ggufsmith.formats.sources import FileSource, MemorySource
 from ggufsmith.formats.tensors import Stored
 from ggufsmith.quant import codec
 from ggufsmith.recipes.variant import copy_of
-from ggufsmith.write.pipeline import Run, write_files
+from ggufsmith.write.pipeline import Writers, write_files
+from ggufsmith.write.plan import plan
 from support import llama, needs
 from support.checkpoints import save_gguf
 from support.cli import invoke, succeed
@@ -32,8 +33,8 @@ def altered(path, keys=(), without="\0"):
     model = read_model(FileSource.open(path))
     metadata = {key: value for key, value in (model.metadata | dict(keys)).items() if value is not None}
     tensors = {name: tensor for name, tensor in model.tensors.items() if not name.startswith(without)}
-    files = copy_of(replace(model, metadata=metadata, tensors=tensors)).plan(path.with_name("altered.gguf"))
-    write_files(files, model.sources, Run())
+    files = plan(copy_of(replace(model, metadata=metadata, tensors=tensors)), path.with_name("altered.gguf"))
+    write_files(files, model.sources, Writers())
     return files[0].path
 
 

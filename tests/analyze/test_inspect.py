@@ -41,7 +41,7 @@ def test_the_first_screen_fits_a_terminal(model):
     lines = succeed("inspect", model, "--context", 1000).stdout.splitlines()
     assert len(lines) <= 30 and max(map(len, lines)) <= 100
     screen = " ".join(" ".join(lines).split())
-    for fact in ("llama, 2 blocks", "Q4_K_M", "4 heads, 2 for keys", "320 tokens", "{% for", "1.05 MB KV cache"):
+    for fact in ("llama, 2 blocks", "Q4_K_M", "4 heads, 2 KV heads", "320 tokens", "{% for", "1.05 MB KV cache"):
         assert fact in screen
 
 
@@ -60,8 +60,8 @@ def test_only_the_experts_in_use_are_active(tmp_path):
         (None, None),
         ("four", None),
         (4.0, None),
-        ([0, 4, 8], "4 to 8 heads, 4 to 8 for keys and values, in 2 blocks"),
-        ([4], "4 heads, 4 for keys and values, in 1 block"),
+        ([0, 4, 8], "4 to 8 heads, 4 to 8 KV heads, in 2 blocks"),
+        ([4], "4 heads, 4 KV heads, in 1 block"),
     ],
 )
 def test_odd_head_counts(heads, line, tmp_path):

@@ -29,17 +29,18 @@ def test_an_unknown_name_gets_a_partial_record(name):
     assert record.name == name and record.is_partial and not record.is_for_llama_cpp
 
 
-def test_a_new_file_is_found_with_no_list_and_no_other_is_read(tmp_path):
+def test_a_new_file_is_found_with_no_list_and_only_the_needed_files_are_imported(tmp_path):
     (tmp_path / "novel.py").write_text(
-        "from ..architecture import Architecture\nfrom ..parts import LLAMA\nRECORDS = (Architecture('novel2', LLAMA),)"
+        'from ..architecture import Architecture\nfrom ..parts import LLAMA\nRECORDS = (Architecture("novel2", LLAMA),)'
     )
     script = f"""
 import sys
 from ggufsmith.architectures import records
 records.__path__.append({str(tmp_path)!r})
-print(records.find("novel2").is_partial, *(name for name in sys.modules if ".records." in name))
+print(*(records.find(name).is_partial for name in ("novel2", "gemma3", "unknown")))
+print(*sorted(name.rpartition(".")[2] for name in sys.modules if ".records." in name))
 """
-    assert run_python(script) == ["False", "ggufsmith.architectures.records.novel"]
+    assert run_python(script) == ["False", "False", "True", "gemma", "novel"]
 
 
 @pytest.mark.parametrize("room", ["architectures", "recipes", "write", "analyze"])
