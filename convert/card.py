@@ -33,23 +33,12 @@ _CardLoader.add_constructor("null", lambda *_: None)
 def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
     """From the checkpoint's name, its model card and its generation settings."""
     parameters = sum(tensor.size for tensor in model.tensors.values())
-    try:
-        found = _guess(_model_card(checkpoint), checkpoint.title, parameters)
-    except (FormatError, yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError):
-        warn(f"{checkpoint.repository.name}: the header of README.md cannot be read; licence and tags are left out")
-        found = _guess({}, checkpoint.title, parameters)
-    found.name = found.name or checkpoint.title
-    found.size_label = found.size_label or _size_label(model, parameters)
+    return _general(checkpoint, "model", parameters, _size_label(model, parameters)) | sampling_keys(checkpoint.folder)
 
-    keys: Metadata = {"type": "model"}
-    keys |= {key: text for key, field in _TEXTS.items() if (text := ",".join(_texts(getattr(found, field))))}
-    keys |= {key: texts for key in ("tags", "languages") if (texts := _texts(getattr(found, key)))}
-    for key, references in (("base_model", found.base_models), ("dataset", found.datasets)):
-        if references:
-            keys[f"{key}.count"] = len(references)
-        for number, reference in enumerate(references or ()):
-            keys |= {f"{key}.{number}.{field}": text for field, text in reference.items() if isinstance(text, str)}
-    return {f"general.{key}": value for key, value in keys.items()} | sampling_keys(checkpoint.folder)
+
+def describe_projector(checkpoint: Checkpoint, parameters: int) -> Metadata:
+    """`parameters` are the text model's, so that the two files have like names."""
+    return _general(checkpoint, "mmproj", parameters, gguf.size_label(parameters, parameters, 0, 0))
 
 
 def adapted_name(metadata: Mapping[str, Value], adapter: str) -> Metadata:
@@ -57,6 +46,27 @@ def adapted_name(metadata: Mapping[str, Value], adapter: str) -> Metadata:
     adapter = adapter.rpartition("/")[2]
     finetune = "-".join(filter(None, (str(metadata.get("general.finetune", "")), adapter)))
     return {"general.name": f"{metadata['general.name']} + {adapter}", "general.finetune": finetune}
+
+
+def _general(checkpoint: Checkpoint, type: str, parameters: int, size_label: str) -> Metadata:
+    try:
+        found = _guess(_model_card(checkpoint), checkpoint.title, parameters)
+    except (FormatError, yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError):
+        cause = "the header of README.md cannot be read"
+        warn("damaged-file", checkpoint.repository.name, cause, "licence and tags are left out")
+        found = _guess({}, checkpoint.title, parameters)
+    found.name = found.name or checkpoint.title
+    found.size_label = found.size_label or size_label
+
+    keys: Metadata = {"type": type}
+    keys |= {key: text for key, field in _TEXTS.items() if (text := ",".join(_texts(getattr(found, field))))}
+    keys |= {key: texts for key in ("tags", "languages") if (texts := _texts(getattr(found, key)))}
+    for key, references in (("base_model", found.base_models), ("dataset", found.datasets)):
+        if references:
+            keys[f"{key}.count"] = len(references)
+        for number, reference in enumerate(references or ()):
+            keys |= {f"{key}.{number}.{field}": text for field, text in reference.items() if isinstance(text, str)}
+    return {f"general.{key}": value for key, value in keys.items()}
 
 
 def _guess(card: dict[str, Any], title: str, parameters: int) -> gguf.Metadata:

@@ -52,7 +52,8 @@ def reverse(model: Model, type: TensorType | None = None) -> Export:
     documents = pooling_files(file)
     tensors = reverse_rules(family.rules(family.read_config(settings)), file.tensors)
     if unread := sorted(file.unread - _RESTATED):
-        warn(f"transformers has no setting for {', '.join(unread[:8]):.300}, so the export may compute something else")
+        cause = f"transformers has no setting for {', '.join(unread[:8]):.300}"
+        warn("left-out", "", f"{cause}, so the export may compute something else")
 
     main = type or _main_type(tensors)
     types = {name: _choose(tensor, main, asked=type is not None) for name, tensor in tensors.items()}
@@ -65,12 +66,15 @@ def reverse(model: Model, type: TensorType | None = None) -> Export:
 
 def _require_readable(model: Model) -> None:
     if model.format != "gguf":
-        raise UnsupportedError(f"this is a {model.format} file, and only GGUF files can be exported")
+        cause = f"this is a {model.format} file, and only GGUF files can be exported"
+        raise UnsupportedError.of("wrong-format", "", cause)
     if model.metadata.get("general.type") == "adapter":
-        raise UnsupportedError("this is an adapter, and only whole models can be exported")
+        raise UnsupportedError.of("wrong-format", "", "this is an adapter, and only whole models can be exported")
     for name, tensor in model.tensors.items():
         if tensor.type not in codec.DECODABLE:
-            raise UnsupportedError(f"tensor {name!r} is {tensor.type}, which cannot be decoded")
+            raise UnsupportedError.of(
+                "unsupported-type", name, f"this tensor is {tensor.type}, which cannot be decoded"
+            )
 
 
 def _settings(file: Header, architecture: str) -> tuple[Family[Any], Settings]:
@@ -81,7 +85,8 @@ def _settings(file: Header, architecture: str) -> tuple[Family[Any], Settings]:
             settings = {"architectures": [name], "model_type": model_type} | restore(file)
             return family, _from_keys(family, file, settings) | settings
     known = ", ".join(sorted((family.name for family, _ in reversible), key=str.lower))
-    raise UnsupportedError(f"this {architecture!r:.40} model cannot be exported; the families that can: {known}")
+    cause = f"this {architecture!r:.40} model cannot be exported"
+    raise UnsupportedError.of("unsupported-model", "", cause, f"the families that can: {known}")
 
 
 def _from_keys(family: Family[Any], file: Header, restored: Settings) -> Settings:

@@ -37,8 +37,10 @@ def sampling_keys(folder: Path) -> Metadata:
             keys[key] = np.int32(value) if is_whole else float(value)
         else:
             warn(
-                f"{folder / FILENAME}: {name} is {value!r:.40}, so llama.cpp will use its own default; "
-                f"write it as a {'whole ' * is_whole}number below 2^31, without quotes"
+                "bad-config",
+                folder / FILENAME,
+                f"{name} is {value!r:.40}, so llama.cpp will use its own default",
+                f"write it as a {'whole ' * is_whole}number below 2^31, without quotes",
             )
     return keys
 

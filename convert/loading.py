@@ -1,24 +1,24 @@
-"""Opens whatever `convert` was given as a model in the target's names, with no tensor read yet."""
+"""Opens whatever `convert` was given as models in the target's names, with no tensor read yet."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..formats.checkpoint import Checkpoint
-from ..formats.locations import StrPath
 from ..formats.model import Model
 from ..formats.sources import ByteSource, FileSource
 from ..formats.weight_files import SUFFIXES
 from ..quant.errors import OptionError, warn
-from .card import describe
+from . import unknown_classes
+from .components import convert_components
 from .decoding.checkpoint import DecodedCheckpoint
 from .families import find_family
-from .family import with_mtp
+from .family import Converter
 from .lora.adapter import Adapter, is_adapter
-from .lora.loading import adapter_file, merged_model, onto_base, open_base
+from .lora.loading import adapter_file, onto_base, open_base
 from .lora.merging import Merged
 from .lora.settings import FILENAME as ADAPTER_CONFIG
-from .source import Component, Source, TokenizerChoice
+from .source import Component, Source
 
 _COMPANION_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".md")
 
@@ -36,7 +36,7 @@ class Loaded(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In bytes, of the weight files."""
+        """In bytes, of the weight files, which all components share."""
         return sum(source.size for source in next(iter(self.components.values())).sources)
 
     @property
@@ -45,57 +45,66 @@ class Loaded(NamedTuple):
         return [*(source for model in self.components.values() for source in model.sources), *self.companions]
 
 
-def load_checkpoint(asked: Source) -> Loaded:
-    source, format, tokenizer, lora, base = asked.location, asked.format, asked.tokenizer, asked.lora, asked.base
-    mtp, stream = asked.mtp, asked.stream
-    checkpoint: Checkpoint = DecodedCheckpoint.open(source, stream=stream)
+def load_checkpoint(source: Source) -> Loaded:
+    checkpoint = DecodedCheckpoint.open(source.location, stream=source.stream)
     if is_adapter(checkpoint):
-        if lora is not None:
-            raise OptionError(f"{source} is itself an adapter; to merge one, run `convert BASE --lora ADAPTER`")
-        if mtp:
-            raise OptionError("--mtp is for whole models; use `convert BASE --lora ADAPTER --mtp`")
-        return _load_adapter(Adapter(checkpoint.repository, checkpoint.weights_file), base, format, tokenizer)
-    if base is not None:
-        raise OptionError(f"--base is for a source that is an adapter, and {source} is not one")
-    family = find_family(checkpoint, format)
-    family = with_mtp(family) if mtp else family
-    if lora is not None:
-        merged = Merged.of(checkpoint, Adapter.open(lora, stream=stream))
-        model = merged_model(merged, family, tokenizer)
-        return Loaded(
-            {"text": _in_order(model)}, merged, _companions(merged.folder, merged.adapter.folder, tokenizer.path)
-        )
-    if (checkpoint.folder / ADAPTER_CONFIG).exists():
-        warn(f"{source}: the adapter beside the weights is left out; unless they already hold it, give it with --lora")
-    model = family.convert(checkpoint, tokenizer)
-    model = replace(model, metadata=describe(checkpoint, model) | model.metadata)
-    return Loaded({"text": _in_order(model)}, checkpoint, _companions(checkpoint.folder, tokenizer.path))
+        return _load_adapter(Adapter(checkpoint.repository, checkpoint.weights_file), source)
+    return _load_model(checkpoint, source)
 
 
-def _load_adapter(adapter: Adapter, base: StrPath | None, format: str | None, tokenizer: TokenizerChoice) -> Loaded:
-    checkpoint = open_base(adapter, base)
-    family = find_family(checkpoint, format)
-    merged = onto_base(checkpoint, family, adapter)
-    model = adapter_file(merged, family, tokenizer)
+def _load_model(checkpoint: Checkpoint, source: Source) -> Loaded:
+    if source.base is not None:
+        cause = f"it is for a source that is an adapter, and {source.location} is not one"
+        raise OptionError.of("option-not-applicable", "--base", cause)
+    checkpoint, family = _with_family(checkpoint, source)
+    folders = [checkpoint.folder]
+    if source.lora is not None:
+        checkpoint = Merged.of(checkpoint, adapter := Adapter.open(source.lora, stream=source.stream))
+        folders.append(adapter.folder)
+    elif (checkpoint.folder / ADAPTER_CONFIG).exists():
+        remedy = "unless they already hold it, give it with --lora"
+        warn("left-out", source.location, "the adapter beside the weights is left out", remedy)
+    models = convert_components(checkpoint, family, source)
+    components = {component: _architecture_first(model) for component, model in models.items()}
+    return Loaded(components, checkpoint, _companions(*folders, source.tokenizer.path))
+
+
+def _load_adapter(adapter: Adapter, source: Source) -> Loaded:
+    _refuse_model_options(source)
+    base, family = _with_family(open_base(adapter, source.base), source)
+    merged = onto_base(base, family, adapter)
+    model = _architecture_first(adapter_file(merged, family, source.tokenizer))
     # The base's weights may not have been read, and are no less its own.
-    weights = [
-        FileSource.open(path) for path in checkpoint.folder.iterdir() if path.suffix in SUFFIXES and path.is_file()
-    ]
-    return Loaded(
-        {"text": _in_order(model)}, merged, weights + _companions(adapter.folder, checkpoint.folder, tokenizer.path)
-    )
+    weights = [FileSource.open(path) for path in _files(base.folder, SUFFIXES)]
+    return Loaded({"text": model}, merged, weights + _companions(adapter.folder, base.folder, source.tokenizer.path))
 
 
-def _in_order(model: Model) -> Model:
+def _refuse_model_options(source: Source) -> None:
+    if source.lora is not None:
+        remedy = "to merge one, run `convert BASE --lora ADAPTER`"
+        raise OptionError.of("option-not-applicable", source.location, "this is itself an adapter", remedy)
+    for option, is_given in {"--mtp": source.mtp, "--mmproj": "projector" in source.components}.items():
+        if is_given:
+            remedy = f"use `convert BASE --lora ADAPTER {option}`"
+            raise OptionError.of("option-not-applicable", option, "it is for whole models", remedy)
+
+
+def _with_family(checkpoint: Checkpoint, source: Source) -> tuple[Checkpoint, Converter]:
+    if source.family is not None:
+        checkpoint = unknown_classes.as_family(checkpoint, source.family)
+    return checkpoint, find_family(checkpoint, source.format, unknown_classes.advice)
+
+
+def _architecture_first(model: Model) -> Model:
     first = {key: model.metadata[key] for key in model.metadata.keys() & {"general.architecture"}}
     return replace(model, metadata=first | dict(model.metadata))
 
 
 def _companions(*places: Path | None) -> list[FileSource]:
-    return [FileSource.open(path) for place in places if place for path in _small_files(place)]
+    return [FileSource.open(path) for place in places if place for path in _files(place, _COMPANION_SUFFIXES)]
 
 
-def _small_files(place: Path) -> list[Path]:
+def _files(place: Path, suffixes: tuple[str, ...]) -> list[Path]:
     if not place.is_dir():
         return [place]
-    return [path for path in place.iterdir() if path.suffix in _COMPANION_SUFFIXES and path.is_file()]
+    return [path for path in place.iterdir() if path.suffix in suffixes and path.is_file()]

@@ -24,9 +24,11 @@ _DEPTHWISE_CONVOLUTION = re.compile(r"\.((linear_attn|mixer)\.conv1d|conv\.conv)
 
 def refuse_mlx(checkpoint: Checkpoint) -> None:
     if sign := _sign_in_tensors(checkpoint.stored) or _sign_in_header(checkpoint):
-        raise UnsupportedError(
-            f"{checkpoint.repository.name}: this is an MLX checkpoint ({sign}), whose weights are not those that "
-            "transformers has; convert the Hugging Face checkpoint that it was made from"
+        raise UnsupportedError.of(
+            "unsupported-format",
+            checkpoint.repository.name,
+            f"this is an MLX checkpoint ({sign}), whose weights are not those that transformers has",
+            "convert the Hugging Face checkpoint that it was made from",
         )
 
 

@@ -36,6 +36,8 @@ class Source:
     """Whether to take also those multi-token prediction layers that older llama.cpp builds refuse."""
     stream: bool = False
     """Whether to read a Hub model by range requests."""
+    family: str | None = None
+    """The family to take it for, whatever class its config states: by name, or by one of the family's classes."""
 
     def read_file(self) -> Model:
         """A source that is already a model file, and so has one component."""

@@ -2,13 +2,23 @@
 
 import importlib
 import pkgutil
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
 from ..family import Converter, text_config
+from ..projectors import all_projectors
 from .rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
+
+
+class CatalogueEntry(NamedTuple):
+    name: str
+    classes: tuple[str, ...]
+    """As in a config's `architectures`."""
+    components: tuple[Literal["text", "vision", "audio", "draft"], ...]
+    """What can be converted, of a checkpoint that has it."""
 
 
 @cache
@@ -17,20 +27,50 @@ def all_families() -> tuple[Converter, ...]:
     return tuple(family for module in modules for family in module.FAMILIES)
 
 
-def find_family(checkpoint: Checkpoint, format: str | None) -> Converter:
-    """The converter for a checkpoint: to `format`, or else to the first format that the architecture has."""
-    stated = _shown_by_weights(checkpoint) or _stated_in_config(checkpoint)
+def catalogue() -> list[CatalogueEntry]:
+    """Every family once, however many formats it has, in the order of the alphabet."""
+    entries = {}
+    for family in all_families():
+        classes = classes_of(family)
+        projectors = [projector for projector in all_projectors() if set(classes) & set(projector.architectures)]
+        modalities = dict.fromkeys(encoder.modality for projector in projectors for encoder in projector.encoders)
+        entries[family.name] = CatalogueEntry(family.name, classes, ("text", *modalities))
+    return [entries[name] for name in sorted(entries, key=str.lower)]
+
+
+def classes_of(family: Converter) -> tuple[str, ...]:
+    """Its `architectures`, less the model types."""
+    return tuple(name for name in family.architectures if not name.islower())
+
+
+def family_names() -> str:
+    return ", ".join(entry.name for entry in catalogue())
+
+
+def find_family(
+    checkpoint: Checkpoint, format: str | None, advise: Callable[[Checkpoint], str] = lambda _: ""
+) -> Converter:
+    """The converter for a checkpoint: to `format`, or else to the first format that the architecture has.
+
+    If there is none, `advise` may say what to try.
+    """
+    stated = stated_classes(checkpoint)
     matching = [family for family in all_families() if any(name in family.architectures for name in stated)]
     if not matching:
-        known = ", ".join(sorted({family.name for family in all_families()}, key=str.lower))
-        raise UnsupportedError(f"{checkpoint.repository.name}: unknown architecture {stated[0]!r}; known: {known}")
+        remedy = "; ".join(filter(None, (advise(checkpoint), f"known: {family_names()}")))
+        cause = f"unknown architecture {stated[0]!r:.200}"
+        raise UnsupportedError.of("unsupported-model", checkpoint.repository.name, cause, remedy)
     for family in matching:
         if format in (None, family.format):
             return family
-    raise UnsupportedError(f"{matching[0].name} has no {format} form; use --format {matching[0].format}")
+    cause = f"{matching[0].name} has no {format} form"
+    raise UnsupportedError.of("option-not-applicable", "--format", cause, f"use --format {matching[0].format}")
 
 
-def _stated_in_config(checkpoint: Checkpoint) -> list[Any]:
+def stated_classes(checkpoint: Checkpoint) -> list[Any]:
+    """The classes that a checkpoint names, or else its model type. Never empty."""
+    if shown := _shown_by_weights(checkpoint):
+        return shown
     classes = checkpoint.config.get("architectures")
     return classes if isinstance(classes, list) and classes else [text_config(checkpoint.config).get("model_type")]
 
@@ -42,7 +82,6 @@ def _shown_by_weights(checkpoint: Checkpoint) -> list[str]:
         if "config.json" in present or not any(name.endswith(LONE_SUFFIXES) for name in present):
             return []
     if (format := container_of(checkpoint)) not in (None, "rwkv.cpp"):
-        raise UnsupportedError(
-            f"{checkpoint.sources[0].name}: this is already a {format} file; change its type with `ggufsmith quantize`"
-        )
+        cause, remedy = f"this is already a {format} file", "change its type with `ggufsmith quantize`"
+        raise UnsupportedError.of("wrong-format", checkpoint.sources[0].name, cause, remedy)
     return ["rwkv"] if holds_rwkv(checkpoint) else []

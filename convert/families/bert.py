@@ -7,14 +7,14 @@ from ...formats.gguf.keys import TOKEN_IDS
 from ...formats.metadata import whole_number
 from ..family import Family
 from ..mapping import decoder
-from ..mapping.config import Config
+from ..mapping.config import TextConfig
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Group, Rename, Rule
-from ..mapping.steps import Skip
+from ..mapping.steps import DropRows
 
 
 @dataclass(frozen=True, kw_only=True)
-class BertConfig(Config):
+class BertConfig(TextConfig):
     FIXED = {
         "hidden_act": ("gelu", "gelu_new", "gelu_pytorch_tanh"),
         "position_embedding_type": "absolute",
@@ -43,6 +43,11 @@ class BertConfig(Config):
     @property
     def context(self) -> int:
         return self.max_position_embeddings - self.first_position
+
+    @property
+    def tokenizer_settings(self) -> Settings:
+        """llama.cpp keeps the number of token types among the tokenizer's keys."""
+        return {"type_vocab_size": self.type_vocab_size}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +93,9 @@ def rules(c: BertConfig) -> Iterator[Rule]:
     yield Drop(r"^(pooler|cls|lm_head)\.", "serves pretraining, and has no part in the embeddings")
     positions = (c.max_position_embeddings, hidden)
     yield decoder.linear("embeddings.word_embeddings", "token_embd", (c.vocab_size, hidden))
-    yield decoder.linear("embeddings.position_embeddings", "position_embd", positions, steps=[Skip(c.first_position)])
+    yield decoder.linear(
+        "embeddings.position_embeddings", "position_embd", positions, steps=[DropRows(c.first_position)]
+    )
     yield decoder.linear("embeddings.token_type_embeddings", "token_types", (c.type_vocab_size, hidden))
     yield decoder.layer_norm("embeddings.LayerNorm", "token_embd_norm", hidden)
     for number in range(c.num_hidden_layers):
@@ -96,7 +103,7 @@ def rules(c: BertConfig) -> Iterator[Rule]:
 
 
 def is_roberta(file: Header) -> bool:
-    """Only its lack of a second segment tells it from BERT. Taken for BERT, it computes the same."""
+    """Only its lack of a second token type tells it from BERT. Taken for BERT, it computes the same."""
     return file.height("token_types.weight") == 1 and whole_number(file.metadata, TOKEN_IDS["pad"]) == 1
 
 

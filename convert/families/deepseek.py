@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
-from ...quant.errors import UnsupportedError, warn
+from ...quant.errors import warn
 from ..family import Family, classes
 from ..mapping import decoder, experts, mtp, rope
+from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Either, Group, Rule, Split
 from ..mapping.steps import Reshape, Transpose
@@ -40,7 +41,7 @@ class DeepSeekConfig(experts.GroupedConfig):
 
     @property
     def head_size(self) -> int:
-        """The part of a head that RoPE turns."""
+        """The part of a head that RoPE rotates."""
         return self.qk_rope_head_dim
 
 
@@ -86,7 +87,7 @@ class V3Config(DeepSeekConfig):
     topk_method: str = "noaux_tc"
 
 
-KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in ("key_heads", "head_size")} | {
+KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in ("kv_heads", "head_size")} | {
     "attention.kv_lora_rank": "kv_lora_rank",
     "attention.value_length_mla": "v_head_dim",
     "rope.dimension_count": "qk_rope_head_dim",
@@ -95,12 +96,12 @@ KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in (
 
 def metadata(c: DeepSeekConfig) -> Metadata:
     if c.rms_norm_eps != LATENT_NORM_EPS:
-        warn(f"llama.cpp uses rms_norm_eps in the latent norms too, where transformers has {LATENT_NORM_EPS}")
+        cause = f"llama.cpp uses it in the latent norms too, where transformers has {LATENT_NORM_EPS}"
+        warn("runtime-differs", "rms_norm_eps", cause)
     groups = {} if c.topk_method == "greedy" else experts.group_metadata(c)
     if groups and c.topk_method == "group_limited_greedy":
-        warn(
-            "llama.cpp ranks groups of experts by their best two, and this model by their best one: some choices differ"
-        )
+        cause = "llama.cpp ranks groups of experts by their best two, and this model by their best one"
+        warn("runtime-differs", "topk_method", f"{cause}: some choices differ")
     return {
         **rope_metadata(c),
         **groups,
@@ -115,11 +116,9 @@ def metadata(c: DeepSeekConfig) -> Metadata:
 
 
 def rope_metadata(c: DeepSeekConfig) -> Metadata:
-    """YaRN's magnitude goes into the scale of the whole head here, and not into the part that turns."""
+    """YaRN's magnitude goes into the scale of the whole head here, and not into the part that RoPE rotates."""
     if c.rope.magnitude != 1:
-        raise UnsupportedError(
-            "config.json: for this architecture llama.cpp's YaRN needs mscale and mscale_all_dim to be equal"
-        )
+        raise unsupported("for this architecture llama.cpp's YaRN needs mscale and mscale_all_dim to be equal")
     if c.rope.rope_type == "dynamic":  # transformers would scale attention by it here too
         c.rope.require(mscale_all_dim=(None, 0))
     keys = decoder.rope_metadata(c)
@@ -162,12 +161,12 @@ def rules(c: DeepSeekConfig) -> Iterator[Rule]:
     depth = c.num_hidden_layers
     if depth in LITE_DEPTHS or (depth, c.vocab_size) == LITE_SIZES:
         c.require(q_lora_rank=None)
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     for number in range(depth):
         yield decoder.layer(number, *block(c, number))
     if c.q_lora_rank:
         yield mtp.OnRequest(mtp.last_layer(c, block(c, depth)))
-    yield mtp.drop_last_layer(c, mtp.NOT_ASKED_FOR if c.q_lora_rank else "llama.cpp's MTP layer needs a q_lora_rank")
+    yield mtp.drop_last_layer(c, mtp.NOT_REQUESTED if c.q_lora_rank else "llama.cpp's MTP layer needs a q_lora_rank")
 
 
 def is_v3(file: Header) -> bool:
@@ -176,19 +175,19 @@ def is_v3(file: Header) -> bool:
 
 def restore(file: Header) -> Settings:
     experts.require_gating(file, experts.SIGMOID if is_v3(file) else experts.SOFTMAX)
-    turned = file.count("rope.dimension_count")
+    rotated = file.count("rope.dimension_count")
     # The first files have the sizes of whole heads under the plain keys.
     key, value = (
         file.count(f"attention.{n}_length_mla", file.count(f"attention.{n}_length")) for n in ("key", "value")
     )
     file.unread.discard("attention.head_count_kv")
     settings = {
-        **rope.restore(file, turned),
+        **rope.restore(file, rotated),
         **experts.restore_groups(file),
         "tie_word_embeddings": "output.weight" not in file.tensors,
         "num_key_value_heads": file.count("attention.head_count"),
         "q_lora_rank": file.count("attention.q_lora_rank", 0) or None,
-        "qk_nope_head_dim": key - turned,
+        "qk_nope_head_dim": key - rotated,
         "v_head_dim": value,
         "num_nextn_predict_layers": file.count("nextn_predict_layers", 0),
     }
@@ -211,6 +210,7 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        tensor_metadata=mtp.layer_counts,
         restore=restore,
         recognises=lambda file: not is_v3(file),
     ),
@@ -222,6 +222,7 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        tensor_metadata=mtp.layer_counts,
         restore=restore,
         recognises=is_v3,
     ),

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ...formats.metadata import Metadata
-from ...quant.errors import FormatError, UnsupportedError
 from ..family import Family, classes
 from ..mapping import decoder, patterns
-from ..mapping.config import checked
+from ..mapping.config import checked, invalid, unsupported
 from ..mapping.header import Header, Settings
 from ..mapping.rope import Rope
 from ..mapping.rules import Drop, Rename, Rule
@@ -50,9 +49,9 @@ class GemmaConfig(decoder.DecoderConfig):
 
     def rope_of(self, kind: str) -> Settings:
         """Since Gemma 3, `rope_parameters` has an entry for each kind of layer."""
-        stated = self.rope_parameters or self.USUAL_ROPE
+        stated = self.rope_parameters or self.DEFAULT_ROPE
         if not stated.keys() <= {patterns.FULL, patterns.SLIDING}:
-            raise FormatError(f"config.json: rope_parameters may hold only {patterns.FULL} and {patterns.SLIDING}")
+            raise invalid(f"rope_parameters may hold only {patterns.FULL} and {patterns.SLIDING}")
         return dict(checked(f"rope_parameters.{kind}", stated.get(kind) or {}, dict))
 
     @property
@@ -107,7 +106,7 @@ def final_cap(c: GemmaConfig) -> Metadata:
 
 def metadata(c: Gemma2Config) -> Metadata:
     if not (c.attn_logit_softcapping and c.final_logit_softcapping):
-        raise UnsupportedError("config.json: a logit_softcapping is off; for Gemma 2 llama.cpp always applies both")
+        raise unsupported("a logit_softcapping is off", "for Gemma 2 llama.cpp always applies both")
     caps: Metadata = {
         "attn_logit_softcapping": c.attn_logit_softcapping,
         "final_logit_softcapping": c.final_logit_softcapping,
@@ -118,7 +117,7 @@ def metadata(c: Gemma2Config) -> Metadata:
 
 def model(c: GemmaConfig, *attention: Rule) -> Iterator[Rule]:
     hidden = c.hidden_size
-    yield from decoder.ends(c, final_norm=decoder.norm("model.norm", "output_norm", hidden, PLUS_ONE))
+    yield from decoder.embeddings_and_head(c, final_norm=decoder.norm("model.norm", "output_norm", hidden, PLUS_ONE))
     yield from decoder.layers(
         c, *decoder.norms(NORMS, hidden, PLUS_ONE), *attention, *decoder.mlp("mlp", hidden, c.intermediate_size)
     )

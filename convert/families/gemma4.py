@@ -1,4 +1,4 @@
-"""Gemma 4: wider heads in its full layers, and optionally shared keys, embeddings for each layer, and experts."""
+"""Gemma 4: wider heads in its full layers, and optionally shared KV layers, per-layer embeddings and experts."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ...quant.errors import UnsupportedError
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns
-from ..mapping.config import MOST_EXPERTS, checked
+from ..mapping.config import MAX_EXPERTS, checked, unsupported
 from ..mapping.header import Header, Settings
 from ..mapping.patterns import FULL, SLIDING
 from ..mapping.rules import Computed, Either, Maybe, Rule, Weight
 from . import gemma2
 
-# A divisor that keeps a pair of values from turning at all.
-STILL = 1e30
+# A RoPE frequency factor so large that its pair of values is not rotated at all.
+NOT_ROTATED = 1e30
 EXPERT_NORMS = {
     "pre_feedforward_layernorm_2": "pre_ffw_norm_2",
     "post_feedforward_layernorm_1": "post_ffw_norm_1",
@@ -32,7 +31,7 @@ class Gemma4Config(gemma2.GemmaConfig):
     HARMLESS = ("vocab_size_per_layer_input",)  # shown by the weights
     ROPE_TYPES = ("default", "proportional")
     ROPE_BY_KIND = True
-    USUAL_ROPE = {FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}
+    DEFAULT_ROPE = {FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}
 
     vocab_size: int = 262144
     num_hidden_layers: int = 30
@@ -65,7 +64,7 @@ class Gemma4Config(gemma2.GemmaConfig):
         """The config as the full layers see it."""
         if self.per_layer_config is None:
             heads = self.num_global_key_value_heads if self.attention_k_eq_v else None
-            return replace(self, head_dim=self.global_head_dim, num_key_value_heads=heads or self.key_heads)
+            return replace(self, head_dim=self.global_head_dim, num_key_value_heads=heads or self.kv_heads)
         stated = {name.lstrip("0"): changes for name, changes in self.per_layer_config.items()}
         changes = stated.get(str(self.num_hidden_layers - 1), {})
         regular = {str(number).lstrip("0"): changes for number, kind in enumerate(self.kinds) if kind == FULL}
@@ -73,14 +72,14 @@ class Gemma4Config(gemma2.GemmaConfig):
             "head_dim",
             "num_key_value_heads",
         }:
-            raise UnsupportedError("config.json: per_layer_config may only give all full layers the same heads")
+            raise unsupported("per_layer_config may only give all full layers the same heads")
         return replace(self, **{name: checked(name, value, int) for name, value in changes.items()})
 
-    def shares_keys(self, number: int) -> bool:
+    def shares_kv(self, number: int) -> bool:
         return number >= self.num_hidden_layers - self.num_kv_shared_layers
 
     def width_of(self, number: int) -> int:
-        return self.intermediate_size * (2 if self.use_double_wide_mlp and self.shares_keys(number) else 1)
+        return self.intermediate_size * (2 if self.use_double_wide_mlp and self.shares_kv(number) else 1)
 
 
 KEYS = {key: attribute for key, attribute in decoder.KEYS.items() if attribute != "head_size"} | {
@@ -101,7 +100,7 @@ def metadata(c: Gemma4Config) -> Metadata:
         **{key: getattr(c, attribute) for key, attribute in EXPERT_KEYS.items() if c.enable_moe_block},
         **gemma2.final_cap(c),
         "attention.sliding_window_pattern": np.array([kind == SLIDING for kind in c.kinds]),
-        "attention.head_count_kv": patterns.by_layer([(c.full if kind == FULL else c).key_heads for kind in c.kinds]),
+        "attention.head_count_kv": patterns.by_layer([(c.full if kind == FULL else c).kv_heads for kind in c.kinds]),
         "feed_forward_length": patterns.by_layer([c.width_of(number) for number in range(c.num_hidden_layers)]),
         "rope.freq_base": c.rope.rope_theta,
         "rope.freq_base_swa": c.sliding_base(10000.0),
@@ -114,14 +113,12 @@ def check(c: Gemma4Config) -> None:
     if c.rope.rope_type == "default":
         c.require(rotary_fraction=1)
     if SLIDING not in c.kinds:
-        raise UnsupportedError("config.json: layer_types has no sliding layer; llama.cpp needs one in Gemma 4")
+        raise unsupported("layer_types has no sliding layer", "llama.cpp needs one in Gemma 4")
     if c.num_kv_shared_layers and c.kinds[: -c.num_kv_shared_layers][-2:] != [SLIDING, FULL]:
-        raise UnsupportedError(
-            "config.json: llama.cpp needs a sliding and then a full layer just before the num_kv_shared_layers"
-        )
+        raise unsupported("llama.cpp needs a sliding and then a full layer just before the num_kv_shared_layers")
     if c.enable_moe_block:
         c.require_positive(*EXPERT_KEYS.values())
-        c.require_at_most("num_experts", MOST_EXPERTS)
+        c.require_at_most("num_experts", MAX_EXPERTS)
         c.require_at_most("top_k_experts", c.num_experts)
 
 
@@ -133,7 +130,7 @@ def attention(c: Gemma4Config, number: int) -> Iterator[Rule]:
     yield from (query, query_norm, output)
     for rule in (key, key_norm) if full and c.attention_k_eq_v else (key, key_norm, value):
         # The first checkpoints have these weights even where they go unused.
-        yield Maybe(rule) if c.shares_keys(number) else rule
+        yield Maybe(rule) if c.shares_kv(number) else rule
 
 
 def routed(c: Gemma4Config) -> Iterator[Rule]:
@@ -150,9 +147,9 @@ def routed(c: Gemma4Config) -> Iterator[Rule]:
 def rules(c: Gemma4Config) -> Iterator[Rule]:
     check(c)
     hidden, extra = c.hidden_size, c.hidden_size_per_layer_input
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     pairs = np.arange(c.full.head_size // 2)
-    yield Computed("rope_freqs.weight", np.where(pairs < c.rope.dimensions(c.full.head_size) // 2, 1, STILL))
+    yield Computed("rope_freqs.weight", np.where(pairs < c.rope.dimensions(c.full.head_size) // 2, 1, NOT_ROTATED))
     common = [*decoder.norms(gemma2.NORMS, hidden), Weight("layer_scalar", "layer_output_scale.weight", (1,))]
     if extra:
         total = extra * c.num_hidden_layers
@@ -175,7 +172,7 @@ def restore(file: Header) -> Settings:
     heads = dict(zip(kinds, file.by_layer("attention.head_count_kv"), strict=True))
     widths = file.by_layer("feed_forward_length")
     size, *_ = (file.count(key, file.count(FULL_HEAD_KEYS[0])) for key in FULL_HEAD_KEYS)
-    turning = file.table("rope_freqs.weight", size // 2).count(1)
+    rotated = file.table("rope_freqs.weight", size // 2).count(1)
     routes = file.count("expert_count", 0) > 0
     return {
         "tie_word_embeddings": "output.weight" not in file.tensors,
@@ -193,7 +190,7 @@ def restore(file: Header) -> Settings:
             FULL: {
                 "rope_type": "proportional",
                 "rope_theta": file.real("rope.freq_base", 10000.0),
-                "partial_rotary_factor": 2 * turning / size,
+                "partial_rotary_factor": 2 * rotated / size,
             },
         },
         "enable_moe_block": routes,

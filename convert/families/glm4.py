@@ -29,21 +29,20 @@ POST_NORMS = {"post_self_attn_layernorm": "post_attention_norm", "post_mlp_layer
 
 
 def rules(c: Glm4Config) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
         *decoder.pre_norms(c),
         *decoder.norms(POST_NORMS, c.hidden_size),
         *decoder.attention(c, output_bias=False),
-        *decoder.gate_and_up_in_one(c),
+        *decoder.fused_gate_up(c),
     )
 
 
 def restore(file: Header) -> Settings:
     if any(file.get("rope.dimension_sections", list, [])):
-        raise UnsupportedError(
-            "this is the text model of a GLM-4V, whose heads are in another order; it cannot be exported"
-        )
+        cause = "this is the text model of a GLM-4V, whose heads are in another order"
+        raise UnsupportedError.of("unsupported-model", "", cause, "it cannot be exported")
     return {
         "partial_rotary_factor": 1.0,
         **decoder.restore(file),

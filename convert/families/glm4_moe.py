@@ -45,7 +45,7 @@ def block(c: Glm4MoeConfig, number: int) -> Iterator[Rule]:
 
 def rules(c: Glm4MoeConfig) -> Iterator[Rule]:
     last = c.num_hidden_layers
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     for number in range(last):
         yield decoder.layer(number, *block(c, number))
     yield Maybe(mtp.last_layer(c, block(c, last)))
@@ -70,6 +70,7 @@ FAMILIES = [
         keys=experts.GROUPED_KEYS,
         metadata=metadata,
         rules=rules,
+        tensor_metadata=mtp.layer_counts,
         restore=restore,
     )
 ]

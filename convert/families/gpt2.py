@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..family import Family
-from ..mapping.config import Config
+from ..mapping.config import TextConfig
 from ..mapping.decoder import layer_norm
 from ..mapping.rules import Drop, Group, Rename, Rule, Weight
 from ..mapping.steps import Transpose
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gpt2Config(Config):
+class Gpt2Config(TextConfig):
     ALIASES = {
         "n_positions": ("max_position_embeddings",),
         "n_embd": ("hidden_size",),

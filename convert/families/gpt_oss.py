@@ -11,7 +11,7 @@ from ..mapping import decoder, experts, patterns
 from ..mapping.header import Header, Settings
 from ..mapping.mxfp4 import Packed
 from ..mapping.rules import Either, Group, Rule, Split, Weight
-from ..mapping.steps import Collect, Deal, Transpose
+from ..mapping.steps import Deinterleave, GroupedToTiled, Transpose
 
 # Not one of llama.cpp's keys: it lets an export tell a model that rounds YaRN's ramp from the published ones.
 TRUNCATES = "rope.scaling.yarn_truncate"
@@ -22,7 +22,7 @@ class GptOssConfig(decoder.DecoderConfig):
     ALIASES = {"num_local_experts": ("num_experts",), "num_experts_per_tok": ("experts_per_token",)}
     FIXED = {"rotary_fraction": 1, "attention_bias": True, "swiglu_alpha": 1.702, "swiglu_limit": 7}
     HARMLESS = ("initial_context_length",)  # restates YaRN's original context
-    USUAL_ROPE = {"rope_type": "yarn", "factor": 32.0, "truncate": False, "original_max_position_embeddings": 4096}
+    DEFAULT_ROPE = {"rope_type": "yarn", "factor": 32.0, "truncate": False, "original_max_position_embeddings": 4096}
 
     vocab_size: int = 201088
     hidden_size: int = 2880
@@ -61,7 +61,7 @@ def routed(c: GptOssConfig) -> Iterator[Rule]:
     """Gate and up alternate row by row. Matrices of floats are stored transposed, and packed ones are not."""
     count, hidden, width = c.num_local_experts, c.hidden_size, c.intermediate_size
     halves = {"ffn_gate_exps.weight": width, "ffn_up_exps.weight": width}
-    apart = Collect((1, 1))
+    apart = Deinterleave((1, 1))
     floats = (
         Split("gate_up_proj", halves, (count, hidden, 2 * width), steps=[Transpose(), apart]),
         Weight("down_proj", "ffn_down_exps.weight", (count, width, hidden), [Transpose()]),
@@ -73,12 +73,12 @@ def routed(c: GptOssConfig) -> Iterator[Rule]:
     ways = Group("", "", floats), Group("", "", packed)
     yield Either(*reversed(ways) if c.quantization_config else ways)
     biases = dict.fromkeys(("ffn_gate_exps.bias", "ffn_up_exps.bias"), width)
-    yield Split("gate_up_proj_bias", biases, (count, 2 * width), -1, [Deal(width, 2, 1, axis=1)])
+    yield Split("gate_up_proj_bias", biases, (count, 2 * width), -1, [GroupedToTiled(width, 2, 1, axis=1)])
     yield Weight("down_proj_bias", "ffn_down_exps.bias", (count, hidden))
 
 
 def rules(c: GptOssConfig) -> Iterator[Rule]:
-    yield from decoder.ends(c, always_head=True)
+    yield from decoder.embeddings_and_head(c, always_head=True)
     yield from decoder.layers(
         c,
         *decoder.norms(decoder.NORMS_BY_PLACE, c.hidden_size),

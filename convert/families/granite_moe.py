@@ -47,7 +47,7 @@ def feed_forward(c: GraniteMoeConfig) -> Iterator[Rule]:
 
 
 def rules(c: GraniteMoeConfig) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(c, *decoder.pre_norms(c), *decoder.attention(c, interleave=True), *feed_forward(c))
 
 

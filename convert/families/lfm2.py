@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ...quant.errors import UnsupportedError
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns
+from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Computed, Rule, Weight
 from ..mapping.steps import Reshape
@@ -100,7 +100,7 @@ KEYS = decoder.KEYS | {
 
 def metadata(c: HybridConfig) -> Metadata:
     """llama.cpp knows a convolution by its having no key heads."""
-    heads = [0 if kind == CONV else c.key_heads for kind in c.kinds]
+    heads = [0 if kind == CONV else c.kv_heads for kind in c.kinds]
     return decoder.rope_metadata(c) | {"attention.head_count_kv": patterns.by_layer(heads)}
 
 
@@ -122,11 +122,11 @@ def attention(c: HybridConfig) -> Iterator[Rule]:
 
 def feed_forward(c: HybridConfig, number: int) -> Iterator[Rule]:
     if not isinstance(c, Lfm2MoeConfig) or number < c.num_dense_layers:
-        yield from decoder.mlp("feed_forward", c.hidden_size, c.width, names=experts.NUMBERED)
+        yield from decoder.mlp("feed_forward", c.hidden_size, c.width, names=experts.W1_W3_W2)
         return
     count = c.num_experts
     yield experts.router("feed_forward.gate", count, c.hidden_size)
-    yield experts.weights("feed_forward.experts", count, c.hidden_size, c.moe_intermediate_size, experts.NUMBERED)
+    yield experts.weights("feed_forward.experts", count, c.hidden_size, c.moe_intermediate_size, experts.W1_W3_W2)
     bias = "exp_probs_b.bias"
     yield Weight("feed_forward.expert_bias", bias, (count,)) if c.use_expert_bias else Computed(bias, np.zeros(count))
 
@@ -134,8 +134,10 @@ def feed_forward(c: HybridConfig, number: int) -> Iterator[Rule]:
 def rules(c: HybridConfig) -> Iterator[Rule]:
     c.require_heads_fill_width()
     if c.conv_L_cache < 2:
-        raise UnsupportedError("config.json: conv_L_cache is 1; llama.cpp needs at least 2")
-    yield from decoder.ends(c, final_norm=decoder.norm("model.embedding_norm", "token_embd_norm", c.hidden_size))
+        raise unsupported("conv_L_cache is 1", "llama.cpp needs at least 2")
+    yield from decoder.embeddings_and_head(
+        c, final_norm=decoder.norm("model.embedding_norm", "token_embd_norm", c.hidden_size)
+    )
     for number, kind in enumerate(c.kinds):
         yield decoder.layer(
             number,

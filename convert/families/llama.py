@@ -10,13 +10,13 @@ from ..mapping.rules import Rule
 
 @dataclass(frozen=True, kw_only=True)
 class LlamaConfig(decoder.DecoderConfig):
-    ROPE_TYPES = rope.WITH_TABLES
+    ROPE_TYPES = rope.WITH_FREQUENCY_FACTORS
 
     mlp_bias: bool = False
 
 
 def rules(c: LlamaConfig) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
         *decoder.pre_norms(c),

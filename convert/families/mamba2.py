@@ -8,7 +8,7 @@ from typing import Any
 from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder
-from ..mapping.config import Config
+from ..mapping.config import TextConfig
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Group, Rename, Rule, Weight
 from ..mapping.steps import Exp, Reshape, Scale
@@ -18,7 +18,7 @@ CONTEXT = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mamba2Config(Config):
+class Mamba2Config(TextConfig):
     FIXED = {"hidden_act": "silu", "expand": 2, "use_bias": False, "use_conv_bias": True}
     HARMLESS = (
         "time_step_(min|max|floor|rank|scale|init_scheme)|rescale_prenorm_residual",  # how training starts

@@ -23,7 +23,7 @@ class MistralConfig(llama.LlamaConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class Ministral3Config(MistralConfig):
-    USUAL_ROPE = {
+    DEFAULT_ROPE = {
         "rope_type": "yarn",
         "rope_theta": 1e6,
         "factor": 16.0,

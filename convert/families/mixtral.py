@@ -22,12 +22,12 @@ class MixtralConfig(MistralConfig):
 
 def feed_forward(c: MixtralConfig, module: str) -> Rule:
     count, hidden = c.num_local_experts, c.hidden_size
-    weights = experts.weights("experts", count, hidden, c.intermediate_size, experts.NUMBERED)
+    weights = experts.weights("experts", count, hidden, c.intermediate_size, experts.W1_W3_W2)
     return Group(f"{module}.", "", (experts.router("gate", count, hidden), weights))
 
 
 def rules(c: MixtralConfig) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
         *decoder.pre_norms(c),

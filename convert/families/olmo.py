@@ -37,12 +37,12 @@ POST_NORMS = {"post_attention_layernorm": "post_attention_norm", "post_feedforwa
 
 def model(c: Olmo2Config, *rest: Rule) -> Iterator[Rule]:
     c.require_heads_fill_width()
-    yield from decoder.ends(c, always_head=True)
+    yield from decoder.embeddings_and_head(c, always_head=True)
     yield from decoder.layers(
         c,
         *decoder.attention(c),
         decoder.norm("self_attn.q_norm", "attn_q_norm", c.hidden_size),
-        decoder.norm("self_attn.k_norm", "attn_k_norm", c.key_heads * c.head_size),
+        decoder.norm("self_attn.k_norm", "attn_k_norm", c.kv_heads * c.head_size),
         *rest,
     )
 
@@ -52,7 +52,7 @@ def olmo2_rules(c: Olmo2Config) -> Iterator[Rule]:
 
 
 def olmoe_rules(c: OlmoeConfig) -> Iterator[Rule]:
-    c.require(key_heads=c.num_attention_heads)
+    c.require(kv_heads=c.num_attention_heads)
     return model(c, *decoder.pre_norms(c), *experts.routed(c.num_experts, c.hidden_size, c.intermediate_size))
 
 

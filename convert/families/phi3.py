@@ -42,13 +42,13 @@ def metadata(c: Phi3Config) -> Metadata:
 def rules(c: Phi3Config) -> Iterator[Rule]:
     c.require_heads_fill_width()
     hidden = c.hidden_size
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
         *decoder.pre_norms(c),
-        decoder.linear("self_attn.qkv_proj", "attn_qkv", (hidden + 2 * c.key_heads * c.head_size, hidden)),
+        decoder.linear("self_attn.qkv_proj", "attn_qkv", (hidden + 2 * c.kv_heads * c.head_size, hidden)),
         decoder.linear("self_attn.o_proj", "attn_output", (hidden, hidden)),
-        *decoder.gate_and_up_in_one(c),
+        *decoder.fused_gate_up(c),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
 from ..family import Family, classes
-from ..mapping import decoder, reranking
+from ..mapping import decoder, heads, reranking
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Rule, Weight
 
@@ -65,7 +65,8 @@ def qwen3_metadata(c: DenseQwen3Config) -> Metadata:
     if not c.is_classifier:
         return metadata(c)
     if len(c.labels) > 1:
-        warn(f"llama.cpp gives the probability of each label, and reranks by that of the first, {c.labels[0]!r:.60}")
+        cause = f"llama.cpp gives the probability of each label, and reranks by that of the first, {c.labels[0]!r:.60}"
+        warn("runtime-differs", "id2label", cause)
     return metadata(c) | {reranking.LABELS: c.labels}
 
 
@@ -80,12 +81,12 @@ def qwen3_layers(c: Qwen3Config, *feed_forward: Rule) -> Iterator[Rule]:
 
 
 def qwen2_rules(c: Qwen2Config) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from qwen2_layers(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size))
 
 
 def qwen3_rules(c: DenseQwen3Config) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from qwen3_layers(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size))
     if c.is_classifier:
         yield Weight("score.weight", reranking.HEAD, (len(c.labels), c.hidden_size))
@@ -118,6 +119,6 @@ FAMILIES = [
         metadata=qwen3_metadata,
         rules=qwen3_rules,
         restore=qwen3_restore,
-        reranks=True,
+        head=heads.plain_or_reranker,
     ),
 ]

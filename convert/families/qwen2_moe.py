@@ -29,7 +29,7 @@ class Qwen2MoeConfig(qwen.Qwen2Config):
 
 
 def rules(c: Qwen2MoeConfig) -> Iterator[Rule]:
-    yield from decoder.ends(c, always_head=True)
+    yield from decoder.embeddings_and_head(c, always_head=True)
     yield from qwen.qwen2_layers(
         c,
         *experts.routed(c.num_experts, c.hidden_size, c.moe_intermediate_size),

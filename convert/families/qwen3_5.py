@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ...quant.errors import UnsupportedError
 from ..family import Family, classes
-from ..mapping import decoder, delta_net, experts
+from ..mapping import decoder, delta_net, experts, mtp
+from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Maybe, Rule
-from ..mapping.steps import Deal, Step
+from ..mapping.steps import GroupedToTiled, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,22 +40,22 @@ def metadata(c: Qwen35Config) -> Metadata:
     sections = c.rope.mrope_section or [11, 11, 10]
     # Time, height and width take turns. llama.cpp does not rotate a pair whose turn comes after its section is spent.
     if len(sections) != 3 or sections != [(sum(sections) + 2 - turn) // 3 for turn in range(3)] or not any(sections):
-        raise UnsupportedError(f"config.json: mrope_section is {sections!r:.60}; llama.cpp needs three even shares")
+        raise unsupported(f"mrope_section is {sections!r:.60}", "llama.cpp needs three even shares")
     return decoder.rope_metadata(c) | {"rope.dimension_sections": np.array([*sections, 0], np.int32)}
 
 
 def delta_network(c: Qwen35Config) -> Iterator[Rule]:
-    def dealt(size: int, axis: int = 0, start: int = 0) -> list[Step]:
-        """llama.cpp pairs value heads with key heads in rotation, where transformers does so in runs."""
-        return [Deal(c.linear_num_key_heads, c.values_per_key, size, axis, start)]
+    def tiled(size: int, axis: int = 0, start: int = 0) -> list[Step]:
+        """llama.cpp broadcasts key heads over value heads in tiled order, and transformers in grouped order."""
+        return [GroupedToTiled(c.linear_num_key_heads, c.values_per_key, size, axis, start)]
 
     hidden, size = c.hidden_size, c.linear_value_head_dim
-    channels = dealt(size, start=2 * c.key_width)
+    channels = tiled(size, start=2 * c.key_width)
     yield decoder.linear("in_proj_qkv", "attn_qkv", (2 * c.key_width + c.value_width, hidden), steps=channels)
-    yield decoder.linear("in_proj_z", "attn_gate", (c.value_width, hidden), steps=dealt(size))
-    yield decoder.linear("in_proj_a", "ssm_alpha", (c.linear_num_value_heads, hidden), steps=dealt(1))
-    yield decoder.linear("in_proj_b", "ssm_beta", (c.linear_num_value_heads, hidden), steps=dealt(1))
-    yield from delta_net.recurrence(c, heads=dealt(1), channels=channels, outputs=dealt(size, axis=1))
+    yield decoder.linear("in_proj_z", "attn_gate", (c.value_width, hidden), steps=tiled(size))
+    yield decoder.linear("in_proj_a", "ssm_alpha", (c.linear_num_value_heads, hidden), steps=tiled(1))
+    yield decoder.linear("in_proj_b", "ssm_beta", (c.linear_num_value_heads, hidden), steps=tiled(1))
+    yield from delta_net.recurrence(c, heads=tiled(1), channels=channels, outputs=tiled(size, axis=1))
 
 
 def model(c: Qwen35Config, *feed_forward: Rule) -> Iterator[Rule]:
@@ -86,6 +86,7 @@ FAMILIES = [
         keys=delta_net.KEYS,
         metadata=metadata,
         rules=lambda c: model(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size)),
+        tensor_metadata=mtp.layer_counts,
         restore=restore,
     ),
     Family(
@@ -98,6 +99,7 @@ FAMILIES = [
         keys=MOE_KEYS,
         metadata=metadata,
         rules=moe_rules,
+        tensor_metadata=mtp.layer_counts,
         restore=restore,
     ),
 ]

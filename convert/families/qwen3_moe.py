@@ -29,7 +29,7 @@ class Qwen3MoeConfig(qwen.Qwen3Config):
 
 
 def rules(c: Qwen3MoeConfig) -> Iterator[Rule]:
-    yield from decoder.ends(c)
+    yield from decoder.embeddings_and_head(c)
     yield from qwen.qwen3_layers(c, *experts.routed(c.num_experts, c.hidden_size, c.moe_intermediate_size))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..family import Family, classes
 from ..mapping import decoder, delta_net, experts, mtp
 from ..mapping.rules import Drop, Either, Rule, Split
-from ..mapping.steps import Collect
+from ..mapping.steps import Deinterleave
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +32,7 @@ def delta_network(c: Qwen3NextConfig) -> Iterator[Rule]:
     # Each key head's query, key, values and gates lie together.
     key, values = c.linear_key_head_dim, c.values_per_key * c.linear_value_head_dim
     yield Either(
-        Split("in_proj_qkvz.weight", parts, shape, steps=[Collect((key, key, values, values))]),
+        Split("in_proj_qkvz.weight", parts, shape, steps=[Deinterleave((key, key, values, values))]),
         decoder.linear("in_proj_qkvz", "ssm_in", shape),  # as the first GGUF files had it
     )
     yield decoder.linear("in_proj_ba", "ssm_ba", (2 * c.linear_num_value_heads, c.hidden_size))
@@ -46,7 +46,7 @@ def rules(c: Qwen3NextConfig) -> Iterator[Rule]:
     )
     yield from delta_net.model(c, delta_network(c), feed_forward)
     yield mtp.OnRequest(delta_net.mtp_layer(c, feed_forward))
-    yield Drop(r"^mtp\.", mtp.NOT_ASKED_FOR, warns=True)
+    yield Drop(r"^mtp\.", mtp.NOT_REQUESTED, warns=True)
 
 
 FAMILIES = [
@@ -58,6 +58,7 @@ FAMILIES = [
         keys=delta_net.KEYS | experts.KEYS | experts.WIDTH | experts.SHARED_WIDTH,
         metadata=decoder.rope_metadata,
         rules=rules,
+        tensor_metadata=mtp.layer_counts,
         restore=delta_net.restore,
     )
 ]

@@ -1,18 +1,18 @@
-"""SmolLM3: Llama with no positions in every fourth layer."""
+"""SmolLM3: Llama with no RoPE in every fourth layer."""
 
 from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
-from ...quant.errors import UnsupportedError
 from ..family import Family, classes
 from ..mapping import decoder, patterns, rope
+from ..mapping.config import unsupported
 from . import llama
 
 
 @dataclass(frozen=True, kw_only=True)
 class SmolLM3Config(llama.LlamaConfig):
     FIXED = llama.LlamaConfig.FIXED | {"attention_bias": False, "mlp_bias": False}
-    ROPE_TYPES = rope.ANYWHERE
+    ROPE_TYPES = rope.BASIC_TYPES
 
     vocab_size: int = 128256
     hidden_size: int = 2048
@@ -33,7 +33,7 @@ def metadata(c: SmolLM3Config) -> Metadata:
     if c.no_rope_layers is None:
         c.require(no_rope_layer_interval=4)
     elif c.no_rope_layers[: c.num_hidden_layers] != [number % 4 != 3 for number in range(c.num_hidden_layers)]:
-        raise UnsupportedError("config.json: no_rope_layers must mark every fourth layer with 0, as llama.cpp assumes")
+        raise unsupported("no_rope_layers must mark every fourth layer with 0, as llama.cpp assumes")
     slides = patterns.SLIDING in c.layer_types if c.layer_types else c.use_sliding_window
     return decoder.without_window(c, c.sliding_window if slides else None)
 

@@ -1,21 +1,23 @@
 """Reads config.json into a family's dataclass, whose fields have transformers' names and defaults."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields
 from types import UnionType
 from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
 
-from ...quant.errors import FormatError, UnsupportedError, warn
+from ...quant.errors import FormatError, GGUFSmithError, UnsupportedError, warn
 from . import harmless
 
+FILENAME = "config.json"
 # As many as llama.cpp loads.
-MOST_LAYERS = MOST_EXPERTS = 512
+MAX_LAYERS = MAX_EXPERTS = 512
 # Besides zero, what the 32-bit numbers of a model file can hold. No setting is negative.
 _RANGES = {int: (1, 2**31 - 1), float: (1e-37, 1e38)}
-_MOST_NAMED = 20
+_MAX_NAMED = 20
 # Longer names are not matched against patterns, which could take minutes.
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,16 +46,18 @@ class Config:
             elif spellings and type(None) in get_args(hint):
                 values[field.name] = None
             elif field.default is MISSING and field.default_factory is MISSING:
-                raise FormatError(f"config.json: {field.name} is missing")
+                raise invalid(f"{field.name} is missing")
         return cls(**values)
 
-    def warn_of_unknown_keys(self, raw: Mapping[str, Any]) -> None:
+    def warn_of_unknown_keys(self, raw: Mapping[str, Any], prefix: str = "") -> None:
         """`raw` is what this config was read from. Other code than transformers' may obey any key in it."""
-        if unknown := [f"{name!r:.60} = {value!r:.40}" for name, value in self.unknown_keys(raw).items()]:
-            more = f" and {len(unknown) - _MOST_NAMED} more" if len(unknown) > _MOST_NAMED else ""
+        if unknown := [f"{prefix + name!r:.60} = {value!r:.40}" for name, value in self.unknown_keys(raw).items()]:
+            more = f" and {len(unknown) - _MAX_NAMED} more" if len(unknown) > _MAX_NAMED else ""
             warn(
-                f"config.json: ignoring {', '.join(unknown[:_MOST_NAMED])}{more}, unknown for this architecture; "
-                "if the model depends on that, the file will compute something else"
+                "unknown-config-key",
+                FILENAME,
+                f"ignoring {', '.join(unknown[:_MAX_NAMED])}{more}, unknown for this architecture",
+                "if the model depends on that, the file will compute something else",
             )
 
     def unknown_keys(self, raw: Mapping[str, Any]) -> dict[str, Any]:
@@ -69,7 +73,7 @@ class Config:
             for name, value in raw.items()
             if name not in read
             and value not in (None, [], {}, *_choices(assumed.get(name)))
-            and not (len(name) <= _LONGEST_NAME and patterns.fullmatch(name))
+            and not (len(name) <= _MAX_NAME_LENGTH and patterns.fullmatch(name))
         }
 
     def require(self, **allowed: object) -> None:
@@ -77,23 +81,57 @@ class Config:
         for name, wanted in allowed.items():
             choices = _choices(wanted)
             if (value := getattr(self, name)) not in choices:
-                raise UnsupportedError(
-                    f"config.json: {name} is {value!r}; for this architecture the runtime has only "
-                    + " or ".join(map(repr, choices))
-                )
+                listed = " or ".join(map(repr, choices))
+                raise unsupported(f"{name} is {value!r}", f"for this architecture the runtime has only {listed}")
 
     def require_positive(self, *names: str) -> None:
         for name in names:
             if (value := getattr(self, name)) <= 0:
-                raise FormatError(f"config.json: {name} is {value}; it must be positive")
+                raise invalid(f"{name} is {value}", "it must be positive")
 
     def require_at_most(self, name: str, limit: int) -> None:
         if (value := getattr(self, name)) > limit:
-            raise UnsupportedError(f"config.json: {name} is {value}; it can be at most {limit}")
+            raise unsupported(f"{name} is {value}", f"it can be at most {limit}")
 
     def require_multiple(self, name: str, of: int) -> None:
         if (value := getattr(self, name)) % of:
-            raise FormatError(f"config.json: {name} is {value}; it must be a multiple of {of}")
+            raise invalid(f"{name} is {value}", f"it must be a multiple of {of}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextConfig(Config):
+    """The config of a model that has a vocabulary."""
+
+    vocab_size: int
+
+    @property
+    def lacks_head(self) -> bool:
+        """Whether this is a decoder that was saved with no way to predict tokens."""
+        return False
+
+    @property
+    def tokenizer_settings(self) -> dict[str, Any]:
+        """What the vocabulary's reader needs to know, even where config.json leaves it to a default."""
+        return {}
+
+
+def invalid(cause: str, remedy: str = "") -> FormatError:
+    return FormatError.of("bad-config", FILENAME, cause, remedy)
+
+
+def unsupported(cause: str, remedy: str = "") -> UnsupportedError:
+    return UnsupportedError.of("unsupported-config", FILENAME, cause, remedy)
+
+
+@contextmanager
+def stated_in(filename: str, section: str = "") -> Iterator[None]:
+    """Makes refusals name the place of settings that are not at the top of config.json."""
+    try:
+        yield
+    except GGUFSmithError as error:
+        notice = error.notice
+        cause = f"in {section}, {notice.cause}" if section else notice.cause
+        raise type(error).of(notice.code, filename, cause, notice.remedy) from None
 
 
 def _choices(wanted: object) -> tuple[object, ...]:
@@ -108,11 +146,11 @@ def checked(name: str, value: Any, hint: Any) -> Any:
         kind = get_origin(option) or option
         if kind in (int, float):
             if is_number and not (value == 0 or _RANGES[kind][0] <= value <= _RANGES[kind][1]):
-                raise FormatError(f"config.json: {name} is {value!r:.60}, which is negative or out of range")
+                raise invalid(f"{name} is {value!r:.60}, which is negative or out of range")
             if is_number and (kind is float or value == int(value)):
                 return kind(value)
         elif kind is list and isinstance(value, list):
             return [checked(name, item, get_args(option)[0]) for item in value]
         elif kind is Any or isinstance(value, kind):
             return value
-    raise FormatError(f"config.json: {name} is {value!r:.60}; expected {getattr(options[0], '__name__', hint)}")
+    raise invalid(f"{name} is {value!r:.60}", f"expected {getattr(options[0], '__name__', hint)}")

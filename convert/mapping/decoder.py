@@ -8,15 +8,18 @@ from typing import Any, ClassVar
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
 from . import patterns, rope
-from .config import Config
+from .config import TextConfig
 from .header import Header, Settings
 from .rope import Rope
 from .rules import Alias, Drop, Group, Rename, Rule, Weight
 from .steps import Interleave, Step
 
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
+TEXT_ONLY = "only the text model is converted"
+TEXT_WEIGHTS = r"^(model\.)?((language|text)_model|lm_head|embed_tokens|layers|(embedding_)?norm|per_layer_|mtp)"
+"""The language model's tensors in a multimodal checkpoint, in each of the layouts that `text_model` reads."""
 
-_LARGEST_HEAD = 1 << 16
+_MAX_HEAD_SIZE = 1 << 16
 _PROJECTOR_WEIGHTS = (
     r"^(model\.)?(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
     r"|connector|image_newline)\b"
@@ -24,11 +27,11 @@ _PROJECTOR_WEIGHTS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class DecoderConfig(Config):
+class DecoderConfig(TextConfig):
     """The defaults are Llama's. A family restates those that differ."""
 
     FIXED = {"hidden_act": ("silu", "swish"), "rotary_fraction": 1}
-    STATED_AS = {"key_heads": "num_key_value_heads", "head_size": "head_dim"}
+    STATED_AS = {"kv_heads": "num_key_value_heads", "head_size": "head_dim"}
     # Models that were renamed or merged into another family keep Qwen's keys. `sliding_window` itself is judged.
     HARMLESS: ClassVar[tuple[str, ...]] = (
         "max_window_layers",
@@ -37,8 +40,8 @@ class DecoderConfig(Config):
         "max_seq(uence)?_len(gth)?",
     )
     ASSUMED = {"rope_interleaved": False, "use_qk_norm": False, "position_embedding_type": "rope"}
-    ROPE_TYPES: ClassVar[tuple[str, ...]] = rope.ANYWHERE
-    USUAL_ROPE: ClassVar[Mapping[str, Any]] = {}
+    ROPE_TYPES: ClassVar[tuple[str, ...]] = rope.BASIC_TYPES
+    DEFAULT_ROPE: ClassVar[Mapping[str, Any]] = {}
     """What transformers takes when a config has no RoPE settings."""
     SCALES_QUERIES: ClassVar[bool] = False
     """Whether the family obeys `llama_4_scaling_beta`."""
@@ -66,13 +69,17 @@ class DecoderConfig(Config):
     def __post_init__(self) -> None:
         self.require(is_causal=True)
         self.require_positive(*KEYS.values())
-        self.require_multiple("num_attention_heads", self.key_heads)
-        self.require_at_most("head_size", _LARGEST_HEAD)
+        self.require_multiple("num_attention_heads", self.kv_heads)
+        self.require_at_most("head_size", _MAX_HEAD_SIZE)
 
     @property
     def has_own_head(self) -> bool:
         """A base model, such as an embedding model, has none."""
         return not (self.tie_word_embeddings or any(name.endswith("Model") for name in self.architectures or ()))
+
+    @property
+    def lacks_head(self) -> bool:
+        return not (self.has_own_head or self.tie_word_embeddings)
 
     @property
     def rotary_fraction(self) -> float:
@@ -82,12 +89,12 @@ class DecoderConfig(Config):
     def stated_rope(self) -> Mapping[str, Any]:
         newer = self.rope_parameters or {}
         if not self.rope_scaling:
-            return newer or self.USUAL_ROPE
+            return newer or self.DEFAULT_ROPE
         # Guides to longer contexts still have people add `rope_scaling`, beside a base that is stated in the new way.
         return {name: newer.get(name) for name in ("rope_theta", "partial_rotary_factor")} | self.rope_scaling
 
     @property
-    def key_heads(self) -> int:
+    def kv_heads(self) -> int:
         return self.num_key_value_heads or self.num_attention_heads
 
     @property
@@ -139,7 +146,7 @@ KEYS = {
     "embedding_length": "hidden_size",
     "feed_forward_length": "intermediate_size",
     "attention.head_count": "num_attention_heads",
-    "attention.head_count_kv": "key_heads",
+    "attention.head_count_kv": "kv_heads",
     "attention.key_length": "head_size",
     "attention.value_length": "head_size",
     "attention.layer_norm_rms_epsilon": "rms_norm_eps",
@@ -154,7 +161,8 @@ def rope_metadata(c: DecoderConfig) -> Metadata:
 
 def warn_of_window(c: DecoderConfig, window: int | None) -> None:
     if window and window < c.max_position_embeddings:
-        warn(f"llama.cpp has no sliding window for this architecture: results differ past {window} tokens")
+        cause = f"llama.cpp has no sliding window for this architecture: results differ past {window} tokens"
+        warn("runtime-differs", "sliding_window", cause)
 
 
 def without_window(c: DecoderConfig, window: int | None) -> Metadata:
@@ -193,14 +201,16 @@ def layer_norm(source: str, target: str, size: int) -> Rule:
 
 def text_model() -> Iterator[Rule]:
     """Finds the language model in a multimodal checkpoint, or in one that was saved without its prefix."""
-    yield Drop(_PROJECTOR_WEIGHTS, "only the text model is converted", warns=True)
+    yield Drop(_PROJECTOR_WEIGHTS, TEXT_ONLY, warns=True)
     yield Rename(r"^(model\.)?language_model\.(?=(model|lm_head)\.)", "")
     yield Rename(r"^(model\.)?(language|text)_model\.", "model.")
     yield Rename(r"^(?=embed_tokens|layers\.|(embedding_)?norm\.|per_layer_)", "model.")
     yield Drop(r"\.rotary_emb\.(\w*inv_freq|cos_cached|sin_cached)$", "follows from the config")
 
 
-def ends(c: DecoderConfig, *, always_head: bool = False, final_norm: Rule | None = None) -> Iterator[Rule]:
+def embeddings_and_head(
+    c: DecoderConfig, *, always_head: bool = False, final_norm: Rule | None = None
+) -> Iterator[Rule]:
     """What stands outside the layers. A tied head that is stored all the same is kept, since it may have diverged.
 
     `always_head` is for the architectures in which llama.cpp cannot tie the head to the embeddings.
@@ -249,7 +259,7 @@ def attention(
     `attention_bias` in the config gives all four projections a bias, or all but the last without `output_bias`.
     With `gated`, the query projection also makes a gate for each head.
     """
-    hidden, queries, keys = c.hidden_size, c.num_attention_heads * c.head_size, c.key_heads * c.head_size
+    hidden, queries, keys = c.hidden_size, c.num_attention_heads * c.head_size, c.kv_heads * c.head_size
     steps = [Interleave(c.head_size)] if interleave else []
     bias = qkv_bias or c.attention_bias
     yield linear("self_attn.q_proj", "attn_q", (queries * (1 + gated), hidden), bias=bias, steps=[*steps, *query_steps])
@@ -267,7 +277,7 @@ def mlp(
     yield linear(f"{source}.{down}", f"ffn_down{suffix}", (hidden, width), bias=bias)
 
 
-def gate_and_up_in_one(c: DecoderConfig) -> Iterator[Rule]:
+def fused_gate_up(c: DecoderConfig) -> Iterator[Rule]:
     """For the architectures in which llama.cpp, too, keeps them in one tensor."""
     yield linear("mlp.gate_up_proj", "ffn_up", (2 * c.intermediate_size, c.hidden_size))
     yield linear("mlp.down_proj", "ffn_down", (c.hidden_size, c.intermediate_size))

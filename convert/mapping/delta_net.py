@@ -107,7 +107,9 @@ def model(c: HybridConfig, delta_network: Iterable[Rule], feed_forward: Sequence
     c.require(linear_value_head_dim=c.linear_key_head_dim)
     c.require_multiple("linear_num_value_heads", c.linear_num_key_heads)
     mixers = {patterns.LINEAR: Group("linear_attn.", "", delta_network), patterns.FULL: Group("", "", attention(c))}
-    yield from decoder.ends(c, final_norm=decoder.norm("model.norm", "output_norm", c.hidden_size, PLUS_ONE))
+    yield from decoder.embeddings_and_head(
+        c, final_norm=decoder.norm("model.norm", "output_norm", c.hidden_size, PLUS_ONE)
+    )
     yield Rename(r"^model\.mtp\.", "mtp.")
     for number, kind in enumerate(patterns.every(c.period, c.num_hidden_layers, patterns.LINEAR)):
         yield decoder.layer(number, *norms(c), mixers[kind], *feed_forward)

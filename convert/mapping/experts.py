@@ -9,7 +9,7 @@ from .header import Header, Settings
 from .rules import Either, Group, Rule, Split, Stack, Weight
 
 SOFTMAX, SIGMOID = 1, 2
-NUMBERED = ("w1", "w3", "w2")
+W1_W3_W2 = ("w1", "w3", "w2")
 """Gate, up and down, as Mixtral names them."""
 
 KEYS = {"expert_count": "num_experts", "expert_used_count": "num_experts_per_tok"}

@@ -8,7 +8,7 @@ import numpy as np
 from ...formats.metadata import plain
 from ...formats.model import Model
 from ...quant.errors import FormatError
-from .config import MOST_LAYERS
+from .config import MAX_LAYERS
 
 Settings: TypeAlias = dict[str, Any]
 """Entries of a config.json."""
@@ -71,7 +71,7 @@ class Header:
     @property
     def layers(self) -> int:
         """Without the multi-token prediction (MTP) layers."""
-        if not 0 < (count := self.count("block_count") - self.count("nextn_predict_layers", 0)) <= MOST_LAYERS:
+        if not 0 < (count := self.count("block_count") - self.count("nextn_predict_layers", 0)) <= MAX_LAYERS:
             raise self.error("block_count", "out of range")
         return count
 
@@ -91,11 +91,13 @@ class Header:
         """Takes a vector that holds settings and not weights."""
         tensor = self.tensors.pop(name, None)
         if tensor is None or tensor.shape != (length,) or not 0 < length <= 1 << 16:
-            raise FormatError(f"the tensor {name!r} is missing, or does not hold {length} numbers")
+            raise FormatError.of("missing-tensor", name, f"this tensor is missing, or does not hold {length} numbers")
         return [shortest(value) for value in tensor.numpy().tolist()]
 
     def error(self, key: str, cause: str) -> FormatError:
-        return FormatError(f"the key {self._prefix}{key} is {cause}; correct it with `ggufsmith edit`")
+        return FormatError.of(
+            "bad-metadata", self._prefix + key, f"this key is {cause}", "correct it with `ggufsmith edit`"
+        )
 
 
 def shortest(value: float) -> float:

@@ -1,19 +1,31 @@
 """Multi-token prediction (MTP) layers, from which llama.cpp drafts tokens for speculative decoding."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
+from ...formats.metadata import Metadata
 from ...formats.tensors import Tensor
 from . import decoder
-from .rules import Drop, Maybe, Rule
+from .rules import Drop, Maybe, Named, Pool, Rule
 
-NOT_ASKED_FOR = "MTP layers of this architecture are written only with --mtp, since older llama.cpp builds refuse them"
+NOT_REQUESTED = "MTP layers of this architecture are written only with --mtp, since older llama.cpp builds refuse them"
+LAYER_COUNT = "nextn_predict_layers"
 
 _NORMS = {"enorm": "nextn.enorm", "hnorm": "nextn.hnorm", "shared_head.norm": "nextn.shared_head_norm"}
 _TABLES = {"embed_tokens": "nextn.embed_tokens", "shared_head.head": "nextn.shared_head_head"}
 
 
+@dataclass(frozen=True)
 class OnRequest(Maybe):
-    """An MTP layer that `convert` writes only with --mtp."""
+    """An MTP layer that is left to later rules unless `requested` replaces this one. It is always exported."""
+
+    def forward(self, source: Pool) -> Named:
+        yield from ()
+
+
+def requested(rules: Iterable[Rule]) -> Iterator[Rule]:
+    """The rules for --mtp."""
+    return (Maybe(rule.rule) if isinstance(rule, OnRequest) else rule for rule in rules)
 
 
 def last_layer(c: decoder.DecoderConfig, block: Iterable[Rule]) -> Rule:
@@ -29,9 +41,10 @@ def last_layer(c: decoder.DecoderConfig, block: Iterable[Rule]) -> Rule:
 
 def drop_last_layer(c: decoder.DecoderConfig, reason: str) -> Rule:
     last = c.num_hidden_layers
-    return Drop(rf"^model\.layers\.{last}\.", reason, warns=True, sign=f"model.layers.{last}.eh_proj.weight")
+    return Drop(rf"^model\.layers\.{last}\.", reason, warns=True, only_with=f"model.layers.{last}.eh_proj.weight")
 
 
-def count_layers(tensors: Mapping[str, Tensor]) -> int:
-    """Among a GGUF's tensors."""
-    return sum(name.endswith(".nextn.eh_proj.weight") for name in tensors)
+def layer_counts(c: decoder.DecoderConfig, tensors: Mapping[str, Tensor]) -> Metadata:
+    """Configs miscount their MTP layers, so the converted tensors decide."""
+    count = sum(name.endswith(".nextn.eh_proj.weight") for name in tensors)
+    return {"block_count": c.num_hidden_layers + count, LAYER_COUNT: count} if count else {}

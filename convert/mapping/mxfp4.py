@@ -38,7 +38,8 @@ class Packed(Rule):
         codes = source.take_raw(f"{name}_blocks", (*by_block, _CODE_BYTES))
         scales = source.take_raw(f"{name}_scales", by_block)
         if shape[-1] % _BLOCK or {codes.type, scales.type} != {TensorType.I8}:
-            raise FormatError(f"{source.prefix + name!r} is not stored as MXFP4's bytes, in whole blocks of {_BLOCK}")
+            cause = f"this weight is not stored as MXFP4's bytes, in whole blocks of {_BLOCK}"
+            raise FormatError.of("wrong-shape", source.prefix + name, cause)
         return self.rule.forward(Pool({name: Blocks(TensorType.MXFP4, shape, codes, scales)}))
 
     def backward(self, target: Pool) -> Named:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...formats.metadata import Metadata, Value
-from ...quant.errors import FormatError, UnsupportedError
+from .config import invalid, unsupported
 from .header import Header, Settings
 
 FULL = "full_attention"
@@ -19,7 +19,7 @@ def every(period: int, layers: int, other: str) -> list[str]:
 
 def checked_types(stated: Sequence[str], layers: int, other: str) -> list[str]:
     if len(stated) != layers or not set(stated) <= {FULL, other}:
-        raise FormatError(f"config.json: layer_types must say {FULL!r} or {other!r} for each of {layers} layers")
+        raise invalid(f"layer_types must say {FULL!r} or {other!r} for each of {layers} layers")
     return list(stated)
 
 
@@ -30,7 +30,7 @@ def period_of(stated: Sequence[str] | None, usual: int, layers: int, other: str)
     for period in (usual, [*types, FULL].index(FULL) + 1):
         if types == every(period, layers, other):
             return period
-    raise UnsupportedError("config.json: layer_types is irregular; llama.cpp needs every nth layer to be full")
+    raise unsupported("layer_types is irregular", "llama.cpp needs every nth layer to be full")
 
 
 def by_layer(numbers: Sequence[int]) -> Value:
@@ -39,7 +39,7 @@ def by_layer(numbers: Sequence[int]) -> Value:
 
 def window_metadata(window: int | None, period: int) -> Metadata:
     if not window or period == 1:
-        raise UnsupportedError("config.json: no layer has a sliding_window; llama.cpp needs one in this architecture")
+        raise unsupported("no layer has a sliding_window", "llama.cpp needs one in this architecture")
     return {"attention.sliding_window": window, "attention.sliding_window_pattern": period}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ...formats.metadata import Metadata
 from ...formats.text import parse_json, read_json, read_text
 from ...quant.errors import FormatError, warn
-from .header import Header
+from .header import Header, Settings
 
 # By llama.cpp's number: the name of the mode, and of the flag that older files have instead.
 _MODES = {1: ("mean", "mean_tokens"), 2: ("cls", "cls_token"), 3: ("lasttoken", "lasttoken")}
@@ -27,17 +27,26 @@ def read_modules(folder: Path) -> dict[str, Path]:
                 short = next((known for known in _KNOWN if kind.endswith(known)), kind)
                 found[short] = config = folder / name / "config.json"
             case _:
-                raise FormatError(f"{path}: not a list of modules, each with a type and a folder beside this file")
+                cause = "not a list of modules, each with a type and a folder beside this file"
+                raise FormatError.of("damaged-file", path, cause)
         if short in _CONFIGURED and not config.is_file():
-            raise FormatError(f"{config}: missing, though modules.json names it; download the whole model")
+            raise FormatError.of(
+                "not-found", config, "missing, though modules.json names it", "download the whole model"
+            )
     return found
+
+
+def implied_settings(folder: Path) -> Settings:
+    """An embedder needs no output head, whatever class its config names."""
+    return {"tie_word_embeddings": True} if "Pooling" in read_modules(folder) else {}
 
 
 def read_pooling(folder: Path) -> Metadata:
     modules = read_modules(folder)
     for kind in modules:
         if kind not in _KNOWN:
-            warn(f"{folder / 'modules.json'}: llama.cpp does not run the module {kind!r:.80}, so results will differ")
+            cause = f"llama.cpp does not run the module {kind!r:.80}, so results will differ"
+            warn("runtime-differs", folder / "modules.json", cause)
     return _pooling(modules["Pooling"]) if "Pooling" in modules else {}
 
 
@@ -48,7 +57,8 @@ def _pooling(path: Path) -> Metadata:
     for number, names in _MODES.items():
         if any(stated in (name, [name]) for name in names):
             return {"pooling_type": number}
-    warn(f"{path}: llama.cpp cannot pool by {stated!r:.80}, so the file gives an embedding for each token")
+    cause = f"llama.cpp cannot pool by {stated!r:.80}, so the file gives an embedding for each token"
+    warn("runtime-differs", path, cause)
     return {}
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-_MOST_CHARACTERS = 8192
+_MAX_CHARACTERS = 8192
 _FILTERS = ("default", "first", "last", "length", "list", "map", "selectattr", "trim")
 _TESTS = ("==", "defined", "eq", "equalto", "none", "string", "undefined")
 _NODES = frozenset(
@@ -37,7 +37,7 @@ def rerank_prompt(template: str, instruction: object, options: Mapping[str, Any]
     # Spaces at the ends show a template that trims, which llama.cpp would not do.
     sample = {"query": " Which?\n", "document": "\tThis one. "}
     try:
-        if len(f"{template}{instruction}{options}") > _MOST_CHARACTERS:
+        if len(f"{template}{instruction}{options}") > _MAX_CHARACTERS:
             return None
         if not _is_plain(tree := environment.parse(template), {*options, "add_generation_prompt", "messages"}):
             return None

@@ -34,11 +34,12 @@ class Reranker:
     """The tokens whose rows of the output head make that head. A classifier has one of its own, and none."""
     prompt_keys: Metadata
 
+    @property
     def keys(self) -> Metadata:
         labels = self.labels if len(self.labels) > 1 else [*self.labels, f"not {self.labels[0]}"]
         return {"pooling_type": _RANK_POOLING, LABELS: labels}
 
-    def with_head(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def attach(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         tensors = dict(given)
         whole = tensors.pop("output.weight", tensors["token_embd.weight"])
         rows = [views.narrow(whole, 0, index, index + 1) for index in self.answers] or [tensors[HEAD]]
@@ -47,28 +48,28 @@ class Reranker:
         return tensors | {HEAD: views.concatenate(rows)}
 
 
-def read_reranker(checkpoint: Checkpoint, keys: Metadata, vocabulary: Metadata, *, supported: bool) -> Reranker | None:
+def is_reranker(checkpoint: Checkpoint, keys: Metadata) -> bool:
     """From the small files alone. `keys` are the architecture's, among which a classifier has its labels."""
-    folder, name = checkpoint.folder, checkpoint.repository.name
-    modules, settings = read_modules(folder), _optional_json(folder / _SETTINGS)
-    labels = _strings(keys, LABELS)
+    modules, settings = read_modules(checkpoint.folder), _optional_json(checkpoint.folder / _SETTINGS)
     if "Pooling" in modules:
-        return None
-    if not (labels or "LogitScore" in modules or settings.get("model_type") == "CrossEncoder"):
-        if "rerank" in checkpoint.title.lower():
-            warn(
-                f"{name}: named as a reranker, but no modules.json says how it scores, so the file is an ordinary "
-                "model; download a revision that has sentence-transformers' files"
-            )
-        return None
-    if not supported:
+        return False
+    if LABELS in keys or "LogitScore" in modules or settings.get("model_type") == "CrossEncoder":
+        return True
+    if "rerank" in checkpoint.title.lower():
         warn(
-            f"{name}: this is a reranker, but llama.cpp cannot rerank with its architecture, so the file is an "
-            "ordinary model; read each score from the logits of the next token"
+            "runtime-differs",
+            checkpoint.repository.name,
+            "named as a reranker, but no modules.json says how it scores, so the file is an ordinary model",
+            "download a revision that has sentence-transformers' files",
         )
-        return None
+    return False
+
+
+def read_reranker(folder: Path, keys: Metadata, vocabulary: Metadata) -> Reranker:
+    modules, settings, labels = read_modules(folder), _optional_json(folder / _SETTINGS), _strings(keys, LABELS)
     if not str(activation := settings.get("activation_fn") or "Sigmoid").endswith("Sigmoid"):
-        warn(f"llama.cpp gives the sigmoid of each score, where sentence-transformers applies {activation!r:.80}")
+        cause = f"llama.cpp gives the sigmoid of each score, where sentence-transformers applies {activation!r:.80}"
+        warn("runtime-differs", _SETTINGS, cause)
     tokens = _strings(vocabulary, TOKENS)
     answers = [] if labels else _answers(folder, modules.get("LogitScore"), tokens)
     prompt_keys = {} if _PROMPT in vocabulary else _prompt_keys(vocabulary, folder, settings)
@@ -79,16 +80,16 @@ def _answers(folder: Path, scorer: Path | None, tokens: list[str]) -> list[int]:
     """The token whose logit is the score, and any whose logit is subtracted from it."""
     if scorer is None:
         if "yes" not in tokens or "no" not in tokens:  # sentence-transformers' default
-            raise FormatError(f"{folder}: {_SETTINGS} marks a reranker, but modules.json is missing; download it too")
+            cause = f"{_SETTINGS} marks a reranker, but modules.json is missing"
+            raise FormatError.of("not-found", folder, cause, "download it too")
         return [tokens.index("yes"), tokens.index("no")]
     stated = read_json(scorer)
     ids: list[Any] = [stated.get("true_token_id")]
     if stated.get("false_token_id") is not None:
         ids.append(stated["false_token_id"])
     if not all(type(index) is int and 0 <= index < len(tokens) for index in ids):
-        raise FormatError(
-            f"{scorer}: true_token_id and false_token_id must be ids below {len(tokens)}, and are {ids!r:.60}"
-        )
+        cause = f"true_token_id and false_token_id must be ids below {len(tokens)}, and are {ids!r:.60}"
+        raise FormatError.of("bad-config", scorer, cause)
     return ids
 
 
@@ -98,8 +99,10 @@ def _prompt_keys(metadata: Metadata, folder: Path, settings: Mapping[str, Any]) 
     if prompt := rerank_prompt(str(metadata.get(TEMPLATE, "")), instruction, _section(processing, "chat_template")):
         return {TEMPLATE_NAMES: [*_strings(metadata, TEMPLATE_NAMES), "rerank"], _PROMPT: prompt}
     warn(
-        f"{folder}: no chat template gives this reranker a fixed prompt, so llama.cpp will just join query and "
-        f"document; to add one, with {{query}} and {{document}} in it, run `ggufsmith edit --set-file {_PROMPT}=FILE`"
+        "chat-template",
+        folder,
+        "no chat template gives this reranker a fixed prompt, so llama.cpp will just join query and document",
+        f"to add one, with {{query}} and {{document}} in it, run `ggufsmith edit --set-file {_PROMPT}=FILE`",
     )
     return {}
 

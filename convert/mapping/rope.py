@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ...quant.errors import FormatError, warn
-from .config import Config
+from ...quant.errors import warn
+from .config import Config, invalid
 from .header import Header, Settings
 from .rules import Computed, Rule
 
-ANYWHERE: tuple[str, ...] = ("default", "linear", "yarn", "dynamic")
-# These need a table of divisors, which llama.cpp reads for a few architectures only.
-WITH_TABLES: tuple[str, ...] = (*ANYWHERE, "llama3", "longrope")
+BASIC_TYPES: tuple[str, ...] = ("default", "linear", "yarn", "dynamic")
+# These need a tensor of frequency factors, which llama.cpp reads for a few architectures only.
+WITH_FREQUENCY_FACTORS: tuple[str, ...] = (*BASIC_TYPES, "llama3", "longrope")
 
-_USUAL_BETAS = 32.0, 1.0
+_DEFAULT_BETAS = 32.0, 1.0
 _LLAMA3_CONTEXT = 8192
 
 
@@ -56,96 +56,101 @@ class Rope(Config):
         return cls.read({key: value for each in settings for key, value in (each or {}).items() if value is not None})
 
     def __post_init__(self) -> None:
-        self.require_positive("rope_theta", "partial_rotary_factor", "original_context", "stretch", "low_freq_factor")
+        self.require_positive(
+            "rope_theta", "partial_rotary_factor", "original_context", "scaling_factor", "low_freq_factor"
+        )
         if self.rope_type in ("linear", "llama3") and self.factor is None:
-            raise FormatError(f"config.json: RoPE of type {self.rope_type!r} needs a factor")
+            raise invalid(f"RoPE of type {self.rope_type!r} needs a factor")
 
     @property
     def original_context(self) -> int:
         return self.original_max_position_embeddings or self.max_position_embeddings
 
     @property
-    def stretch(self) -> float:
+    def scaling_factor(self) -> float:
         return self.max_position_embeddings / self.original_context if self.factor is None else self.factor
 
     @property
     def magnitude(self) -> float:
-        """What the rotated values are multiplied by."""
+        """What the rotated values are multiplied by: transformers' `attention_factor`, YaRN's mscale."""
         if self.rope_type not in ("yarn", "longrope"):
             return 1.0
         if self.attention_factor is not None:
             return self.attention_factor
         if self.rope_type == "longrope":
-            return math.sqrt(1 + math.log(max(self.stretch, 1)) / math.log(max(self.original_context, 2)))
+            return math.sqrt(1 + math.log(max(self.scaling_factor, 1)) / math.log(max(self.original_context, 2)))
         if self.mscale and self.mscale_all_dim:
-            return yarn_magnitude(self.stretch, self.mscale) / yarn_magnitude(self.stretch, self.mscale_all_dim)
-        return yarn_magnitude(self.stretch)
+            return yarn_magnitude(self.scaling_factor, self.mscale) / yarn_magnitude(
+                self.scaling_factor, self.mscale_all_dim
+            )
+        return yarn_magnitude(self.scaling_factor)
 
     def dimensions(self, head_size: int) -> int:
         count = int(head_size * self.partial_rotary_factor)
         if count % 2 or not 0 < count <= head_size:
-            raise FormatError(f"config.json: RoPE cannot turn {count} of a head's {head_size} values in pairs")
+            raise invalid(f"RoPE cannot rotate {count} of a head's {head_size} values in pairs")
         return count
 
     def metadata(self, head_size: int, *, reads_betas: bool = False) -> Metadata:
         """`reads_betas` is for the architectures in which llama.cpp takes YaRN's betas from the file."""
         keys: Metadata = {"rope.freq_base": self.rope_theta, "rope.dimension_count": self.dimensions(head_size)}
         if self.rope_type in ("linear", "yarn"):
-            keys |= {"rope.scaling.type": self.rope_type, "rope.scaling.factor": self.stretch}
+            keys |= {"rope.scaling.type": self.rope_type, "rope.scaling.factor": self.scaling_factor}
         if self.rope_type == "yarn":
             keys |= self._yarn(reads_betas)
         elif self.rope_type == "longrope":
             keys |= self._longrope()
         elif self.rope_type == "dynamic":
-            warn(f"llama.cpp has no dynamic RoPE: results differ past {self.max_position_embeddings} tokens")
+            cause = f"llama.cpp has no dynamic RoPE: results differ past {self.max_position_embeddings} tokens"
+            warn("runtime-differs", "rope_type", cause)
         return keys
 
     def rules(self, head_size: int) -> Iterator[Rule]:
         count = self.dimensions(head_size)
         if self.rope_type == "llama3":
-            yield Computed("rope_freqs.weight", self.llama3_divisors(count))
+            yield Computed("rope_freqs.weight", self.llama3_factors(count))
         elif self.rope_type == "longrope":
-            for name, divisors in (("long", self.long_factor), ("short", self.short_factor)):
-                if divisors is None or len(divisors) != count // 2 or not all(divisors):
-                    raise FormatError(f"config.json: {name}_factor must hold {count // 2} positive numbers")
-                yield Computed(f"rope_factors_{name}.weight", np.array(divisors))
+            for name, factors in (("long", self.long_factor), ("short", self.short_factor)):
+                if factors is None or len(factors) != count // 2 or not all(factors):
+                    raise invalid(f"{name}_factor must hold {count // 2} positive numbers")
+                yield Computed(f"rope_factors_{name}.weight", np.array(factors))
 
     def _yarn(self, reads_betas: bool) -> Metadata:
         keys: Metadata = {"rope.scaling.original_context_length": self.original_context}
-        fast, slow = self.beta_fast or _USUAL_BETAS[0], self.beta_slow or _USUAL_BETAS[1]
-        if (fast, slow) != _USUAL_BETAS:
+        fast, slow = self.beta_fast or _DEFAULT_BETAS[0], self.beta_slow or _DEFAULT_BETAS[1]
+        if (fast, slow) != _DEFAULT_BETAS:
             if not reads_betas:
-                warn(f"run llama.cpp with --yarn-beta-fast {fast:g} --yarn-beta-slow {slow:g}")
+                remedy = f"run llama.cpp with --yarn-beta-fast {fast:g} --yarn-beta-slow {slow:g}"
+                warn("runtime-differs", "beta_fast", "llama.cpp does not read YaRN's betas from this file", remedy)
             keys |= {"rope.scaling.yarn_beta_fast": fast, "rope.scaling.yarn_beta_slow": slow}
         if not self.truncate:
-            warn("llama.cpp ignores YaRN's truncate=false, so some positions turn at slightly different rates")
+            cause = "llama.cpp ignores YaRN's truncate=false, so some RoPE frequencies differ slightly"
+            warn("runtime-differs", "truncate", cause)
         # llama.cpp applies the usual magnitude by itself, and multiplies it by this key.
-        if (correction := self.magnitude / yarn_magnitude(self.stretch)) != 1:
+        if (correction := self.magnitude / yarn_magnitude(self.scaling_factor)) != 1:
             keys["rope.scaling.attn_factor"] = correction
         return keys
 
     def _longrope(self) -> Metadata:
         if self.long_factor != self.short_factor:
-            warn(
-                f"with --ctx-size above {self.original_context}, llama.cpp uses LongRoPE's long factors "
-                "for short texts too"
-            )
+            cause = "llama.cpp uses LongRoPE's long factors for short texts too"
+            warn("runtime-differs", "long_factor", f"with --ctx-size above {self.original_context}, {cause}")
         return {
             "rope.scaling.type": "longrope",
             "rope.scaling.original_context_length": self.original_context,
             "rope.scaling.attn_factor": self.magnitude,
         }
 
-    def llama3_divisors(self, dimensions: int) -> np.ndarray:
+    def llama3_factors(self, dimensions: int) -> np.ndarray:
         """Slow frequencies are divided by the factor, fast ones are kept, and those between are blended."""
         frequencies = self.rope_theta ** (-np.arange(0, dimensions, 2) / dimensions)
         turns = self.original_context * frequencies / (2 * math.pi)
         kept = np.interp(turns, [self.low_freq_factor, self.high_freq_factor], [0, 1])
-        return np.asarray(1 / (kept + (1 - kept) / self.stretch))
+        return np.asarray(1 / (kept + (1 - kept) / self.scaling_factor))
 
 
-def yarn_magnitude(stretch: float, weight: float = 1.0) -> float:
-    return 1 + 0.1 * weight * math.log(max(stretch, 1))
+def yarn_magnitude(scaling_factor: float, weight: float = 1.0) -> float:
+    return 1 + 0.1 * weight * math.log(max(scaling_factor, 1))
 
 
 def restore(file: Header, head_size: int) -> Settings:
@@ -159,38 +164,42 @@ def restore(file: Header, head_size: int) -> Settings:
 
 def _scaling(file: Header, base: float, dimensions: int) -> Settings:
     kind = file.get("rope.scaling.type", str, "linear")
-    stretch = file.real("rope.scaling.factor", file.real("rope.scale_linear", 1.0)) or 1.0
+    scaling_factor = file.real("rope.scaling.factor", file.real("rope.scale_linear", 1.0)) or 1.0
     context = file.count("context_length")
     original = {"original_max_position_embeddings": file.count("rope.scaling.original_context_length", context)}
     if "rope_freqs.weight" in file.tensors:
-        return _from_divisors(file.table("rope_freqs.weight", dimensions // 2), base, context)
+        return _from_factors(file.table("rope_freqs.weight", dimensions // 2), base, context)
     if "rope_factors_long.weight" in file.tensors:
         tables = {f"{n}_factor": file.table(f"rope_factors_{n}.weight", dimensions // 2) for n in ("long", "short")}
         magnitude = file.real("rope.scaling.attn_factor", 1.0)
         return {"rope_type": "longrope", **original, **tables, "attention_factor": magnitude}
     if kind == "yarn":
-        betas = zip(("beta_fast", "beta_slow"), _USUAL_BETAS, strict=True)
-        yarn = {"rope_type": kind, "factor": stretch, **original}
+        betas = zip(("beta_fast", "beta_slow"), _DEFAULT_BETAS, strict=True)
+        yarn = {"rope_type": kind, "factor": scaling_factor, **original}
         yarn |= {name: file.real(f"rope.scaling.yarn_{name}", usual) for name, usual in betas}
         if correction := file.real("rope.scaling.attn_factor", 0.0):
-            yarn["attention_factor"] = correction * yarn_magnitude(stretch)
+            yarn["attention_factor"] = correction * yarn_magnitude(scaling_factor)
         elif magnitude := file.real("rope.scaling.yarn_attn_factor", 0.0):
             yarn["attention_factor"] = magnitude
         return yarn
-    return {"rope_type": "default"} if kind == "none" or stretch == 1 else {"rope_type": kind, "factor": stretch}
+    return (
+        {"rope_type": "default"}
+        if kind == "none" or scaling_factor == 1
+        else {"rope_type": kind, "factor": scaling_factor}
+    )
 
 
-def _from_divisors(divisors: list[float], base: float, context: int) -> Settings:
-    """Llama 3's published settings, if they give these divisors. LongRoPE can state any others."""
+def _from_factors(factors: list[float], base: float, context: int) -> Settings:
+    """Llama 3's published settings, if they give these factors. LongRoPE can state any others."""
     llama3 = {
         "rope_type": "llama3",
-        "factor": max(divisors),
+        "factor": max(factors),
         "low_freq_factor": 1.0,
         "high_freq_factor": 4.0,
         "original_max_position_embeddings": _LLAMA3_CONTEXT,
     }
     guess = Rope.merge(llama3, {"rope_theta": base, "max_position_embeddings": context})
-    if np.allclose(guess.llama3_divisors(2 * len(divisors)), divisors, rtol=1e-5):
+    if np.allclose(guess.llama3_factors(2 * len(factors)), factors, rtol=1e-5):
         return llama3
     unscaled = {"factor": 1.0, "attention_factor": 1.0, "original_max_position_embeddings": context}
-    return {"rope_type": "longrope", "long_factor": divisors, "short_factor": divisors, **unscaled}
+    return {"rope_type": "longrope", "long_factor": factors, "short_factor": factors, **unscaled}

@@ -17,7 +17,7 @@ from ...formats.sources import MemorySource
 from ...formats.tensors import FLOATS, Foreign, Shape, Stored, Tensor, constant
 from ...quant.errors import FormatError, UnsupportedError, warn
 from ...quant.types import TensorType
-from .steps import Step, redo, undo
+from .steps import Step, apply_steps, undo_steps
 
 Named: TypeAlias = Iterator[tuple[str, Tensor]]
 
@@ -40,23 +40,25 @@ class Pool:
         tensor = self.take_raw(name, shape)
         if isinstance(tensor, Foreign) or not (tensor.type in (*FLOATS, TensorType.F64) or tensor.type.is_quantized):
             stored = tensor.dtype if isinstance(tensor, Foreign) else tensor.type
-            raise UnsupportedError(f"{self.prefix + name!r} is stored as {stored}, with no known way to decode it")
+            cause = f"this weight is stored as {stored}, with no known way to decode it"
+            raise UnsupportedError.of("unsupported-quantization", self.prefix + name, cause)
         return views.widen(tensor) if tensor.type is TensorType.F64 else tensor
 
     def take_raw(self, name: str, shape: Shape | None = None) -> Tensor:
         name = self.prefix + name
         if (tensor := self.left.pop(name, None)) is None:
-            raise FormatError(f"the weight {name!r} is missing; the weights are incomplete or belong to another config")
+            remedy = "the weights are incomplete or belong to another config"
+            raise FormatError.of("missing-tensor", name, "this weight is missing", remedy)
         if shape is not None and _squeezed(tensor.shape) != _squeezed(shape):
-            raise FormatError(f"{name!r} has the shape {tensor.shape}, but the config implies {shape}")
+            cause = f"this weight has the shape {tensor.shape}, but the config implies {shape}"
+            raise FormatError.of("wrong-shape", name, cause)
         return tensor if shape is None else views.reshape(tensor, shape)
 
     def require_empty(self) -> None:
         if unknown := sorted(self.left):
             more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
-            raise UnsupportedError(
-                f"the weight {unknown[0]!r}{more} has no place in this architecture, as its config describes it"
-            )
+            cause = f"this weight{more} has no place in this architecture, as its config describes it"
+            raise UnsupportedError.of("unexpected-tensor", unknown[0], cause)
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -105,12 +107,12 @@ class Weight(Rule):
 
     def forward(self, source: Pool) -> Named:
         if self.source in source or not self.optional:
-            yield self.target, redo(self.steps, source.take(self.source, self.shape))
+            yield self.target, apply_steps(self.steps, source.take(self.source, self.shape))
 
     def backward(self, target: Pool) -> Named:
         if self.target in target or not self.optional:
-            tensor = target.take(self.target, redo(self.steps, _blank(self.shape)).shape)
-            yield self.source, views.reshape(undo(self.steps, tensor), self.shape)
+            tensor = target.take(self.target, apply_steps(self.steps, _blank(self.shape)).shape)
+            yield self.source, views.reshape(undo_steps(self.steps, tensor), self.shape)
 
 
 @dataclass(frozen=True)
@@ -136,15 +138,16 @@ class Split(Rule):
 
     def backward(self, target: Pool) -> Named:
         parts = [
-            undo(self.then.get(name, ()), target.take(name, part.shape)) for name, part in self.cut(_blank(self.shape))
+            undo_steps(self.then.get(name, ()), target.take(name, part.shape))
+            for name, part in self.cut(_blank(self.shape))
         ]
-        yield self.source, views.reshape(undo(self.steps, views.concatenate(parts, self.axis)), self.shape)
+        yield self.source, views.reshape(undo_steps(self.steps, views.concatenate(parts, self.axis)), self.shape)
 
     def cut(self, fused: Tensor) -> Named:
-        fused = redo(self.steps, fused)
+        fused = apply_steps(self.steps, fused)
         bounds = pairwise(accumulate(self.targets.values(), initial=0))
         for name, (start, stop) in zip(self.targets, bounds, strict=True):
-            yield name, redo(self.then.get(name, ()), views.narrow(fused, self.axis, start, stop))
+            yield name, apply_steps(self.then.get(name, ()), views.narrow(fused, self.axis, start, stop))
 
 
 @dataclass(frozen=True)
@@ -198,18 +201,19 @@ class Drop(Rule):
     reason: str
     warns: bool = False
     """For weights that the user may miss."""
-    sign: str | None = None
+    remedy: str = ""
+    only_with: str | None = None
     """A tensor without which nothing is dropped, where the pattern alone could match weights that are needed."""
 
     def forward(self, source: Pool) -> Named:
-        if self.sign and self.sign not in source:
+        if self.only_with and self.only_with not in source:
             return
         found = {name: match[0] for name in source.left if (match := re.search(self.pattern, name))}
         for name in found:
             del source.left[name]
         if found and self.warns:
             parts = ", ".join(sorted({part.strip(".") for part in found.values()})[:8])
-            warn(f"left out {len(found)} tensors of {parts}: {self.reason}")
+            warn("left-out", "", f"left out {len(found)} tensors of {parts}: {self.reason}", self.remedy)
         yield from ()
 
     def backward(self, target: Pool) -> Named:

@@ -20,13 +20,13 @@ class Step(ABC):
     def backward(self, tensor: Tensor) -> Tensor: ...
 
 
-def redo(steps: Sequence[Step], tensor: Tensor) -> Tensor:
+def apply_steps(steps: Sequence[Step], tensor: Tensor) -> Tensor:
     for step in steps:
         tensor = step.forward(tensor)
     return tensor
 
 
-def undo(steps: Sequence[Step], tensor: Tensor) -> Tensor:
+def undo_steps(steps: Sequence[Step], tensor: Tensor) -> Tensor:
     for step in reversed(steps):
         tensor = step.backward(tensor)
     return tensor
@@ -46,23 +46,23 @@ class Interleave(Step):
 
 
 @dataclass(frozen=True)
-class Deal(Step):
-    """Heads that lie group by group are dealt out instead: the first of every group, then the second of each."""
+class GroupedToTiled(Step):
+    """Reorders heads from `repeat_interleave`'s order to `repeat`'s: a1 a2 b1 b2 becomes a1 b1 a2 b2."""
 
     groups: int
-    members: int
+    group_size: int
     head_size: int
     axis: int = 0
     start: int = 0
     """Where along the axis the heads begin. They run to its end."""
 
     def forward(self, tensor: Tensor) -> Tensor:
-        return self._deal(tensor, self.groups, self.members)
+        return self._reorder(tensor, self.groups, self.group_size)
 
     def backward(self, tensor: Tensor) -> Tensor:
-        return self._deal(tensor, self.members, self.groups)
+        return self._reorder(tensor, self.group_size, self.groups)
 
-    def _deal(self, tensor: Tensor, outer: int, inner: int) -> Tensor:
+    def _reorder(self, tensor: Tensor, outer: int, inner: int) -> Tensor:
         if not self.start:
             return _swap(tensor, self.axis, outer, inner, self.head_size)
         before, heads = _cut(tensor, self.axis, (self.start, tensor.shape[self.axis] - self.start))
@@ -70,7 +70,7 @@ class Deal(Step):
 
 
 @dataclass(frozen=True)
-class Collect(Step):
+class Deinterleave(Step):
     """A matrix whose rows repeat a run of parts of these sizes gets all of each part together: abab becomes aabb."""
 
     sizes: tuple[int, ...]
@@ -114,7 +114,7 @@ class Transpose(Step):
 
 
 @dataclass(frozen=True)
-class Skip(Step):
+class DropRows(Step):
     """Leaves out the first rows, which come back as zeros."""
 
     rows: int

@@ -6,15 +6,17 @@ It is a process of its own because two builds cannot share one, and llama.cpp ab
 import ctypes
 import os
 import pickle
-import re
 import sys
 from contextlib import ExitStack
-from ctypes import POINTER, c_bool, c_char_p, c_float, c_int8, c_int32, c_size_t, c_void_p
+from ctypes import POINTER, c_bool, c_char_p, c_float, c_int8, c_int32, c_void_p
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from .exact_products import ExactProducts
+from .libmtmd import embed_image
+from .structs import changed, struct
 
 F32, FLASH_ATTENTION_OFF, NO_POOLING, RANK_POOLING, MTP_CONTEXT = 0, 0, 0, 4, 1
 # An F32 cache adds no error of its own.
@@ -33,21 +35,6 @@ class Batch(ctypes.Structure):
     )
 
 
-def struct(header, name):
-    """A struct as this build's llama.h declares it, since builds add and move fields."""
-    body = re.sub("//.*", "", re.search(rf"struct {name} {{(.*?)}};", header, re.DOTALL)[1])
-
-    def kind(declared):
-        if "*" in declared or declared.endswith("callback"):
-            return c_void_p
-        if declared.startswith("enum") or declared.endswith("int32_t"):
-            return c_int32
-        return {"bool": c_bool, "float": c_float, "size_t": c_size_t}[declared]
-
-    fields = [(field, kind(declared.strip())) for declared, field in re.findall(r"([^;]+)\b(\w+);", body)]
-    return type(name, (ctypes.Structure,), {"_fields_": fields})
-
-
 def bind(library, header):
     model_params, context_params = (struct(header, f"llama_{name}_params") for name in ("model", "context"))
     signatures = {
@@ -59,7 +46,8 @@ def bind(library, header):
         "decode": (c_int32, c_void_p, Batch),
         **dict.fromkeys(("model_get_vocab", "get_memory"), (c_void_p, c_void_p)),
         **dict.fromkeys(("model_free", "free"), (None, c_void_p)),
-        **dict.fromkeys(("vocab_n_tokens", "model_n_embd_out", "model_n_cls_out", "pooling_type"), (c_int32, c_void_p)),
+        **dict.fromkeys(("vocab_n_tokens", "pooling_type"), (c_int32, c_void_p)),
+        **dict.fromkeys(("model_n_embd_inp", "model_n_embd_out", "model_n_cls_out"), (c_int32, c_void_p)),
         **dict.fromkeys(
             ("get_logits_ith", "get_embeddings_ith", "get_embeddings_seq"), (POINTER(c_float), c_void_p, c_int32)
         ),
@@ -69,13 +57,6 @@ def bind(library, header):
         function = getattr(llama, f"llama_{name}")
         function.restype, function.argtypes = result, arguments
     return llama
-
-
-def changed(params, changes):
-    for name, value in changes.items():
-        getattr(params, name)  # ctypes would let an unknown field be set
-        setattr(params, name, value)
-    return params
 
 
 def tokenize(llama, vocabulary, text):
@@ -145,9 +126,11 @@ def main(library, header):
     on_log = OnLog(lambda level, text, _: send("log", (level, text.decode(errors="replace"))))
     llama.llama_log_set(on_log, None)
     llama.llama_backend_init()
+    jobs = {"text": partial(evaluate, llama, send), "image": partial(embed_image, llama, send, on_log)}
     while sys.stdin.buffer.peek():
+        job, *arguments = pickle.load(sys.stdin.buffer)
         try:
-            send("answer", evaluate(llama, send, *pickle.load(sys.stdin.buffer)))
+            send("answer", jobs[job](*arguments))
         except RuntimeError as error:
             send("failure", str(error))
 

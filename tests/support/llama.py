@@ -46,8 +46,19 @@ def evaluate(model, prompt, *, embeddings=False, exact_products=False, mtp_state
     `exact_products` undoes the rounding of activations for quantized matrices; see that module.
     Given `mtp_states`, the hidden state from before each token, the file's MTP layer is run instead.
     """
+    return _ask(older, "text", Path(model).absolute(), prompt, embeddings, exact_products, mtp_states)
+
+
+def embed_image(model, projector, image, *, older=False):
+    """What a projector makes of an RGB array for the text model: a row for each of the image's tokens."""
+    library = needs.llama_cpp("lib/libmtmd.so", older=older)
+    header = needs.llama_cpp("include/mtmd.h" if older else "src/tools/mtmd/mtmd.h", older=older)
+    return _ask(older, "image", *(str(Path(path).absolute()) for path in (library, header, model, projector)), image)
+
+
+def _ask(older, *request):
     runner = _runners.pop(older, None) or _start_runner(older)
-    pickle.dump((str(Path(model).absolute()), prompt, embeddings, exact_products, mtp_states), runner.stdin)
+    pickle.dump(request, runner.stdin)
     runner.stdin.flush()
     said, product_errors, loaded_at, is_grave = [], [], 0, False
     while runner.stdout.peek():

@@ -58,7 +58,7 @@ def test_absent_keys_take_the_defaults_of_transformers(model_type):
     required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
     bare, full = ours.read(required), ours.read(stated | required)
     # transformers spells out what these leave to be derived, so it is the derived values that are compared.
-    derived = {"rope", "key_heads", "head_size", "period", "kinds", "width"}
+    derived = {"rope", "kv_heads", "head_size", "period", "kinds", "width"}
     spelled_out = {"num_key_value_heads", "head_dim", "rope_parameters", "layer_types", "per_layer_config"}
     spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
     spelled_out |= {"id2label"}

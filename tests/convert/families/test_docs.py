@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 
 from ggufsmith.convert.families import all_families
 from ggufsmith.convert.family import Family
@@ -31,7 +32,8 @@ def test_the_table_of_families_is_the_codes():
     assert f"\n\n{table()}\n" in page, f"the table in docs/families.md should be:\n\n{table()}"
 
 
-def test_the_example_family_is_the_codes():
+@pytest.mark.parametrize(("heading", "module"), [("A family", "families/llama"), ("A projector", "projectors/gemma3")])
+def test_the_examples_are_the_codes(heading, module):
     page = (needs.ROOT / "docs/adding-a-family.md").read_text(encoding="utf-8")
-    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
-    assert example in (needs.ROOT / "convert/families/llama.py").read_text(encoding="utf-8")
+    example = re.search(rf"## {heading}\n.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    assert example in (needs.ROOT / f"convert/{module}.py").read_text(encoding="utf-8")

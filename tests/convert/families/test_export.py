@@ -203,8 +203,8 @@ def test_a_large_model_is_sharded(converted, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("differences", "cause"),
     [
-        ({"without": ["embedding_length"]}, "llama.embedding_length is missing"),
-        ({"block_count": 3}, "'blk.2.attn_norm.weight' is missing"),
+        ({"without": ["embedding_length"]}, "llama.embedding_length: this key is missing"),
+        ({"block_count": 3}, "blk.2.attn_norm.weight: this weight is missing"),
         ({"block_count": 1}, "'blk.1.attn_k.weight'"),
         ({"feed_forward_length": 128}, "has the shape (256, 256)"),
         ({"general.type": "adapter"}, "adapter"),

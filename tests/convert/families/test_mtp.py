@@ -95,7 +95,7 @@ def test_the_older_build_refuses_the_layers_that_need_the_flag(case, tmp_path):
 
 
 def test_asking_for_layers_that_are_not_there_is_warned_of(tmp_path):
-    with pytest.warns(ggufsmith.GGUFSmithWarning, match="--mtp changes nothing"):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="--mtp: it changes nothing"):
         convert(save_llama(tmp_path / "model"), mtp=True)
 
 
@@ -103,4 +103,4 @@ def test_a_layer_too_many_is_not_taken_for_an_mtp_layer(tmp_path):
     folder = CASES["deepseek v3"].save(tmp_path / "model")
     update_json(folder / "config.json", num_hidden_layers=2)
     for flags in ((), ("--mtp",)):
-        assert "'model.layers.2." in refusal("convert", folder, "-o", tmp_path, *flags)
+        assert "model.layers.2." in refusal("convert", folder, "-o", tmp_path, *flags)

@@ -48,7 +48,7 @@ def test_stale_buffers_are_dropped_but_an_unknown_weight_is_not(tmp_path):
     clean = stored_tensors(convert(save_llama(tmp_path / "clean")))
     assert stored_tensors(convert(save_llama(tmp_path / "stale", stale))) == clean
     unknown = save_llama(tmp_path / "unknown", stale | {"score.weight": np.ones(256, np.float32)})
-    assert "'score.weight' has no place" in refusal("convert", unknown, "-o", tmp_path)
+    assert "score.weight: this weight has no place" in refusal("convert", unknown, "-o", tmp_path)
 
 
 def test_the_first_berts_have_a_prefix_a_pretraining_head_and_other_names_for_norms(tmp_path):

@@ -79,7 +79,7 @@ def test_an_embedder_needs_no_head_whatever_class_it_names(case, tmp_path):
     tiny_models.rewrite(
         folder, lambda weights: {n.removeprefix("model."): t for n, t in weights.items() if n != "lm_head.weight"}
     )
-    assert "'lm_head.weight' is missing" in refusal("convert", folder, "-o", tmp_path)
+    assert "lm_head.weight: this weight is missing" in refusal("convert", folder, "-o", tmp_path)
     # As in Qwen3-Embedding, the token that is pooled is not the tokenizer's end token.
     tokenizer = tokenizers.save_bpe(folder, eos_token="<unk>")
     tokenizer.post_processor = processors.TemplateProcessing(single="$A </s>", special_tokens=[("</s>", 2)])

@@ -1,0 +1,81 @@
+"""An image processor's settings, from wherever transformers saved them, as llama.cpp's keys."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...formats.metadata import Metadata
+from ...formats.text import read_json
+from ...quant.errors import warn
+from .config import Config, checked, invalid, stated_in
+
+_NESTED = "processor_config.json"
+_ALONE = "preprocessor_config.json"
+_CHANNELS = 3
+_BILINEAR = 2  # Pillow's number
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageProcessor(Config):
+    """The defaults are SigLIP's normalization, and Gemma 3's resizing. A projector restates those that differ."""
+
+    BUILT_IN: ClassVar[dict[str, object]] = {"resample": _BILINEAR, "do_pan_and_scan": False, "do_center_crop": False}
+    """What llama.cpp does, whatever the processor says. Another value gets a warning."""
+
+    do_rescale: bool = True
+    rescale_factor: float = 1 / 255
+    do_normalize: bool = True
+    image_mean: list[float] | float = 0.5
+    image_std: list[float] | float = 0.5
+
+    def normalization(self) -> Metadata:
+        """llama.cpp always divides by 255 and then normalizes, so any other rescaling goes into mean and std."""
+        self.require_positive("rescale_factor")
+        mean, std = np.zeros(1), np.ones(1)
+        if self.do_normalize:
+            mean, std = self._by_channel("image_mean"), self._by_channel("image_std")
+        if not np.all(std):
+            raise invalid(f"image_std is {self.image_std}", "it must be positive")
+        scale = np.full(_CHANNELS, 255 * (self.rescale_factor if self.do_rescale else 1))
+        return {
+            "vision.image_mean": (mean / scale).astype(np.float32),
+            "vision.image_std": (std / scale).astype(np.float32),
+        }
+
+    def _by_channel(self, name: str) -> NDArray[np.float64]:
+        if len(values := np.array(getattr(self, name), np.float64, ndmin=1)) not in (1, _CHANNELS):
+            raise invalid(f"{name} has {len(values)} values", f"it needs one, or {_CHANNELS}")
+        return values
+
+
+def find_settings(folders: Sequence[Path]) -> tuple[Path, dict[str, Any]] | None:
+    """A whole processor nests them since transformers 5, and that copy wins over a file of their own."""
+    for folder in folders:
+        if (path := folder / _NESTED).is_file() and (nested := read_json(path).get("image_processor")):
+            with stated_in(str(path)):
+                return path, checked("image_processor", nested, dict)
+        if (path := folder / _ALONE).is_file():
+            return path, read_json(path)
+    return None
+
+
+def fixed_size(kind: type[ImageProcessor], folders: Sequence[Path], side: int) -> Metadata:
+    """For a tower that takes every image as one square, whose `side` its position embeddings fix."""
+    if (found := find_settings(folders)) is None:
+        cause = "no image processor was saved with the model, so its class's default mean and std are assumed"
+        warn("not-found", _ALONE, cause, "if the model was trained with others, put that file beside config.json")
+        return kind().normalization()
+    path, raw = found
+    for name, value in kind.BUILT_IN.items():
+        if raw.get(name) not in (None, value):
+            warn("runtime-differs", path, f"{name} is {raw[name]!r:.60}, but llama.cpp prepares images as with {value}")
+    size = raw.get("size")
+    if not all(length in (None, side) for length in (size.values() if isinstance(size, dict) else [size])):
+        cause = f"size is {size!r:.60}, but the tower takes images of {side} by {side}, to which llama.cpp resizes them"
+        warn("runtime-differs", path, cause)
+    with stated_in(str(path)):
+        return kind.read(raw).normalization()

@@ -1,0 +1,56 @@
+"""Each projector against transformers, with llama.cpp's libmtmd as the judge."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import ggufsmith
+from ggufsmith.convert.projectors import all_projectors
+from support import llama
+from support.checkpoints import stored_tensors
+from support.projectors import CASES, TOLERANCE
+
+pytestmark = pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
+
+
+@pytest.fixture(scope="module", params=CASES)
+def tiny(request, tmp_path_factory):
+    """A row of `CASES`: built by transformers, saved, and converted to F32 with its projector."""
+    case, place = CASES[request.param], tmp_path_factory.mktemp("tiny")
+    model = case.build()
+    folder = case.save(model, place / "source")
+    result = ggufsmith.convert_model(folder, place / "model.gguf", "F32", mmproj_type="F32")
+    text, projector = (output.path for output in result.outputs)
+    return SimpleNamespace(case=case, model=model, folder=folder, text=text, projector=projector)
+
+
+def worst_error(tiny, projector, **options):
+    run = llama.embed_image(tiny.text, projector, tiny.case.image, **options)
+    expected = tiny.case.load_warning
+    assert [line for line in run.load_warnings if not (expected and expected in line)] == []
+    return llama.row_errors(run.values, tiny.case.expected(tiny.model)).max()
+
+
+def test_every_projector_has_a_row():
+    assert {projector.architectures[0] for projector in all_projectors()} == {c.model_type for c in CASES.values()}
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_f32_gives_the_embeddings_of_transformers(tiny, older):
+    assert worst_error(tiny, tiny.projector, older=older) < TOLERANCE
+    assert ggufsmith.check_model(tiny.projector).findings == ()
+
+
+@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 0.02), ("Q8_0", 0.04)])
+def test_smaller_types_load_and_stay_close(tiny, type, tolerance, older, tmp_path):
+    path = ggufsmith.convert_model(tiny.folder, tmp_path, mmproj_only=True, mmproj_type=type).path
+    assert ggufsmith.open_model(path).tensors["v.blk.0.attn_q.weight"].type == (type or "F16")
+    assert ggufsmith.check_model(path).findings == ()
+    assert worst_error(tiny, path, older=older) < tolerance
+
+
+def test_the_names_that_transformers_has_in_memory_give_the_same_tensors(tiny, tmp_path):
+    folder = tiny.case.save(tiny.model, tmp_path / "source", save_original_format=False, max_shard_size="1MB")
+    path = ggufsmith.convert_model(folder, tmp_path, mmproj_only=True, mmproj_type="F32").path
+    assert stored_tensors(path) == stored_tensors(tiny.projector)
