@@ -24,7 +24,7 @@ CHUNK_VALUES = SLAB_VALUES
 MAX_ROW_VALUES = 1 << 26
 
 Outcome: TypeAlias = dict[int, GGUFSmithError]
-"""The outputs that cannot have a chunk, by their numbers, and why."""
+"""The error for each output, by its number, into which a chunk could not be written."""
 
 
 class Placement(NamedTuple):
@@ -71,10 +71,10 @@ class Chunk:
 
     def _write(self, rows: Bytes) -> Outcome:
         outcome: Outcome = {}
-        encoded: dict[tuple[TensorType, int], Bytes] = {}
+        encoded: dict[tuple[TensorType, int, codec.Search | None], Bytes] = {}
         for place in self.placements:
             # Mixes agree on many tensors, which are then encoded once.
-            if (key := (place.type, id(place.importance))) not in encoded:
+            if (key := (place.type, id(place.importance), place.search)) not in encoded:
                 try:
                     encoded[key] = self._encode(rows, place)
                 except WeightError as error:

@@ -7,10 +7,10 @@ from typing import Self
 
 from ..architectures import projectors
 from ..formats.containers import CONTAINERS
+from ..formats.gguf import shards
 from ..formats.gguf.naming import file_stem
 from ..formats.locations import StrPath
 from ..formats.model import Model
-from ..formats.tensors import Stored
 from ..quant.errors import OptionError, UnsupportedError
 from ..recipes.variant import Variant
 from .plan import PlannedFile, plan
@@ -31,7 +31,7 @@ class Destination:
     """Whether to go on from an interrupted run. None is for a job that cannot, which then leaves nothing behind."""
 
     def __post_init__(self) -> None:
-        if self.keep_split and self.shard_size:
+        if self.keep_split and self.shard_size is not None:
             cause = "it and --split-max-size cannot be used together"
             raise OptionError.of("conflicting-options", "--keep-split", cause, "leave out one of them")
 
@@ -68,8 +68,4 @@ def _shards_of(model: Model) -> list[list[str]]:
     if model.format != "gguf":
         cause = f"it is for GGUF, and this is a {model.format} file"
         raise UnsupportedError.of("option-not-applicable", "--keep-split", cause, "leave it out")
-    groups: dict[str, list[str]] = {source.name: [] for source in model.sources}
-    for name, tensor in model.tensors.items():
-        assert isinstance(tensor, Stored)
-        groups[tensor.source.name].append(name)
-    return list(groups.values())
+    return [list(tensors) for tensors in shards.tensors_by_file(model)]

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Literal, TypeAlias, get_args
 
 from ..formats.sources import ByteSource, FileSource, MemorySource
-from ..quant.errors import GGUFSmithError, OptionError, warn
+from ..quant.errors import GGUFSmithError, OptionError, note
 from ..quant.threads import Workers, on_threads
 from .chunks import CHUNK_VALUES, Chunk, Outcome, chunks_of
 from .guards import check_destinations, warn_of_stale_shards
@@ -18,6 +18,9 @@ from .unfinished import Unfinished
 
 Executor: TypeAlias = Literal["local", "ray"]
 EXECUTORS = get_args(Executor)
+Outputs: TypeAlias = Sequence[Sequence[PlannedFile]]
+"""The files of each model: one, or its shards."""
+_Failures: TypeAlias = dict[int, GGUFSmithError | OSError]
 
 # A request to a server is worth more rows than a read from a disk, and several wait while others are encoded.
 _REMOTE_CHUNK_VALUES = 4 * CHUNK_VALUES
@@ -50,9 +53,7 @@ def write_files(files: Sequence[PlannedFile], inputs: Sequence[ByteSource], writ
     write_outputs([files], inputs, writers)
 
 
-def write_outputs(
-    outputs: Sequence[Sequence[PlannedFile]], inputs: Sequence[ByteSource], writers: Writers, resume: bool | None = None
-) -> None:
+def write_outputs(outputs: Outputs, inputs: Sequence[ByteSource], writers: Writers, resume: bool | None = None) -> None:
     """Writes several models in one pass. Each appears whole, or else leaves older files of its names untouched.
 
     If one is refused, the others are finished before that is raised.
@@ -62,7 +63,7 @@ def write_outputs(
     remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
     values = writers.chunk_values(remote)
     sizes = [chunk.size for chunk in chunks_of(outputs, values)]
-    failures: dict[int, GGUFSmithError | OSError] = {}
+    failures: _Failures = {}
     with Unfinished(files, Journal(files, len(sizes), values), resume=resume) as work:
         done, total = sum(sizes[: work.chunks]), sum(sizes)
         chunks = (chunk.without(failures) for chunk in islice(chunks_of(outputs, values), work.chunks, None))
@@ -73,27 +74,37 @@ def write_outputs(
                 if len(failures) == len(outputs):
                     raise next(iter(failures.values()))
                 # The count stops at a refusal, so that a resumed run meets it again.
-                work.chunks += not failures
+                if not failures:
+                    work.chunks += 1
                 done += size
                 writers.report("Writing", done, total)
-        work.sync(again=bool(failures))
-        for number, output in enumerate(outputs):
-            if number not in failures:
-                try:
-                    work.publish(output)
-                except OSError as error:
-                    failures[number] = error
-                else:
-                    warn_of_stale_shards(output, inputs)
-        if failures:
-            _warn_of_kept(outputs, failures)
-            raise next(iter(failures.values()))
+        _publish(outputs, failures, work, inputs)
 
 
-def _warn_of_kept(outputs: Sequence[Sequence[PlannedFile]], failed: Iterable[int]) -> None:
-    lost = [outputs[number][0].path for number in failed]
-    for path in (output[0].path for output in outputs if output[0].path not in lost):
-        warn("output-kept", path, f"it is finished and sound, though {', '.join(p.name for p in lost)} failed")
+def _publish(outputs: Outputs, failures: _Failures, work: Unfinished, inputs: Sequence[ByteSource]) -> None:
+    """Gives each finished output its name, then raises the first failure, if there is one."""
+    work.sync()
+    kept = []
+    for number, files in enumerate(outputs):
+        if number in failures:
+            work.discard(files)
+            continue
+        try:
+            work.publish(files)
+        except OSError as error:
+            failures[number] = error
+        else:
+            kept.append(files)
+    for files in kept:
+        warn_of_stale_shards(files, inputs)
+    if failures:
+        first = next(iter(failures.values()))
+        cause = f"it is finished and kept, though {', '.join(outputs[n][0].path.name for n in failures)} failed"
+        for files in kept:
+            # Not a Python warning, which a strict filter would raise in place of the failure.
+            note("output-kept", files[0].path, cause)
+            first.add_note(f"{files[0].path}: {cause}")
+        raise first
 
 
 def _execute(chunks: Iterable[Chunk], writers: Writers, remote: bool) -> Generator[Outcome, None, None]:

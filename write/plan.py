@@ -11,7 +11,7 @@ from ..formats.gguf import shards
 from ..formats.model import Entry, Layout
 from ..formats.tensors import Tensor
 from ..quant import codec
-from ..quant.errors import UnsupportedError
+from ..quant.errors import OptionError, UnsupportedError
 from ..recipes.variant import Choice, Variant
 
 SAFETENSORS_SHARD_BYTES = 50 * 10**9
@@ -42,6 +42,8 @@ def plan(
     variant: Variant, path: Path, *, max_size: int | None = None, groups: Sequence[Sequence[str]] = ()
 ) -> list[PlannedFile]:
     """One file; or shards, which are filled to `max_size` or hold the given groups of tensors."""
+    if max_size is not None and max_size <= 0:
+        raise OptionError.of("bad-option", "", f"the size of a shard must be positive, not {max_size}")
     model, entries = variant.model, _entries(variant)
     metadata = shards.unsplit(model.metadata)
     refuse_long_names(metadata, entries)

@@ -55,6 +55,7 @@ class Unfinished:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Files that have no name yet are left for `--resume` if they hold work worth keeping, and else removed."""
         self._stop_syncing()
         is_worth_keeping = isinstance(error, _INTERRUPTIONS) and time.monotonic() >= self._keep_from
         if error and self._pending and (is_worth_keeping or self._inherited):
@@ -70,18 +71,16 @@ class Unfinished:
         for pending in self._pending:
             pending.discard()
 
-    def sync(self, *, again: bool) -> None:
-        """Call it once all is written. `again` says that `chunks` has not counted all of that."""
+    def sync(self) -> None:
+        """Call it once all is written, and before `publish`."""
         self._stop_syncing()
-        if again or self.chunks > self._recorded or not self.chunks:
-            self._try_to_sync()
+        self._try_to_sync()
         if self._failure:
             raise self._failure
 
     def publish(self, files: Sequence[PlannedFile]) -> None:
         """Gives the files of one model their names."""
-        paths = {file.path for file in files}
-        ready = [pending for pending in self._pending if pending.destination in paths]
+        ready = self._pending_of(files)
         # A model is opened by its first shard. The old one goes first and the new one comes last, so that no
         # moment offers shards of two runs as one model.
         for pending in ready:
@@ -90,6 +89,16 @@ class Unfinished:
         for pending in reversed(ready):
             pending.publish()
             self._pending.remove(pending)
+
+    def discard(self, files: Sequence[PlannedFile]) -> None:
+        """Removes the files of a model that was refused, which no `--resume` could finish."""
+        for pending in self._pending_of(files):
+            pending.discard()
+            self._pending.remove(pending)
+
+    def _pending_of(self, files: Sequence[PlannedFile]) -> list[output.PendingFile]:
+        paths = {file.path for file in files}
+        return [pending for pending in self._pending if pending.destination in paths]
 
     def _keep_syncing(self) -> None:
         while not self._stop.wait(_SYNC_SECONDS):

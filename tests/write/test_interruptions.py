@@ -120,6 +120,29 @@ def test_resume_skips_finished_work(checkpoint, out, tmp_path, monkeypatch, opti
     assert {p.name: p.read_bytes() for p in out.iterdir()} == {p.name: p.read_bytes() for p in plain.iterdir()}
 
 
+@pytest.mark.parametrize("types", [["Q4_K_M"], ["Q4_0", "Q8_0"]])
+@pytest.mark.parametrize("by_command", [False, True])
+def test_quantize_resumes_to_the_same_bytes(originals, out, tmp_path, monkeypatch, types, by_command):
+    source, written = originals["F16"], []
+    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="--resume"):
+        ggufsmith.quantize_model(source, out, types, resume=True, progress=stop_halfway)
+    assert not list(out.glob("*.gguf"))
+
+    def count(path, offset, data):
+        written.append(data.nbytes)
+        output.write_at(path, offset, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(chunks, "write_at", count)
+        if by_command:
+            cli.succeed("quantize", source, out, *(word for type in types for word in ("-t", type)), "--resume")
+        else:
+            ggufsmith.quantize_model(source, out, types, resume=True)
+    plain = ggufsmith.quantize_model(source, tmp_path, types).outputs
+    assert {p.name: p.read_bytes() for p in out.iterdir()} == {o.path.name: o.path.read_bytes() for o in plain}
+    assert 0 < sum(written) < sum(o.size for o in plain) / 2
+
+
 @pytest.mark.parametrize("change", ["weights", "config", "search", "type"])
 def test_resume_refuses_another_job(checkpoint, out, change):
     interrupt(checkpoint, out / "m.gguf")
@@ -144,7 +167,7 @@ def test_resume_starts_again_from_damaged_leftovers(checkpoint, out, tmp_path, d
     assert resumed.read_bytes() == ggufsmith.convert_model(checkpoint, tmp_path).path.read_bytes()
 
 
-@pytest.mark.filterwarnings("ignore:the finished work is kept")
+@pytest.mark.filterwarnings("ignore:.*the finished work is kept")
 def test_a_stop_between_renames_offers_no_mixed_model(checkpoint, out, monkeypatch):
     options = {"output": out / "m.gguf", "split_max_size": 300_000, "resume": True}
     paths = ggufsmith.convert_model(checkpoint, **options).outputs[0].paths
@@ -176,7 +199,7 @@ def test_resume_notices_that_another_run_restarted_one_of_its_files(checkpoint, 
     assert resumed.read_bytes() == ggufsmith.convert_model(checkpoint, tmp_path, "Q8_0").path.read_bytes()
 
 
-@pytest.mark.filterwarnings("ignore:the finished work is kept")
+@pytest.mark.filterwarnings("ignore:.*the finished work is kept")
 def test_resume_does_not_take_an_older_file_for_its_own(checkpoint, out, monkeypatch):
     path = out / "m.gguf"
     expected = ggufsmith.convert_model(checkpoint, path).path.read_bytes()

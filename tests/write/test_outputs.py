@@ -8,9 +8,12 @@ import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
 from ggufsmith.quant import codec
+from ggufsmith.recipes.variant import copy_of
 from ggufsmith.write import pipeline
+from ggufsmith.write.plan import plan
 from support import cli, llama
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 
@@ -92,6 +95,14 @@ def test_shards_keep_to_their_size_and_load(checkpoint, out, tmp_path):
     assert (llama.logits(shards[0], "hello")[1] == llama.logits(whole, "hello")[1]).all()
 
 
+@pytest.mark.parametrize("size", [0, -1])
+def test_a_shard_size_must_be_positive(checkpoint, model, out, size):
+    with pytest.raises(ggufsmith.OptionError, match="positive"):
+        ggufsmith.convert_model(checkpoint, out, split_max_size=size)
+    with pytest.raises(ggufsmith.OptionError, match="positive"):
+        plan(copy_of(read_model(FileSource.open(model))), out / "m.gguf", max_size=size)
+
+
 @pytest.mark.parametrize("flags", [["-t", "Q9_X"], ["-t", "F16", "-t", "Q8_0"], ["--threads", 99999]])
 def test_wrong_usage_has_status_2(checkpoint, out, flags):
     cli.refusal("convert", checkpoint, "-o", out / "m.gguf", *flags, status=2)
@@ -132,7 +143,8 @@ def test_split_names_stale_shards_and_merge_does_not_name_its_input(checkpoint, 
 
 def test_an_option_that_takes_one_value_says_when_it_drops_another(checkpoint, out):
     said = cli.succeed("convert", checkpoint, "-o", out / "a.gguf", "--output", out / "b.gguf").stderr
-    assert said == f"warning: --output takes one value and was given 2; only the last, {out / 'b.gguf'}, is used\n"
+    cause = f"it takes one value and was given 2; only the last, {out / 'b.gguf'}, is used"
+    assert said == f"warning: --output: {cause}\n"
     assert "one adapter" in cli.invoke("convert", checkpoint, "--lora", "a", "--lora", "b").stderr
 
 
