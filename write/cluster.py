@@ -2,12 +2,13 @@
 
 import logging
 import os
+import socket
+import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
-from unittest import mock
 
 from ..quant.errors import GGUFSmithError, TransferError, UnsupportedError
 from .chunks import Chunk, Outcome
@@ -37,7 +38,7 @@ def on_ray(chunks: Iterable[Chunk], threads: int) -> Generator[Outcome, None, No
                 yield from outcomes
         except ray.exceptions.RayError as error:
             cause = str(error).strip().rpartition("\n")[2]
-            raise TransferError(f"Ray could not finish a task: {cause}") from None
+            raise TransferError.of("cluster-failed", "", f"Ray could not finish a task: {cause}") from None
         finally:
             # No task may still be writing when the caller lets go of the files.
             for unfinished in flying:
@@ -56,23 +57,49 @@ def connected(threads: int) -> Iterator[Any]:
     try:
         import ray
     except ModuleNotFoundError:
-        raise UnsupportedError('--executor ray needs Ray: run `pip install ".[ray]"` in the source folder') from None
+        remedy = 'run `pip install ".[ray]"` in the source folder'
+        raise UnsupportedError.of("missing-dependency", "--executor", "Ray is not installed", remedy) from None
 
     if ray.is_initialized():
         yield ray
         return
-    local: dict[str, Any] = {"num_cpus": threads, "include_dashboard": False, "object_store_memory": 100 << 20}
     try:
-        # Even with the dashboard and reporting off, Ray's API server probes the clouds' metadata services.
-        with mock.patch("ray._private.node.Node.start_api_server"):
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **(local if address == "local" else {}))
+        if address == "local":
+            _start_locally(ray, threads)
+        else:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:  # Ray raises the base class itself when a node does not come up
         ray.shutdown()
-        raise TransferError(f"cannot start or join Ray ({address}): {error}") from None
+        raise TransferError.of("cluster-failed", "", f"cannot start or join Ray ({address}): {error}") from None
     try:
         yield ray
     finally:
         ray.shutdown()
+
+
+def _start_locally(ray: Any, threads: int) -> None:
+    """Starts a Ray that makes no request beyond this machine.
+
+    Ray's dashboard process queries the clouds' metadata services, even with the dashboard and usage reports turned
+    off, and no option skips that. But Ray goes on without that process if its port is taken, so we take the port.
+    """
+    with socket.socket() as taken:
+        if sys.platform == "win32":
+            taken.setsockopt(socket.SOL_SOCKET, socket.SO_EXCLUSIVEADDRUSE, 1)
+        taken.bind(("127.0.0.1", 0))
+        taken.listen()
+        host, port = taken.getsockname()
+        ray.init(
+            "local",
+            num_cpus=threads,
+            resources={"TPU": 0},  # Ray asks the metadata service about any that it finds
+            object_store_memory=100 << 20,
+            include_dashboard=False,
+            dashboard_host=host,
+            dashboard_port=port,
+            logging_level=logging.CRITICAL,  # the taken port is logged as an error
+            log_to_driver=False,
+        )
 
 
 def _run(batch: list[Chunk]) -> list[Outcome] | Exception:
@@ -80,6 +107,7 @@ def _run(batch: list[Chunk]) -> list[Outcome] | Exception:
     try:
         return [chunk.run() for chunk in batch]
     except FileNotFoundError as error:
-        return GGUFSmithError(f"{error.filename}: a Ray worker does not see it; all nodes must share this storage")
+        remedy = "all nodes must share this storage"
+        return GGUFSmithError.of("not-found", error.filename, "a Ray worker does not see it", remedy)
     except (GGUFSmithError, OSError) as error:
         return error
