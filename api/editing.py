@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .analyze import slips
+from .analyze import edit_mistakes
 from .analyze.checks import check_header
 from .arguments import Size, checked, listed, size_in_bytes
 from .formats.containers import read_model
@@ -144,11 +144,11 @@ def _read(source: Location) -> Model:
 def _edited(model: Model, values: Mapping[str, object], remove: Collection[str]) -> Model:
     """Warns of what looks like a slip, and of each error that the change brings in."""
     result = replace(model, metadata=changed(model.metadata, values, remove, model.sources[0].name))
-    slipped = list(slips.find(model.metadata, result.metadata))
+    slipped = list(edit_mistakes.likely_mistakes(model.metadata, result.metadata))
     for slip in slipped:
-        warn(slip)
+        warn(slip.code, slip.subject, slip.cause, slip.remedy)
     if errors := [finding for finding in check_header(result) if finding.severity == "error"]:
-        said = " ".join(slipped)
+        said = " ".join(map(str, slipped))
         known = {finding.subject for finding in check_header(model) if finding.severity == "error"}
         if new := [finding for finding in errors if finding.subject not in known and finding.cause not in said]:
             more = f" ({len(new) - 1} more: see `ggufsmith check`)" if new[1:] else ""
