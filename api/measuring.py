@@ -47,7 +47,7 @@ def compute_imatrix(
 ) -> ImportanceMatrix:
     """Measures a checkpoint's importance matrix, and writes it in the GGUF form that llama-quantize reads.
 
-    The first `chunks` (32) runs of `context` (512) tokens of the text are used; several texts take turns.
+    The first `chunks` (32) sequences of `context` (512) tokens of the text are used; several texts take turns.
     `tokenizer`, `pre_tokenizer` and `lora` are those of `convert_model`.
     """
     request = Request.of("imatrix", listed(text), chunks, context, device)
@@ -82,7 +82,7 @@ def evaluate_model(
 ) -> Evaluation:
     """Compares a GGUF's predictions with those of `base`, the checkpoint that it was made from.
 
-    As in llama-perplexity, the second half of each of `chunks` (32) runs of `context` (512) tokens is scored.
+    As in llama-perplexity, the second half of each of `chunks` (32) sequences of `context` (512) tokens is scored.
     `tokenizer`, `pre_tokenizer` and `lora` are those that `convert_model` was given.
     """
     request = Request.of("eval", listed(text), chunks, context, device)

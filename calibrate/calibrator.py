@@ -18,7 +18,7 @@ from ..recipes.variant import Variant
 from ..run.network import open_network
 from ..run.request import Request
 from .scratch import Scratch, rounded_in
-from .sequence import Sequencer
+from .sequence import SequentialQuantizer
 from .survey import Survey
 
 
@@ -62,9 +62,10 @@ class Calibrator:
         if wanted := [scratch for scratch in scratches if scratch.types]:
             if not self._surveyed:
                 self._survey.run(self._workers.report, with_sensitivities=False)
-            Sequencer(self._survey, wanted, self._search, self._workers).quantize_all()
+            SequentialQuantizer(self._survey, wanted, self._search, self._workers).quantize_all()
         if missed := sorted({name for scratch in scratches for name in scratch.missed}):
-            warn(f"{len(missed)} tensors, such as {missed[0]!r}, are not plain matrix products and are rounded plainly")
+            cause = f"{len(missed)} tensors, such as {missed[0]!r}, are not used as linear layers and go uncalibrated"
+            warn("calibration-gap", "", cause)
         return list(map(_finished, scratches))
 
 

@@ -9,7 +9,7 @@ from ..quant.errors import warn
 from ..quant.threads import Progress
 from ..run.latent import watching_latent_attention
 from ..run.network import Network, in_batches
-from ..run.products import Products, Site
+from ..run.products import MatmulInterceptor, Site
 
 
 def measure_importance(network: Network, tokens: torch.Tensor, progress: Progress) -> dict[str, Sums]:
@@ -38,9 +38,10 @@ def measure_importance(network: Network, tokens: torch.Tensor, progress: Progres
             sites = network.sites(index)
             for number, hidden in enumerate(states):
                 latent = watching_latent_attention(network.layers[index], index, network.tensors, observe)
-                with Products(sites, multiply), latent:
+                with MatmulInterceptor(sites, multiply), latent:
                     states[number] = run(hidden)
     progress("Measuring", len(network.layers), len(network.layers))
-    if idle := sum(int((entry.counts == 0).sum()) for entry in entries.values()):
-        warn(f"{idle} expert matrices saw no token; a longer or more varied text would reach them")
+    if unreached := sum(int((entry.counts == 0).sum()) for entry in entries.values()):
+        remedy = "a longer or more varied text would reach them"
+        warn("imatrix-gap", "", f"{unreached} expert matrices saw no token", remedy)
     return entries

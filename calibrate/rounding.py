@@ -1,4 +1,4 @@
-"""Quantizes one matrix so as to minimise tr(G E H Eᵀ), where E is its error. `survey` explains G and H."""
+"""GPTQ-style rounding of one matrix, to minimise tr(G E H Eᵀ), where E is its error. `survey` explains G and H."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ from ..quant.errors import WeightError
 from ..quant.feedback import Feedback
 from ..quant.threads import on_threads
 from ..quant.types import TensorType
-from ..run.products import narrowed, outer_sum
+from ..run.products import in_compute_dtype, outer_sum
 
 # Added to each element on the diagonal of a covariance: these fractions of that element, and of the median one.
 # GPTQ uses a hundredth; so little fits the calibration text, at the cost of text of other kinds.
@@ -23,15 +23,15 @@ _ROW_STEPS = 16
 _NEIGHBOURS = 64
 
 
-class Columns:
-    """The covariance H of a matrix's inputs, damped so that it holds for other text too."""
+class InputCovariance:
+    """The covariance H of a matrix's inputs (GPTQ's Hessian), damped so that it holds for other text too."""
 
     def __init__(self, covariance: torch.Tensor) -> None:
         self._covariance = _damped(covariance, *_INPUT_DAMPING)
         self._feedback: dict[int, tuple[Feedback, torch.Tensor]] = {}
 
     @classmethod
-    def of(cls, inputs: torch.Tensor, weights: torch.Tensor) -> "Columns":
+    def of(cls, inputs: torch.Tensor, weights: torch.Tensor) -> "InputCovariance":
         """The weighted mean over tokens."""
         return cls(outer_sum(inputs, inputs, weights) / weights.sum().clamp(min=1e-30))
 
@@ -45,11 +45,11 @@ class Columns:
         that H makes independent, the least-squares solution is shrunk by how far the two disagree.
         """
         prepared, root = self._factors(group)
-        order, root = torch.from_numpy(prepared.order), narrowed(root)
-        first, second = ((narrowed(half[:, order]) @ root.T).float() for half in halves)
+        order, root = torch.from_numpy(prepared.order), in_compute_dtype(root)
+        first, second = ((in_compute_dtype(half[:, order]) @ root.T).float() for half in halves)
         both = first + second
         trust = 4 * (first * second).sum(0) / both.square().sum(0).clamp(min=1e-30)
-        return (narrowed(both * trust.clamp(min=0)) @ root).float()[:, order.argsort()]
+        return (in_compute_dtype(both * trust.clamp(min=0)) @ root).float()[:, order.argsort()]
 
     def _factors(self, group: int) -> tuple[Feedback, torch.Tensor]:
         if group not in self._feedback:
@@ -62,8 +62,11 @@ class Columns:
         return self._feedback[group]
 
 
-class Rows:
-    """A block of G. Its rows are rounded in a few steps, and each step's errors pass to the later ones."""
+class OutputCovariance:
+    """A diagonal block of G, the covariance of the gradients at a matrix's outputs.
+
+    Its rows are rounded in a few steps, and each step's errors pass to the later ones.
+    """
 
     def __init__(self, covariance: torch.Tensor) -> None:
         covariance = _damped(covariance.cpu(), *_OUTPUT_DAMPING)
@@ -88,15 +91,20 @@ def row_blocks(count: int) -> list[slice]:
 
 def row_gain(blocks: Sequence[torch.Tensor]) -> float:
     """The share of the loss that is left after feedback between rows."""
-    rows = list(map(Rows, blocks))
-    return sum(each.cost for each in rows) / sum(each.plain_cost for each in rows)
+    outputs = list(map(OutputCovariance, blocks))
+    return sum(each.cost for each in outputs) / sum(each.plain_cost for each in outputs)
 
 
 def quantize(
-    values: torch.Tensor, type: TensorType, columns: Columns, rows: Sequence[Rows], search: codec.Search, threads: int
+    values: torch.Tensor,
+    type: TensorType,
+    hessian: InputCovariance,
+    outputs: Sequence[OutputCovariance],
+    search: codec.Search,
+    threads: int,
 ) -> Bytes:
-    """`rows` has one item for each of the `row_blocks`, or is empty where G is not known."""
-    prepared, values = columns.feedback(feedback.group_size(type)), values.cpu()
+    """`outputs` has one item for each of the `row_blocks`, or is empty where G is not known."""
+    prepared, values = hessian.feedback(feedback.group_size(type)), values.cpu()
     blocks = np.empty((len(values), type.nbytes(values.shape[1])), np.uint8)
     ranges = row_blocks(len(values))
 
@@ -109,12 +117,12 @@ def quantize(
 
     def work(block: int) -> None:
         numbers = torch.arange(ranges[block].start, ranges[block].stop)
-        if not rows:
+        if not outputs:
             encode(numbers, values[ranges[block]])
             return
-        numbers = numbers[rows[block].order]
+        numbers = numbers[outputs[block].order]
         wanted = values[numbers]
-        for step, spread in rows[block].steps:
+        for step, spread in outputs[block].steps:
             rounded = torch.from_numpy(codec.decode(encode(numbers[step], wanted[step]), type))
             wanted[step.stop :].addmm_(spread, rounded - wanted[step])
 

@@ -30,6 +30,8 @@ def rounded_in(variant: Variant) -> dict[str, TensorType]:
 
 
 class Scratch:
+    """The quantized tensors of one variant, in a file of their own."""
+
     def __init__(self, variant: Variant, path: Path) -> None:
         self.variant = variant
         self.types = rounded_in(variant)

@@ -19,21 +19,20 @@ import torch
 from torch.nn import functional
 
 from ..architectures.roles import Role, is_quantizable, layer_of, role_of
-from ..quant.errors import FormatError
 from ..quant.threads import Progress
 from ..recipes.budget import Sensitivity
 from ..run.network import EMBEDDING, Network, Weights
-from ..run.products import Products, Site, narrowed, outer_sum, quick_product
-from .rounding import Columns, row_blocks, row_gain
+from ..run.products import MatmulInterceptor, Site, in_compute_dtype, outer_sum, site_linear
+from .rounding import InputCovariance, row_blocks, row_gain
 
 Key = tuple[str, int]
+"""A tensor's name, and an expert."""
+EMBEDDING_AND_HEAD = "embedding-and-head"
 _SLAB_TOKENS = 256
 _MOST_ACTIVE_EXPERTS = 16
 
 
-class Findings(TypedDict):
-    """For one layer, or for the two ends of the model."""
-
+class LayerStatistics(TypedDict):
     routing: list[torch.Tensor]
     token_weights: dict[Key, torch.Tensor]
     """By site. Sites with one input have the same."""
@@ -41,20 +40,20 @@ class Findings(TypedDict):
     """By tensor: the blocks on the diagonal of G, up to a constant."""
 
 
-class Recording:
+class InputRecorder:
     """Multiplies as usual, and keeps the inputs. Sites that are given the same tensor form a group."""
 
     def __init__(self) -> None:
         self.groups: list[tuple[torch.Tensor, list[Site]]] = []
         self._latest: torch.Tensor | None = None
-        self._narrowed = torch.empty(0)
+        self._cast = torch.empty(0)
 
     def __call__(self, site: Site, inputs: torch.Tensor) -> torch.Tensor:
         if inputs is not self._latest:
-            self._latest, self._narrowed = inputs, narrowed(inputs)
-            self.groups.append((self._narrowed.detach().flatten(0, -2), []))
+            self._latest, self._cast = inputs, in_compute_dtype(inputs)
+            self.groups.append((self._cast.detach().flatten(0, -2), []))
         self.groups[-1][1].append(site)
-        return quick_product(site, self._narrowed)
+        return site_linear(site, self._cast)
 
 
 @dataclass
@@ -87,13 +86,13 @@ class Survey:
         for index in range(count):
             progress("Surveying", index, 4 * count)
             self._save(f"{index}.input", hidden)
-            with network.layer(index, network.weights) as run, Products(network.sites(index), Recording()):
+            with network.layer(index, network.weights) as run, MatmulInterceptor(network.sites(index), InputRecorder()):
                 hidden = run(hidden)
         gradient, head = self._head_gradient(hidden)
         for index in reversed(range(count)):
             progress("Surveying", 4 * count - 3 * (index + 1), 4 * count)
             gradient = self._through_layer(index, gradient)
-        self._finish_ends(gradient, head)
+        self._survey_embedding_and_head(gradient, head)
         progress("Surveying", 4 * count, 4 * count)
 
     def embedded(self, weights: Weights) -> torch.Tensor:
@@ -101,7 +100,7 @@ class Survey:
             return embed(self.tokens)
 
     def load(self, name: object) -> Any:
-        """A layer's `Findings` by its number; or "ends": the H of the embedding and of the head, by name."""
+        """A layer's `LayerStatistics` by its number; or `EMBEDDING_AND_HEAD`: the H of each, by name."""
         return torch.load(self.folder / str(name), self.network.device, weights_only=True)
 
     def _save(self, name: object, value: object) -> None:
@@ -112,12 +111,12 @@ class Survey:
     def _head_gradient(self, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The gradient at the last layer's output, and the head's H as a sum over tokens."""
         predict, site = self.network.back(self.network.weights)
-        matrix = narrowed(site.weight)
+        matrix = in_compute_dtype(site.weight)
         inputs, weights, gradients = [], [], []
 
         def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
-            inputs.append(narrowed(given.detach()).flatten(0, -2))
-            logits = functional.linear(narrowed(given), matrix)
+            inputs.append(in_compute_dtype(given.detach()).flatten(0, -2))
+            logits = functional.linear(in_compute_dtype(given), matrix)
             logits.register_hook(lambda gradient: weights.append(_squared_norms(gradient)))
             return logits
 
@@ -125,30 +124,30 @@ class Survey:
         signs = (torch.randint(2, (_SLAB_TOKENS, len(matrix)), generator=random) * 2.0 - 1).to(hidden.device)
         for slab in hidden.flatten(0, 1).split(min(_SLAB_TOKENS, hidden.shape[1])):
             slab = slab.detach().requires_grad_()
-            with Products([site], multiply):
+            with MatmulInterceptor([site], multiply):
                 logits = predict(slab)
             # This has the covariance of the gradient for a drawn token, diag(p) - p pᵀ, and a far steadier length.
-            chances = logits.detach().softmax(-1)
-            noise = chances.sqrt().mul_(signs[: len(slab)])
-            noise.addcmul_(chances, noise.sum(-1, keepdim=True), value=-1)
+            probabilities = logits.detach().softmax(-1)
+            noise = probabilities.sqrt().mul_(signs[: len(slab)])
+            noise.addcmul_(probabilities, noise.sum(-1, keepdim=True), value=-1)
             gradients.append(torch.autograd.grad(logits, slab, noise)[0])
         gradient = torch.cat(gradients).view_as(hidden)
         if not gradient.sum().isfinite():
-            raise FormatError(f"{self.network.name}: the logits hold NaN or infinity; the weights are damaged")
+            raise self.network.not_finite("the logits hold")
         given = torch.cat(inputs)
         return gradient, outer_sum(given, given, torch.cat(weights))
 
     def _through_layer(self, index: int, gradient: torch.Tensor) -> torch.Tensor:
         hidden = self.load(f"{index}.input").requires_grad_()
         (self.folder / f"{index}.input").unlink()
-        found = Findings(routing=[], token_weights={}, outputs={})
+        found = LayerStatistics(routing=[], token_weights={}, outputs={})
         norms: dict[Key, torch.Tensor] = {}
-        recording = Recording()
+        recorder = InputRecorder()
 
         def observer(site: Site) -> Callable[[torch.Tensor], None]:
             def observe(gradient: torch.Tensor) -> None:
                 for name, expert, outputs in site.parts:
-                    own = _columns(gradient.flatten(0, -2), torch.from_numpy(outputs))
+                    own = _take_columns(gradient.flatten(0, -2), torch.from_numpy(outputs))
                     norms[name, expert] = _squared_norms(own)
                     # Experts see too few tokens for a G of their own, but all write to the same stream.
                     if not site.is_expert or role_of(name) is Role.DOWN:
@@ -159,30 +158,30 @@ class Survey:
             return observe
 
         def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
-            outputs = recording(site, inputs)
+            outputs = recorder(site, inputs)
             outputs.register_hook(observer(site))
             return outputs
 
         with self.network.layer(index, self.network.weights) as run:
-            with Products(self.network.sites(index), multiply, found["routing"]):
+            with MatmulInterceptor(self.network.sites(index), multiply, found["routing"]):
                 output = run(hidden)
             earlier_gradient: torch.Tensor = torch.autograd.grad(output, hidden, gradient)[0]
 
         gains: dict[str, float] = defaultdict(lambda: 1.0)
         if self._measuring:
             gains |= {name: row_gain(blocks) for name, blocks in found["outputs"].items()}
-        for inputs, sites in recording.groups:
+        for inputs, sites in recorder.groups:
             keys = [part[:2] for site in sites for part in site.parts]
             weights = torch.stack([norms[key] for key in keys]).sum(0)
             found["token_weights"] |= {site.key: weights for site in sites}
             if self._measuring:
-                columns = Columns.of(inputs, weights)
+                hessian = InputCovariance.of(inputs, weights)
                 for name, expert in keys:
-                    self._note(name, columns, gains[name] * float(norms[name, expert].sum()))
+                    self._add_sensitivity(name, hessian, gains[name] * float(norms[name, expert].sum()))
         self._save(index, found)
         return earlier_gradient
 
-    def _finish_ends(self, gradient: torch.Tensor, head: torch.Tensor) -> None:
+    def _survey_embedding_and_head(self, gradient: torch.Tensor, head: torch.Tensor) -> None:
         """A row of the embedding is itself an output, so the gradients there take the part of inputs."""
         network, rows = self.network, []
         table = network.shell.get_input_embeddings()
@@ -194,16 +193,16 @@ class Survey:
         with network.front(network.weights) as embed, table.register_forward_hook(tap):
             (gradient,) = torch.autograd.grad(embed(self.tokens), rows, gradient)
         flat = gradient.flatten(0, 1) * getattr(table, "embed_scale", 1)
-        ends = {EMBEDDING: outer_sum(flat, flat)}
-        ends[network.head_name] = head + ends.get(network.head_name, 0)
-        self._save("ends", ends)
+        covariances = {EMBEDDING: outer_sum(flat, flat)}
+        covariances[network.head_name] = head + covariances.get(network.head_name, 0)
+        self._save(EMBEDDING_AND_HEAD, covariances)
         if self._measuring:
-            for name, covariance in ends.items():
-                self._note(name, Columns(covariance), 1)
+            for name, covariance in covariances.items():
+                self._add_sensitivity(name, InputCovariance(covariance), 1)
 
-    def _note(self, name: str, columns: Columns, weight: float) -> None:
-        """`columns` holds a mean over tokens whose weights add up to `weight`. The experts of a tensor add up."""
-        feedback, share = columns.feedback(1), weight / (2 * self.tokens.numel())
+    def _add_sensitivity(self, name: str, hessian: InputCovariance, weight: float) -> None:
+        """`hessian` holds a mean over tokens whose weights add up to `weight`. The experts of a tensor add up."""
+        feedback, share = hessian.feedback(1), weight / (2 * self.tokens.numel())
         alone, with_feedback = self.sensitivities.get(name, (0, 0))
         self.sensitivities[name] = Sensitivity(
             alone + share * feedback.importance, with_feedback + share * feedback.pivots
@@ -214,7 +213,7 @@ def _squared_norms(gradient: torch.Tensor) -> torch.Tensor:
     return torch.cat([slab.float().square().sum(-1) for slab in gradient.flatten(0, -2).split(_SLAB_TOKENS)])
 
 
-def _columns(matrix: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+def _take_columns(matrix: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     if (wanted.diff() == 1).all():
         return matrix[:, int(wanted[0]) : int(wanted[-1]) + 1]
     return matrix[:, wanted]

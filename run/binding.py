@@ -40,10 +40,14 @@ class Binding:
         self._matrices = [(name, t.shape) for name, t in tensors.items() if is_quantizable(name, t.shape)]
         # Rows are numbered through all the matrices, from 1.
         self._firsts = list(accumulate((tensors[name].row_count for name, _ in self._matrices), initial=1))
-        blank = {name: _Labels(TensorType.F32, t.shape, 0, 0, 0) for name, t in tensors.items()}
+        blank = {name: _IndexTensor(TensorType.F32, t.shape, 0, 0, 0) for name, t in tensors.items()}
         numbered = list(zip(self._matrices, self._firsts, strict=False))
-        self._rows = self.parameters(blank | {n: _Labels(TensorType.F32, s, first, 1, 0) for (n, s), first in numbered})
-        self._columns = self.parameters(blank | {n: _Labels(TensorType.F32, s, 0, 0, 1) for n, s in self._matrices})
+        self._rows = self.parameters(
+            blank | {n: _IndexTensor(TensorType.F32, s, first, 1, 0) for (n, s), first in numbered}
+        )
+        self._columns = self.parameters(
+            blank | {n: _IndexTensor(TensorType.F32, s, 0, 0, 1) for n, s in self._matrices}
+        )
 
     def parameters(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The tensors under the names, and in the arrangement, that transformers has."""
@@ -86,7 +90,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class _Labels(Tensor):
+class _IndexTensor(Tensor):
     """Stands in for a tensor, to show where the rules put its elements. Its bits are integers that count them."""
 
     first: int

@@ -15,15 +15,16 @@ _SLAB_TOKENS = 256
 
 
 def require_same_model(model: Model, base: Model) -> None:
-    """The file runs in the base's shell, so the two must differ in nothing but their weights' values."""
+    """The file runs in the base's transformers model, so the two must differ in nothing but their weights' values."""
     name, remedy = model.sources[0].name, "pass the checkpoint that it was made from as --base"
     if model.format != "gguf" or model.architecture != base.architecture:
-        raise FormatError(f"{name}: not a {base.architecture} model in GGUF, as the base is; {remedy}")
+        raise FormatError.of("wrong-base", name, f"not a {base.architecture} model in GGUF, as the base is", remedy)
     # Some converters store a tied head a second time.
     for key in sorted(base.tensors.keys() | model.tensors.keys() - {HEAD}):
         own, expected = (getattr(each.tensors.get(key), "shape", "absent") for each in (model, base))
         if own != expected:
-            raise FormatError(f"{name}: tensor {key!r} is {own} here and {expected} in the base; {remedy}")
+            cause = f"tensor {key!r} is {own} here and {expected} in the base"
+            raise FormatError.of("wrong-base", name, cause, remedy)
 
 
 def compare(network: Network, weights: Weights, tokens: torch.Tensor, progress: Progress) -> Scores:
@@ -39,12 +40,12 @@ def compare(network: Network, weights: Weights, tokens: torch.Tensor, progress: 
     for base_hidden, hidden, truth in zip(*slabs, strict=True):
         expected, given = predict_base(base_hidden).log_softmax(-1), predict(hidden).log_softmax(-1)
         divergence = (expected.exp() * (expected - given)).sum(-1)
-        surprises = (-logs.gather(1, truth)[:, 0] for logs in (given, expected))
-        scores.append(torch.stack([divergence, *surprises, expected.argmax(-1) == given.argmax(-1)]).cpu())
+        nlls = (-logs.gather(1, truth)[:, 0] for logs in (given, expected))
+        scores.append(torch.stack([divergence, *nlls, expected.argmax(-1) == given.argmax(-1)]).cpu())
     progress("Evaluating", total, total)
     table = torch.cat(scores, dim=1).double().numpy()
     if not np.isfinite(table).all():
-        raise FormatError(f"{network.name}: the logits hold NaN or infinity; the weights are damaged")
+        raise network.not_finite("the logits hold")
     return Scores(*table)
 
 

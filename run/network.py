@@ -1,4 +1,4 @@
-"""transformers' model as an empty shell, whose weights are filled in one layer at a time."""
+"""Layer streaming: transformers' model on the meta device, whose weights are loaded one layer at a time."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,7 +25,7 @@ from .request import Request
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
-_SIDE_CHANNELS = "hidden_size_per_layer_input", "num_kv_shared_layers"
+_UNSTREAMABLE_KEYS = "hidden_size_per_layer_input", "num_kv_shared_layers"
 
 Weights = Mapping[str, Tensor]
 Stage = Callable[[torch.Tensor], torch.Tensor]
@@ -53,9 +53,9 @@ class Network:
             if isinstance(module, nn.ModuleList) and len(module) == self.shell.config.num_hidden_layers
         ]
         if not stacks or not getattr(self.shell.config, "is_decoder", True):
-            raise self._refusal("it is not a stack of layers that predicts the next token")
-        if any(getattr(self.shell.config, key, 0) for key in _SIDE_CHANNELS):
-            raise self._refusal("its layers take more from the tokens, or from each other, than the hidden states")
+            raise self._refusal("it is not a decoder-only language model")
+        if any(getattr(self.shell.config, key, 0) for key in _UNSTREAMABLE_KEYS):
+            raise self._refusal("it has per-layer embeddings, or layers that share keys and values")
         self._prefix, self.layers = stacks[0]
         self._slots = dict(self.shell.state_dict(keep_vars=True))
         self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors)
@@ -93,7 +93,7 @@ class Network:
             output: torch.Tensor = result if isinstance(result, torch.Tensor) else result[0]
             self._extras = None if output is result else (None,) * (len(result) - 1)
             if not output.detach().sum().isfinite():
-                raise FormatError(f"{self.name}: layer {index} gives NaN or infinity; its weights are damaged")
+                raise self.not_finite(f"layer {index} gives")
             return output
 
         with self._filled(self._inside(index), weights):
@@ -140,8 +140,12 @@ class Network:
                     sites.append(Site(matrix.T if transposed else matrix, parts, is_expert, inputs))
         return sites
 
+    def not_finite(self, where: str) -> FormatError:
+        return FormatError.of("bad-weight", self.name, f"{where} NaN or infinity, so the weights are damaged")
+
     def _refusal(self, cause: str) -> UnsupportedError:
-        return UnsupportedError(f"{self.name}: cannot run this model, as {cause}; convert it without running it")
+        remedy = "convert it without running it"
+        return UnsupportedError.of("unsupported-model", self.name, f"cannot run this model, as {cause}", remedy)
 
     def _build(self, raw: Mapping[str, Any], *, tied: bool) -> Any:
         def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
@@ -159,11 +163,11 @@ class Network:
             try:
                 config = transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config()
                 config.tie_word_embeddings = tied
-                # Only the plain attention applies a cap, and only the plain experts show each one's inputs.
+                # Only eager attention applies the soft cap, and only eager experts show each one's inputs.
                 capped = getattr(config, "attn_logit_softcapping", None)
-                plain = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
+                eager = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
                 build: Any = transformers.AutoModelForCausalLM.from_config
-                shell = build(config, dtype=torch.float32, trust_remote_code=False, **plain)
+                shell = build(config, dtype=torch.float32, trust_remote_code=False, **eager)
             except Exception as error:
                 raise self._refusal(f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None
         for name, buffer in shell.named_buffers():
@@ -245,5 +249,6 @@ def _device(name: str | None) -> torch.device:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()
     except (RuntimeError, AssertionError, ImportError):
-        raise OptionError(f"--device {name}: torch cannot use such a device here; try cpu, cuda or cuda:1") from None
+        cause = f"torch cannot use the device {name!r} here"
+        raise OptionError.of("bad-option", "--device", cause, "try cpu, cuda or cuda:1") from None
     return device

@@ -1,4 +1,4 @@
-"""Lets transformers' own code run a layer, while we perform its products with the weights."""
+"""Intercepts the matrix multiplications of a layer that transformers' own code runs."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from ..formats.slabs import slabs
 from .binding import Part
 
 _MATMULS = (torch.matmul, torch.Tensor.matmul, torch.Tensor.__matmul__)
@@ -44,10 +45,10 @@ class Site:
 Multiply = Callable[[Site, torch.Tensor], torch.Tensor]
 
 
-class Products(TorchFunctionMode):
+class MatmulInterceptor(TorchFunctionMode):
     """Calls `multiply` with a site and its inputs, in place of torch's product.
 
-    `routing` collects the choices of experts. If it holds some already they are imposed, so that each expert sees
+    `routing` collects the router's top-k choices. If it holds some already they are imposed, so that each expert sees
     the same tokens as in the run that made them.
     """
 
@@ -92,34 +93,33 @@ def _identity(weight: torch.Tensor) -> tuple[object, ...]:
     return weight.data_ptr(), weight.shape, weight.stride()
 
 
-def narrowed(values: torch.Tensor) -> torch.Tensor:
-    """In the type that calibration multiplies in: bfloat16 where the device is several times faster with it."""
-    return values.to(_quick_type(values.device))
+def in_compute_dtype(values: torch.Tensor) -> torch.Tensor:
+    """In the dtype that calibration multiplies in: bfloat16 where the device is several times faster with it."""
+    return values.to(_compute_dtype(values.device))
 
 
 @cache
-def _quick_type(device: torch.device) -> torch.dtype:
+def _compute_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
     abilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return torch.bfloat16 if abilities.get("avx512_bf16") or abilities.get("amx_bf16") else torch.float32
 
 
-def quick_product(site: Site, inputs: torch.Tensor) -> torch.Tensor:
-    return functional.linear(narrowed(inputs), narrowed(site.weight))
+def site_linear(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+    return functional.linear(in_compute_dtype(inputs), in_compute_dtype(site.weight))
 
 
 def outer_sum(left: torch.Tensor, right: torch.Tensor, weights: torch.Tensor | None = None) -> torch.Tensor:
     """The sum over tokens of `weight * outer(left, right)`. In slabs, so that it accumulates in float32."""
     total = torch.zeros(left.shape[1], right.shape[1], device=left.device)
-    for start in range(0, len(left), _SLAB_TOKENS):
-        slab = slice(start, start + _SLAB_TOKENS)
+    for slab in (each.rows for each in slabs(len(left), 1, _SLAB_TOKENS)):
         if weights is None:
-            first, second = narrowed(left[slab]), narrowed(right[slab])
+            first, second = in_compute_dtype(left[slab]), in_compute_dtype(right[slab])
         else:
             # Each side takes half the weight, so that a covariance stays symmetric and positive.
-            root = narrowed(weights[slab, None].sqrt())
-            first = narrowed(left[slab]) * root
-            second = first if right is left else narrowed(right[slab]) * root
+            root = in_compute_dtype(weights[slab, None].sqrt())
+            first = in_compute_dtype(left[slab]) * root
+            second = first if right is left else in_compute_dtype(right[slab]) * root
         total += first.T @ second
     return total

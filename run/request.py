@@ -25,9 +25,9 @@ class Request:
         cls, purpose: str, texts: Sequence[StrPath], chunks: int | None, context: int | None, device: str | None
     ) -> "Request":
         if lacking := [f"{name} {least}" for name, least in _LIBRARIES.items() if not _has(name, least)]:
-            raise UnsupportedError(
-                f'{purpose} needs {" and ".join(lacking)} or later: run `pip install ".[torch]"` in the source folder'
-            )
+            cause = f"{purpose} needs {' and '.join(lacking)} or later"
+            remedy = 'run `pip install ".[torch]"` in the source folder'
+            raise UnsupportedError.of("missing-dependency", "", cause, remedy)
         # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         lengths = CHUNKS if chunks is None else chunks, CONTEXT if context is None else context

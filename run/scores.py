@@ -14,8 +14,9 @@ class Scores(NamedTuple):
     """One value for each scored token. Logarithms are natural."""
 
     divergence: NDArray[np.float64]
-    surprise: NDArray[np.float64]
-    base_surprise: NDArray[np.float64]
+    nll: NDArray[np.float64]
+    """The negative log-likelihood of the token that follows."""
+    base_nll: NDArray[np.float64]
     agreement: NDArray[np.float64]
 
 
@@ -48,8 +49,8 @@ def summarise(scores: Scores) -> Evaluation:
         *_quantile(scores.divergence, 0.99),
         float(scores.divergence.max()),
         *_mean(scores.agreement),
-        *_perplexity(scores.surprise),
-        *_perplexity(scores.base_surprise),
+        *_perplexity(scores.nll),
+        *_perplexity(scores.base_nll),
     )
 
 
@@ -64,7 +65,7 @@ def _quantile(values: NDArray[np.float64], share: float) -> tuple[float, float]:
     return float(middle), float(high - low) / 2
 
 
-def _perplexity(surprises: NDArray[np.float64]) -> tuple[float, float]:
-    mean, error = _mean(surprises)
+def _perplexity(nlls: NDArray[np.float64]) -> tuple[float, float]:
+    mean, error = _mean(nlls)
     perplexity = math.exp(mean) if mean < 709 else math.inf
     return perplexity, perplexity * error

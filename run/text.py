@@ -25,7 +25,7 @@ MIN_CONTEXT = 8
 
 @dataclass(frozen=True)
 class Text:
-    """At most `chunks` runs of `context` tokens, from the start of each file. The files take turns."""
+    """At most `chunks` sequences of `context` tokens, from the start of each file. The files take turns."""
 
     files: tuple[FileSource, ...]
     chunks: int = CHUNKS
@@ -33,9 +33,10 @@ class Text:
 
     def __post_init__(self) -> None:
         if not self.files:
-            raise OptionError("give at least one text file")
+            raise OptionError.of("bad-option", "", "there is no text", "give at least one text file")
         if self.chunks < len(self.files) or self.context < MIN_CONTEXT:
-            raise OptionError(f"--chunks must be at least 1 for each text, and --context at least {MIN_CONTEXT}")
+            cause = f"--chunks must be at least 1 for each text, and --context at least {MIN_CONTEXT}"
+            raise OptionError.of("bad-option", "", cause)
 
     @property
     def filenames(self) -> list[str]:
@@ -45,13 +46,14 @@ class Text:
         """(chunks, context), by the tokenizer that the model's metadata describes."""
         longest = whole_number(model.metadata, f"{model.architecture}.context_length", self.context)
         if self.context > longest:
-            raise OptionError(f"the model takes {longest} tokens at most; pass --context {longest} or less")
+            cause = f"the model takes {longest} tokens at most"
+            raise OptionError.of("bad-option", "--context", cause, f"pass --context {longest} or less")
         tokenizer = _tokenizer_of(model)
         turns = zip_longest(*(self._chunks_of(file, tokenizer) for file in self.files))
         chunks = [chunk for turn in turns for chunk in turn if chunk is not None][: self.chunks]
         if len(chunks) < self.chunks:
-            names = ", ".join(file.name for file in self.files)
-            warn(f"{names}: the text fills only {len(chunks)} of {self.chunks} chunks of {self.context} tokens")
+            cause = f"the text fills only {len(chunks)} of {self.chunks} chunks of {self.context} tokens"
+            warn("bad-text", ", ".join(file.name for file in self.files), cause)
         return np.stack(chunks)
 
     def _chunks_of(self, file: FileSource, tokenizer: "Tokenizer") -> NDArray[np.int64]:
@@ -62,10 +64,8 @@ class Text:
         while len(encoded := tokenizer.encode(text[:length])) < wanted and length < len(text):
             length *= 4
         if not (count := min(self.chunks, len(encoded) // self.context)):
-            raise FormatError(
-                f"{file.name}: {len(encoded)} tokens do not fill one chunk of {self.context}; "
-                "give a longer text, or a smaller --context"
-            )
+            cause = f"{len(encoded)} tokens do not fill one chunk of {self.context}"
+            raise FormatError.of("bad-text", file.name, cause, "give a longer text, or a smaller --context")
         chunks = np.array(encoded.ids[: count * self.context], np.int64).reshape(count, self.context)
         if encoded.special_tokens_mask[0]:  # a BOS token, with which every chunk then starts
             chunks[:, 0] = chunks[0, 0]

@@ -67,14 +67,15 @@ class RwkvModel:
         try:
             ids = [operator.index(token) for token in (tokens if np.iterable(tokens) else [tokens])]
         except TypeError:
-            raise OptionError(f"tokens must be an integer or a flat sequence of them, not {tokens!r:.60}") from None
+            cause = f"it must be an integer or a flat sequence of them, not {tokens!r:.60}"
+            raise OptionError.of("bad-option", "tokens", cause) from None
         if not ids:
-            raise OptionError("there are no tokens; give at least one")
+            raise OptionError.of("bad-option", "", "there are no tokens", "give at least one")
         for position, token in enumerate(ids):
             if not 0 <= token < self.vocab_size:
-                raise OptionError(
-                    f"token {token} at position {position} is out of range: this model has 0 to {self.vocab_size - 1}"
-                )
+                last = self.vocab_size - 1
+                cause = f"token {token} at position {position} is out of range: this model has 0 to {last}"
+                raise OptionError.of("bad-option", "", cause)
         return ids
 
     def _state_shapes(self) -> list[Shape]:
@@ -90,7 +91,8 @@ class RwkvModel:
 
     def _copied(self, state: RwkvState) -> RwkvState:
         if not isinstance(state, tuple) or list(map(np.shape, state)) != self._state_shapes():
-            raise OptionError("the state is not one of this model's; pass what its `forward` returned, or None")
+            remedy = "pass what its `forward` returned, or None"
+            raise OptionError.of("bad-option", "state", "it is not one of this model's", remedy)
         return RwkvState(*(np.array(part, np.float32) for part in state))
 
 

@@ -112,7 +112,7 @@ def test_text_from_a_windows_editor_gives_the_same_tensors(saved, text, tmp_path
         (b"caf\xe9 " * 99, FLAGS, 1, "UTF-8"),
         (b"text", (), 2, "pass --context 256 or less"),
         (b"text", ("--chunks", 0), 2, "--chunks must be at least 1"),
-        (b"text", ("--device", "abacus"), 2, "--device abacus"),
+        (b"text", ("--device", "abacus"), 2, "--device: torch cannot use the device 'abacus'"),
         (b"text", ("--resume",), 2, "cannot be resumed"),
     ],
 )

@@ -46,8 +46,8 @@ def test_the_importance_matrix_is_that_of_llama_imatrix(name, saved, text, tmp_p
         tmp_path / "theirs.gguf",
     )
     ours, theirs = entries(tmp_path / "ours.gguf"), entries(tmp_path / "theirs.gguf")
-    # llama-imatrix also measures routers, which are never quantized.
-    assert ours.keys() == {key for key in theirs if "ffn_gate_inp" not in key}
+    # llama-imatrix also measures routers, which are never quantized, and keeps statistics for its own reports.
+    assert ours.keys() == {key for key in theirs if key.endswith((".in_sum2", ".counts")) and "ffn_gate_inp" not in key}
     for key, values in ours.items():
         assert llama.relative_error(values, theirs[key]) < 2e-3, key
     said = llama.run("llama-quantize", "--imatrix", tmp_path / "ours.gguf", model, tmp_path / "q.gguf", "IQ4_XS")
