@@ -342,7 +342,7 @@ def test_parts_that_could_be_read_in_two_ways_are_refused(tmp_path):
         decoded(tmp_path, unordered, **GPTQ, desc_act=True)
     with pytest.raises(FormatError, match="outside the 8"):
         decoded(tmp_path, q.gptq() | {"m.g_idx": q.groups + 1}, **GPTQ)
-    with pytest.raises(FormatError, match="zero_point' is missing"):
+    with pytest.raises(FormatError, match="zero_point: this tensor is missing"):
         decoded(tmp_path, Quantized.random(symmetric=True).compressed(), **compressed_config(symmetric=False))
     with pytest.raises(FormatError, match="g_idx: this tensor is missing"):
         decoded(tmp_path, Quantized.random(symmetric=True).compressed(), **compressed_config(actorder="group"))

@@ -179,7 +179,7 @@ def test_models_that_modelopt_exports(tmp_path):
     """In a process of its own, since importing ModelOpt patches transformers and PEFT."""
     importlib.util.find_spec("modelopt") or needs.lacking("the package nvidia-modelopt")
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, export_modelopt.__file__, tmp_path], check=True, env=environment)
+    subprocess.run([sys.executable, "-m", export_modelopt.__name__, tmp_path], check=True, env=environment)
     for name, (_, _, loss) in export_modelopt.CASES.items():
         plain, ours = (
             {t.name: t.data for t in gguf.GGUFReader(ggufsmith.convert_model(folder, folder, "F32").path).tensors}
