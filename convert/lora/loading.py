@@ -13,7 +13,8 @@ from ...formats.model import Model
 from ...quant.errors import FormatError, TransferError, warn
 from ..card import adapted_name, describe
 from ..decoding.checkpoint import DecodedCheckpoint
-from ..family import Converter, Family, TokenizerChoice
+from ..family import Converter, Family
+from ..source import TokenizerChoice
 from . import standalone
 from .adapter import Adapter
 from .merging import Merged

@@ -8,7 +8,8 @@ from ....formats.checkpoint import Checkpoint
 from ....formats.metadata import Metadata
 from ....formats.model import Model
 from ....quant.errors import warn
-from ...family import TokenizerChoice, in_working_precision
+from ...family import in_working_precision
+from ...source import TokenizerChoice
 from . import for_llama_cpp, for_rwkv_cpp, loading, vocabulary
 
 

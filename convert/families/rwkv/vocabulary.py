@@ -12,7 +12,7 @@ from ....formats.metadata import Metadata
 from ....formats.sources import FileSource, head
 from ....formats.text import read_text
 from ....quant.errors import FormatError, OptionError
-from ...family import TokenizerChoice
+from ...source import TokenizerChoice
 from ...vocabulary import read_vocabulary
 from ...vocabulary.checks import damaged
 from ...vocabulary.settings import read_settings

@@ -11,10 +11,10 @@ from ....formats.model import Model
 from ....formats.slabs import same_values
 from ....formats.tensors import Tensor
 from ....quant.errors import FormatError, OptionError, UnsupportedError
-from ...family import TokenizerChoice
 from ...mapping.config import Config
 from ...mapping.rules import Drop, Pool, Rename, Rule, Weight, apply_rules
 from ...mapping.steps import Reshape
+from ...source import TokenizerChoice
 from ...vocabulary.settings import read_object
 from .audio import check_features, mel_filters
 from .tokens import read_tokens
