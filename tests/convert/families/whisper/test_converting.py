@@ -109,7 +109,7 @@ def test_a_stored_head_must_equal_the_embedding(seeded, says_tied, tmp_path):
     clean = convert(source, tmp_path, "F16").read_bytes()
     update_json(source / "config.json", tie_word_embeddings=says_tied)
     if not says_tied:
-        assert "'proj_out.weight' is missing" in refusal("convert", source, "-o", tmp_path)
+        assert "proj_out.weight: this weight is missing" in refusal("convert", source, "-o", tmp_path)
     weights = load_file(path := source / "model.safetensors")
     weights["proj_out.weight"] = weights["model.decoder.embed_tokens.weight"].copy()
     save_file(weights, path)
