@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from functools import wraps
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Union, cast, get_args, get_origin
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
@@ -61,11 +61,11 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def listed(value: T | Collection[T] | None) -> tuple[T, ...]:
+def listed(value: object) -> tuple[Any, ...]:
     """An argument that takes one item or several. A string is one item."""
     if value is None:
         return ()
-    return tuple(value) if isinstance(value, Collection) and not isinstance(value, str) else (cast(T, value),)
+    return tuple(value) if isinstance(value, Collection) and not isinstance(value, str) else (value,)
 
 
 def size_in_bytes(size: Size) -> int:

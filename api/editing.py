@@ -142,17 +142,17 @@ def _read(source: Location) -> Model:
 
 
 def _edited(model: Model, values: Mapping[str, object], remove: Collection[str]) -> Model:
-    """Warns of what looks like a slip, and of each error that the change brings in."""
+    """Warns of likely mistakes, and of each error that the change brings in."""
     result = replace(model, metadata=changed(model.metadata, values, remove, model.sources[0].name))
-    slipped = list(edit_mistakes.likely_mistakes(model.metadata, result.metadata))
-    for slip in slipped:
-        warn(slip.code, slip.subject, slip.cause, slip.remedy)
+    mistakes = list(edit_mistakes.likely_mistakes(model.metadata, result.metadata))
+    for mistake in mistakes:
+        warn(mistake.code, mistake.subject, mistake.cause, mistake.remedy)
     if errors := [finding for finding in check_header(result) if finding.severity == "error"]:
-        said = " ".join(map(str, slipped))
+        said = " ".join(map(str, mistakes))
         known = {finding.subject for finding in check_header(model) if finding.severity == "error"}
         if new := [finding for finding in errors if finding.subject not in known and finding.cause not in said]:
             more = f" ({len(new) - 1} more: see `ggufsmith check`)" if new[1:] else ""
-            warn(f"the edited file has an error: {new[0].subject}: {new[0].cause}{more}")
+            warn(new[0].code, new[0].subject, f"the edited file has an error: {new[0].cause}{more}")
     return result
 
 

@@ -83,9 +83,7 @@ class GGUFSmithWarning(UserWarning, _Noticed):
 _listeners: ContextVar[tuple[Callable[[Notice], None], ...]] = ContextVar("listeners", default=())
 
 
-def warn(code: str, subject: object = None, cause: str = "", remedy: str = "") -> None:
-    if subject is None:  # OLD STYLE
-        code, subject, cause = "other", "", code
+def warn(code: str, subject: object, cause: str, remedy: str = "") -> None:
     warning = GGUFSmithWarning.of(code, subject, cause, remedy)
     note(code, subject, cause, remedy)
     warnings.warn(warning, stacklevel=2)
