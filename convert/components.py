@@ -54,9 +54,7 @@ def _with_mtp(family: Converter) -> Converter:
     """The same converter, writing also those MTP layers that older llama.cpp builds refuse."""
 
     def warn_of_none() -> None:
-        warn(
-            "option-ignored", "--mtp", "it changes nothing, since this checkpoint has no MTP layer that llama.cpp runs"
-        )
+        warn("option-ignored", "--mtp", "it changes nothing: this checkpoint has no MTP layer that llama.cpp runs")
 
     if not isinstance(family, Family):
         warn_of_none()
@@ -80,25 +78,17 @@ def _leaving_towers(family: Converter, checkpoint: Checkpoint, *, warns: bool) -
 
 @dataclass(frozen=True)
 class _TextPart(Merged):
-    """What an adapter changes in the projector goes into the projector's file, so the text model must not miss it."""
+    """Without the projector's weights, whose updates would else be reported as missing from the text model."""
 
-    whole: Merged = field(kw_only=True)
     projector: Projector = field(kw_only=True)
 
     @classmethod
     def beside(cls, projector: Projector, whole: Merged) -> Self:
-        return cls(
-            whole.repository,
-            whole.weights_file,
-            base=whole.base,
-            adapter=whole.adapter,
-            whole=whole,
-            projector=projector,
-        )
+        return cls(whole.repository, whole.weights_file, base=whole.base, adapter=whole.adapter, projector=projector)
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self.whole.tensors.items() if not self.projector.owns(name)}
+        return {name: tensor for name, tensor in super().tensors.items() if not self.projector.owns(name)}
 
 
 def _plan_projector(checkpoint: Checkpoint, family: Converter) -> ProjectorPlan:

@@ -79,7 +79,7 @@ class Projector:
         for encoder in self.encoders:
             type_key = "projector_type" if len(self.encoders) == 1 else f"{encoder.modality}.projector_type"
             own_keys, own_rules = encoder.read(raw, text_size, folders)
-            keys |= {type_key: encoder.target, f"has_{encoder.modality}_encoder": True} | own_keys
+            keys |= {type_key: encoder.target, f"has_{encoder.modality}_encoder": True, **own_keys}
             rules += own_rules
         return ProjectorPlan(self, with_prefix(projectors.ARCHITECTURE, keys), rules)
 

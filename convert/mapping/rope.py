@@ -77,13 +77,12 @@ class Rope(Config):
             return 1.0
         if self.attention_factor is not None:
             return self.attention_factor
+        factor = self.scaling_factor
         if self.rope_type == "longrope":
-            return math.sqrt(1 + math.log(max(self.scaling_factor, 1)) / math.log(max(self.original_context, 2)))
+            return math.sqrt(1 + math.log(max(factor, 1)) / math.log(max(self.original_context, 2)))
         if self.mscale and self.mscale_all_dim:
-            return yarn_magnitude(self.scaling_factor, self.mscale) / yarn_magnitude(
-                self.scaling_factor, self.mscale_all_dim
-            )
-        return yarn_magnitude(self.scaling_factor)
+            return yarn_magnitude(factor, self.mscale) / yarn_magnitude(factor, self.mscale_all_dim)
+        return yarn_magnitude(factor)
 
     def dimensions(self, head_size: int) -> int:
         count = int(head_size * self.partial_rotary_factor)
@@ -149,8 +148,8 @@ class Rope(Config):
         return np.asarray(1 / (kept + (1 - kept) / self.scaling_factor))
 
 
-def yarn_magnitude(scaling_factor: float, weight: float = 1.0) -> float:
-    return 1 + 0.1 * weight * math.log(max(scaling_factor, 1))
+def yarn_magnitude(factor: float, mscale: float = 1.0) -> float:
+    return 1 + 0.1 * mscale * math.log(max(factor, 1))
 
 
 def restore(file: Header, head_size: int) -> Settings:
@@ -164,7 +163,7 @@ def restore(file: Header, head_size: int) -> Settings:
 
 def _scaling(file: Header, base: float, dimensions: int) -> Settings:
     kind = file.get("rope.scaling.type", str, "linear")
-    scaling_factor = file.real("rope.scaling.factor", file.real("rope.scale_linear", 1.0)) or 1.0
+    factor = file.real("rope.scaling.factor", file.real("rope.scale_linear", 1.0)) or 1.0
     context = file.count("context_length")
     original = {"original_max_position_embeddings": file.count("rope.scaling.original_context_length", context)}
     if "rope_freqs.weight" in file.tensors:
@@ -175,18 +174,14 @@ def _scaling(file: Header, base: float, dimensions: int) -> Settings:
         return {"rope_type": "longrope", **original, **tables, "attention_factor": magnitude}
     if kind == "yarn":
         betas = zip(("beta_fast", "beta_slow"), _DEFAULT_BETAS, strict=True)
-        yarn = {"rope_type": kind, "factor": scaling_factor, **original}
+        yarn = {"rope_type": kind, "factor": factor, **original}
         yarn |= {name: file.real(f"rope.scaling.yarn_{name}", usual) for name, usual in betas}
         if correction := file.real("rope.scaling.attn_factor", 0.0):
-            yarn["attention_factor"] = correction * yarn_magnitude(scaling_factor)
+            yarn["attention_factor"] = correction * yarn_magnitude(factor)
         elif magnitude := file.real("rope.scaling.yarn_attn_factor", 0.0):
             yarn["attention_factor"] = magnitude
         return yarn
-    return (
-        {"rope_type": "default"}
-        if kind == "none" or scaling_factor == 1
-        else {"rope_type": kind, "factor": scaling_factor}
-    )
+    return {"rope_type": "default"} if kind == "none" or factor == 1 else {"rope_type": kind, "factor": factor}
 
 
 def _from_factors(factors: list[float], base: float, context: int) -> Settings:

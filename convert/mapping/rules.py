@@ -208,7 +208,8 @@ class Drop(Rule):
     def forward(self, source: Pool) -> Named:
         if self.only_with and self.only_with not in source:
             return
-        found = {name: match[0] for name in source.left if (match := re.search(self.pattern, name))}
+        pattern = re.compile(self.pattern)
+        found = {name: match[0] for name in source.left if (match := pattern.search(name))}
         for name in found:
             del source.left[name]
         if found and self.warns:

@@ -193,7 +193,7 @@ def test_a_key_that_transformers_has_no_setting_for_is_named(converted, tmp_path
 
 
 def test_a_large_model_is_sharded(converted, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "SHARD_BYTES", 500_000)
+    monkeypatch.setattr("ggufsmith.write.plan.SAFETENSORS_SHARD_BYTES", 500_000)
     folder = export_model(converted, tmp_path / "back").path
     assert len(list(folder.glob("model-*-of-*.safetensors"))) > 2
     sharded, whole = (tiny_models.logits(tiny_models.load(f), range(20)) for f in (folder, tmp_path / "source"))
@@ -205,7 +205,7 @@ def test_a_large_model_is_sharded(converted, tmp_path, monkeypatch):
     [
         ({"without": ["embedding_length"]}, "llama.embedding_length: this key is missing"),
         ({"block_count": 3}, "blk.2.attn_norm.weight: this weight is missing"),
-        ({"block_count": 1}, "'blk.1.attn_k.weight'"),
+        ({"block_count": 1}, "blk.1.attn_k.weight: "),
         ({"feed_forward_length": 128}, "has the shape (256, 256)"),
         ({"general.type": "adapter"}, "adapter"),
         ({"change": lambda tensors: tensors | {"output.weight": tensors["output.weight"] * np.nan}}, "NaN"),

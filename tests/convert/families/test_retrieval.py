@@ -1,5 +1,7 @@
 """Causal models that sentence-transformers' files make embedders or rerankers."""
 
+import warnings
+
 import numpy as np
 import pytest
 from tokenizers import processors
@@ -220,9 +222,9 @@ def test_a_template_that_leaves_the_pair_out_gives_no_prompt():
     assert rerank_prompt("{% for m in messages if m.role == 'user' %}{{ m.content }}{% endfor %}", None, {}) is None
 
 
-@pytest.mark.filterwarnings("ignore:.*cls.output.weight")
 @pytest.mark.parametrize("kind", ["embedder", "reranker"])
 def test_they_can_be_calibrated(kind, tmp_path):
+    warnings.filterwarnings("ignore", ".*cls.output.weight")  # as a mark, it would lose to the module's
     save_reranker(folder := tmp_path / "model")
     if kind == "embedder":
         with_module(folder, "Pooling", {"pooling_mode": "lasttoken"})

@@ -42,7 +42,7 @@ def test_f32_gives_the_embeddings_of_transformers(tiny, older):
 
 
 @pytest.mark.parametrize("older", [False, True])
-@pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 0.02), ("Q8_0", 0.04)])
+@pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 5e-3), ("Q8_0", 0.015)])
 def test_smaller_types_load_and_stay_close(tiny, type, tolerance, older, tmp_path):
     path = ggufsmith.convert_model(tiny.folder, tmp_path, mmproj_only=True, mmproj_type=type).path
     assert ggufsmith.open_model(path).tensors["v.blk.0.attn_q.weight"].type == (type or "F16")
