@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.gguf.unknown_types import Opaque
+from ..formats.slabs import slabs
 from ..formats.tensors import Stored, Tensor
 from ..quant import codec
 
@@ -53,9 +54,8 @@ class Scan:
 def pieces_of(tensor: Tensor, length: int = PIECE_VALUES) -> Pieces:
     """The tensor's values in order, as vectors."""
     assert isinstance(tensor, Stored)
-    for start in range(0, tensor.size, length):
-        count = min(length, tensor.size - start)
-        yield replace(tensor, shape=(count,), offset=tensor.offset + tensor.type.nbytes(start))
+    for start, stop in slabs(tensor.size, 1, length):
+        yield replace(tensor, shape=(stop - start,), offset=tensor.offset + tensor.type.nbytes(start))
 
 
 def is_readable(tensor: Tensor) -> bool:

@@ -72,7 +72,7 @@ def race(encoders, samples):
 def table_row(ggml, type, samples, searches):
     encoders = {"ggml": partial(ggml.encode, type=type)}
     encoders |= {search: partial(codec.encode, type=type, search=search) for search in searches}
-    for encode in encoders.values():  # builds code books, which is not what is being timed
+    for encode in encoders.values():  # builds codebooks, which is not what is being timed
         encode(samples[0][0][:1], importance=samples[0][1])
     seconds, blocks = race(encoders, samples)
 

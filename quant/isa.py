@@ -43,12 +43,12 @@ class Kernels(Protocol):
         importance: _Array | None,
         target: _Array,
         type_id: int,
-        code_book: object,
+        codebook: object,
         candidates: _Array,
         effort: object,
     ) -> int: ...
 
-    def decode_grid(self, source: _Array, type_id: int, code_book: object, target: _Array) -> None: ...
+    def decode_grid(self, source: _Array, type_id: int, codebook: object, target: _Array) -> None: ...
 
     def repack(self, blocks: _Array, type_id: int, records: _Array, packing: bool) -> None: ...
 

@@ -1,4 +1,4 @@
-# The code-book types. A block is 256 values in groups that share a scale, and a run of 4 or 8 values is stored as
+# The IQ types. A block is 256 values in groups that share a scale, and a run of 4 or 8 values is stored as
 # the index of one word of the book. A word holds a digit for each value, a nibble apiece:
 #
 #     value = d * (2 * scale[group] + 1) * level[digit], negated or shifted as its signs say
@@ -38,7 +38,7 @@ cdef struct GridFormat:
     void (*layout)(Wire wire, GridFields* fields) noexcept nogil
 
 
-# What grids.py derives from a code book. A point is any combination of digits, numbered with the first lowest.
+# What grids.py derives from a codebook. A point is any combination of digits, numbered with the first lowest.
 cdef struct Book:
     const GridFormat* format
     float levels[16]  # ascending, and evenly spaced or nearly

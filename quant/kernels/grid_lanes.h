@@ -1,4 +1,4 @@
-/* The two table reads that the code-book types need beyond lanes.h. They are described in grid_formats.pxi. */
+/* The two table reads that the IQ types need beyond lanes.h. They are described in grid_formats.pxi. */
 #include "lanes.h"
 
 LANEWISE vf lookup_digit(const float *table, vi word) {

@@ -1,4 +1,4 @@
-# The search of the code-book types. It minimizes sum(w * (x - value)^2) over a block, in three stages:
+# The search of the IQ types. It minimizes sum(w * (x - value)^2) over a block, in three stages:
 #
 #   1. find the step that each group would like; the greatest gives d;
 #   2. match words at the storable steps nearest to that one, and keep the best;
