@@ -57,7 +57,7 @@ def find_family(
     stated = stated_classes(checkpoint)
     matching = [family for family in all_families() if any(name in family.architectures for name in stated)]
     if not matching:
-        remedy = "; ".join(filter(None, (advise(checkpoint), f"known: {family_names()}")))
+        remedy = "; ".join(filter(None, (f"known: {family_names()}", advise(checkpoint))))
         cause = f"unknown architecture {stated[0]!r:.200}"
         raise UnsupportedError.of("unsupported-model", checkpoint.repository.name, cause, remedy)
     for family in matching:
