@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 _ON_DEMAND = (
     *("quant.errors", "results", "system", "arrays", "models"),
     *("conversion", "families", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv"),
+    "verifying",
 )
 
 if TYPE_CHECKING:
@@ -37,8 +38,10 @@ if TYPE_CHECKING:
     from .results import Output, Result, TensorChoice
     from .run.rwkv.model import RwkvModel, RwkvState
     from .run.scores import Evaluation
+    from .run.verify.check import Check
     from .rwkv import load_rwkv
     from .system import SystemInfo, info
+    from .verifying import Verification, verify_model
 else:
 
     def __getattr__(name: str) -> object:
@@ -53,6 +56,7 @@ else:
 
 
 __all__ = [
+    "Check",
     "Difference",
     "Evaluation",
     "FamilyInfo",
@@ -78,6 +82,7 @@ __all__ = [
     "TransferError",
     "UnsupportedError",
     "Verdict",
+    "Verification",
     "WeightError",
     "Written",
     "check_model",
@@ -97,4 +102,5 @@ __all__ = [
     "quantize_array",
     "quantize_model",
     "split_model",
+    "verify_model",
 ]
