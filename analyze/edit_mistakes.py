@@ -9,12 +9,27 @@ import numpy as np
 from ..architectures.tokenizers.chat_templates import template_fault
 from ..formats.gguf import keys
 from ..formats.metadata import Metadata, Value, plain
-from ..quant.errors import Notice
+from ..formats.model import Model
+from ..quant.errors import Notice, warn
+from .checks import check_header
 
 _INDEXED = re.compile(r"(.+?)(?:\[(-?\d{1,18})\]|\.(\d{1,18}))")
 _ITEM = re.compile(r"\.\d+\.")
 # Of difflib's ratio. One wrong letter in `general.name` gives 0.92, and `general.notes` 0.8.
 _LIKENESS = 0.88
+
+
+def warn_of_changes(old: Model, new: Model) -> None:
+    """Warns of likely mistakes in the new metadata, and of the first error that it brings in."""
+    mistakes = list(likely_mistakes(old.metadata, new.metadata))
+    for mistake in mistakes:
+        warn(mistake.code, mistake.subject, mistake.cause, mistake.remedy)
+    if errors := [finding for finding in check_header(new) if finding.severity == "error"]:
+        said = " ".join(map(str, mistakes))
+        known = {finding.subject for finding in check_header(old) if finding.severity == "error"}
+        if added := [finding for finding in errors if finding.subject not in known and finding.cause not in said]:
+            more = f" ({len(added) - 1} more: see `ggufsmith check`)" if added[1:] else ""
+            warn(added[0].code, added[0].subject, f"the edited file has an error: {added[0].cause}{more}")
 
 
 def likely_mistakes(old: Metadata, new: Metadata) -> Iterator[Notice]:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from .architectures import projectors
 from .arguments import Size, checked, listed
 from .convert.source import Component, Source, TokenizerChoice
 from .formats.locations import StrPath
@@ -91,13 +92,14 @@ def convert_model(
         )
     writers = Writers(threads, progress, executor, max_buffer_size)
     recipe = recipe_of(**arguments)
-    destination = destination_of(**arguments).at(output, several=recipe.output_count > 1)
+    destination = destination_of(recipe, **arguments)
     request = _calibration(listed(calibrate), chunks, context, device, resume or bool(recipe.pruned_layers))
     components = _components(mmproj or mmproj_type is not None, mmproj_only)
+    recipe, projector_recipe = _divided(recipe, components, mmproj_type)
     if mmproj_only and (request or recipe != Recipe(search=search)):
-        cause = "the options that choose types are for the text model"
+        cause = "the options for types, layers, importance and calibration are for the text model"
         raise OptionError.of("conflicting-options", "--mmproj-only", cause, "use --mmproj-type, or --mmproj for both")
-    projector_recipe = Recipe((parse_mix(mmproj_type or "F16"),), search=search)
+    projector_destination = destination.for_projector(alone=mmproj_only) if "projector" in components else destination
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     headers_suffice = dry_run and not recipe.size_targets
     stream = stream or headers_suffice
@@ -106,7 +108,7 @@ def convert_model(
     job = Job([*loaded.inputs, *(request.text.files if request else ())], writers, dry_run)
     with ExitStack() as stack:
         if projector := loaded.components.get("projector"):
-            job.add(job.apply(projector_recipe, projector), destination.for_projector(alone=mmproj_only), "projector")
+            job.add(job.apply(projector_recipe, projector), projector_destination, "projector")
         if text := loaded.components.get("text"):
             application, calibrator = job.apply(recipe, text, calibrated=bool(request)), None
             if request:
@@ -126,6 +128,16 @@ def _components(with_projector: bool, only_projector: bool) -> tuple[Component, 
     if only_projector:
         return ("projector",)
     return ("text", "projector") if with_projector else ("text",)
+
+
+def _divided(recipe: Recipe, components: Sequence[Component], projector_type: str | None) -> tuple[Recipe, Recipe]:
+    """The text model's recipe, and the projector's. Each gets its own metadata keys."""
+    prefix = f"{projectors.ARCHITECTURE}." if "text" in components else ""
+    own = {key: value for key, value in recipe.metadata.items() if "projector" in components and key.startswith(prefix)}
+    rest = {key: value for key, value in recipe.metadata.items() if key not in own}
+    return replace(recipe, metadata=rest), Recipe(
+        (parse_mix(projector_type or "F16"),), search=recipe.search, metadata=own
+    )
 
 
 def _calibration(

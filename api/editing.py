@@ -5,8 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .analyze import edit_mistakes
-from .analyze.checks import check_header
+from .analyze.edit_mistakes import warn_of_changes
 from .arguments import Size, checked, listed, size_in_bytes
 from .formats.containers import read_model
 from .formats.gguf import journal, read_file, shards, spec
@@ -142,17 +141,8 @@ def _read(source: Location) -> Model:
 
 
 def _edited(model: Model, values: Mapping[str, object], remove: Collection[str]) -> Model:
-    """Warns of likely mistakes, and of each error that the change brings in."""
     result = replace(model, metadata=changed(model.metadata, values, remove, model.sources[0].name))
-    mistakes = list(edit_mistakes.likely_mistakes(model.metadata, result.metadata))
-    for mistake in mistakes:
-        warn(mistake.code, mistake.subject, mistake.cause, mistake.remedy)
-    if errors := [finding for finding in check_header(result) if finding.severity == "error"]:
-        said = " ".join(map(str, mistakes))
-        known = {finding.subject for finding in check_header(model) if finding.severity == "error"}
-        if new := [finding for finding in errors if finding.subject not in known and finding.cause not in said]:
-            more = f" ({len(new) - 1} more: see `ggufsmith check`)" if new[1:] else ""
-            warn(new[0].code, new[0].subject, f"the edited file has an error: {new[0].cause}{more}")
+    warn_of_changes(model, result)
     return result
 
 

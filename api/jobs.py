@@ -1,7 +1,7 @@
 """The part that `convert` and `quantize` share: from their arguments to a recipe, and from a recipe to files."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +30,8 @@ from .write.plan import PlannedFile
 
 if TYPE_CHECKING:
     from .calibrate.calibrator import Calibrator
+
+_STORED_DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 
 
 def recipe_of(
@@ -71,9 +73,20 @@ def recipe_of(
     )
 
 
-def destination_of(*, split_max_size: Size | None, resume: bool, keep_split: bool = False, **_: object) -> Destination:
+def destination_of(
+    recipe: Recipe,
+    *,
+    output: StrPath | None,
+    split_max_size: Size | None,
+    resume: bool,
+    keep_split: bool = False,
+    **_: object,
+) -> Destination:
     shard_size = None if split_max_size is None else size_in_bytes(split_max_size)
-    return Destination(shard_size=shard_size, keep_split=keep_split, resume=resume)
+    unplaced = Destination(
+        pruned=bool(recipe.pruned_layers), shard_size=shard_size, keep_split=keep_split, resume=resume
+    )
+    return unplaced.at(output, several=recipe.output_count > 1)
 
 
 @dataclass
@@ -84,12 +97,16 @@ class Job:
     """All that no output may replace."""
     writers: Writers
     dry_run: bool
-    _outputs: list[Output] = field(default_factory=list)
+    outputs: list[Output] = field(default_factory=list)
     _plans: list[list[PlannedFile]] = field(default_factory=list)
 
     def apply(self, recipe: Recipe, model: Model, *, converted: bool = True, calibrated: bool = False) -> Application:
         application = Application(recipe, model, converted=converted, calibrated=calibrated, dry_run=self.dry_run)
         self.inputs += application.inputs
+        if recipe.metadata and not recipe.pruned_layers:
+            from .analyze.edit_mistakes import warn_of_changes  # with all the checks, which few jobs need
+
+            warn_of_changes(model, replace(model, metadata={**model.metadata, **recipe.metadata}))
         return application
 
     def add(
@@ -102,7 +119,7 @@ class Job:
         variants = application.variants(destination.size_on_disk, self.writers, calibrator)
         plans = list(starmap(destination.plan, variants.items()))
         for label, files in zip(variants, plans, strict=True):
-            self._outputs.append(output := output_of(label, files, component))
+            self.outputs.append(output := output_of(label, files, component))
             _note_fallbacks(output)
         if calibrator and not self.dry_run:
             plans = self._calibrated(variants, destination, calibrator, [*chain(*self._plans, *plans)])
@@ -112,7 +129,7 @@ class Job:
         """The text model's outputs come first."""
         if not self.dry_run:
             write_outputs(self._plans, self.inputs, self.writers, destination.resume)
-        return tuple(sorted(self._outputs, key=lambda output: output.component != "text"))
+        return tuple(sorted(self.outputs, key=lambda output: output.component != "text"))
 
     def _calibrated(
         self, variants: dict[str, Variant], destination: Destination, calibrator: "Calibrator", files: list[PlannedFile]
@@ -136,7 +153,8 @@ def _note_fallbacks(output: Output) -> None:
 def _storable(overrides: Mapping[str, Value]) -> dict[str, Value]:
     for key, value in overrides.items():
         is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        if not (is_texts or isinstance(value, str | int | float | np.generic | np.ndarray | tuple)):
+        is_numpy = isinstance(value, np.generic | np.ndarray) and value.dtype.name in _STORED_DTYPES
+        if not (is_texts or is_numpy or isinstance(value, str | int | float | tuple)):
             cause = f"{key!r} must be a string, a number, True or False, not {value!r:.80}"
             raise OptionError.of("bad-option", "override_kv", cause)
     return dict(overrides)

@@ -14,7 +14,7 @@ from .formats.metadata import Value
 from .formats.sources import FileSource
 from .jobs import Job, destination_of, recipe_of
 from .quant.codec import Search
-from .quant.errors import OptionError
+from .quant.errors import GGUFSmithError, OptionError
 from .quant.threads import Progress, Workers
 from .results import Output, Result, with_warnings
 from .write.pipeline import Executor, Writers
@@ -69,20 +69,35 @@ def quantize_model(
     recipe = replace(recipe_of(**arguments), requantize="always" if allow_requantize else "never")
     if not (recipe.mixes or recipe.size_targets or recipe.copy):
         raise OptionError.of("bad-option", "type", "none is given", "name one, such as Q4_K_M, or a size target")
-    destination = destination_of(**arguments).at(output, several=recipe.output_count > 1)
+    destination = destination_of(recipe, **arguments)
     model = Source(source).read_file()
     if output is None:
         first = model.sources[0]
         folder = Path(first.name).parent if isinstance(first, FileSource) else Path()
         destination = replace(destination, folder=folder, stem="ggml-model")
+    if is_projector := model.architecture == projectors.ARCHITECTURE:
+        destination = destination.for_projector(alone=True)
 
     job = Job(list(model.sources), writers, dry_run)
-    is_projector = model.architecture == projectors.ARCHITECTURE
     job.add(job.apply(recipe, model, converted=False), destination, "projector" if is_projector else "text")
+    if output is None:
+        _refuse_replacing_other_component(job.outputs, is_projector)
     outputs = job.finish(destination)
     if model.format == "rwkv.cpp" and not dry_run:
         outputs = tuple(_with_histogram(output, writers) for output in outputs)
     return Result(outputs, sum(file.size for file in model.sources), written=not dry_run)
+
+
+def _refuse_replacing_other_component(outputs: Sequence[Output], is_projector: bool) -> None:
+    """A model and its projector share a folder, and llama-quantize's default name is the same for both."""
+    for path in (output.path for output in outputs if output.path.is_file()):
+        try:
+            older = read_model(FileSource.open(path))
+        except (GGUFSmithError, OSError):
+            continue
+        if (older.architecture == projectors.ARCHITECTURE) != is_projector:
+            cause = f"it holds a {'text model' if is_projector else 'projector'}, which would be lost"
+            raise GGUFSmithError.of("bad-output", path, cause, "name an output")
 
 
 def _with_histogram(output: Output, workers: Workers) -> Output:

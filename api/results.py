@@ -54,7 +54,7 @@ class Output:
 @dataclass(frozen=True)
 class Result:
     outputs: tuple[Output, ...]
-    """One for each type that was asked for, in that order; then any projector."""
+    """One for each type, in the order asked; then for each size target, for COPY, and for any projector."""
     source_size: int
     written: bool
     warnings: tuple[Notice, ...] = field(default=(), compare=False)

@@ -42,7 +42,7 @@ def as_family(checkpoint: Checkpoint, name: str) -> Checkpoint:
         return checkpoint
     cause = f"converting {stated!r:.200} as {family.name}; whatever its own code does differently is lost"
     warn("runtime-differs", "--as", cause, _VERIFY)
-    changes = _labels(checkpoint.config, family, named_class or _class_like(stated, family))
+    changes = _labels(checkpoint.config, family, named_class or _class_like(checkpoint, family))
     return _Relabelled(checkpoint.repository, checkpoint.weights_file, changes=changes)
 
 
@@ -83,10 +83,12 @@ def _option(family: Converter) -> str:
     return family.name.lower().replace(" ", "-")
 
 
-def _class_like(stated: object, family: Converter) -> str:
+def _class_like(checkpoint: Checkpoint, family: Converter) -> str:
     """The family's class for the same task, since that decides whether there is an output head."""
     classes = classes_of(family)
-    task = _TASK.search(str(stated))
+    task = _TASK.search(str(stated_classes(checkpoint)[0]))
+    if checkpoint.config.get("vision_config") and not (task and task[0] == "Model"):
+        classes = tuple(name for name in classes if name.endswith("ForConditionalGeneration")) or classes
     return next((name for name in classes if task and name.endswith(task[0])), classes[0])
 
 
@@ -127,7 +129,7 @@ def _best_fit(checkpoint: Checkpoint) -> _Candidate | None:
 
 def _candidate(checkpoint: Checkpoint, family: Family[Any]) -> _Candidate | None:
     """None if the family refuses the config."""
-    class_name = _class_like(stated_classes(checkpoint)[0], family)
+    class_name = _class_like(checkpoint, family)
     raw = text_config(checkpoint.config | _labels(checkpoint.config, family, class_name))
     try:
         config = family.read_config(raw)

@@ -1,7 +1,7 @@
 """Applies a recipe to a model, which gives one variant for each mix and size target."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from ..formats.locations import open_file
 from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..formats.sources import ByteSource, FileSource
-from ..quant.errors import UnsupportedError, warn
+from ..quant.errors import UnsupportedError, note, warn
 from ..quant.threads import Workers
 from . import budget, importance, pruning, sizing, type_patterns
 from .by_format import ADAPTER, Typing, typing_of
@@ -77,6 +77,8 @@ class Application:
             warn("option-ignored", "--tensor-type", cause, "start from a quantized type")
         else:
             type_patterns.warn_of_idle(overrides, choices)
+        metadata = {key: value for key, value in base.model.metadata.items() if key != sizing.TARGET_KEY}
+        base = replace(base, model=replace(base.model, metadata=metadata))
         return replace(base, choices=self._feasible(base, choices, mix.name)).with_keys(typing.stamp(mix))
 
     def _sized(
@@ -114,16 +116,20 @@ class Application:
         return choices
 
     def _refuse_requantizing(self, model: Model, choices: Mapping[str, Choice]) -> None:
-        if self._recipe.requantize != "never" or self._dry_run:
+        if self._recipe.requantize != "never":
             return
         for name, tensor in model.tensors.items():
             if tensor.type.is_quantized and name in choices and choices[name].type is not tensor.type:
-                raise UnsupportedError.of(
+                refusal = UnsupportedError.of(
                     "already-quantized",
                     model.sources[0].name,
                     f"{name!r} is already {tensor.type}, and rounding twice loses quality",
                     "start from 16-bit weights, or pass --allow-requantize",
                 )
+                if not self._dry_run:  # which llama-quantize allows
+                    raise refusal
+                note(*astuple(refusal.notice))
+                return
 
 
 def _require_applicable(recipe: Recipe, model: Model, typing: Typing, calibrated: bool) -> None:

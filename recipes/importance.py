@@ -117,8 +117,8 @@ def require(
     if importance:
         warn(
             "imatrix-gap",
-            first,
-            f"{len(lacking)} tensors, such as this, are stored as {_SUBSTITUTE}: the type that {asker} "
+            "",
+            f"{len(lacking)} tensors, such as {first!r}, are stored as {_SUBSTITUTE}: the type that {asker} "
             "gives them needs importance, and the imatrix has none for them",
         )
         return {name: Choice(_SUBSTITUTE, f"{type} needs an imatrix entry") for name, type in lacking.items()}

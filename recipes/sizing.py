@@ -14,6 +14,8 @@ from .mixes import MIXES
 from .recipe import SizeTarget
 from .variant import Choice, Variant
 
+TARGET_KEY = "quantize.target"
+
 
 @dataclass(frozen=True)
 class Fitter:
@@ -49,7 +51,7 @@ class Fitter:
             raise UnsupportedError.of(
                 "size-out-of-reach",
                 target.flag,
-                f"{target.amount:.15g} is out of reach",
+                f"{target.amount:.15g}{'' if target.per_weight else ' bytes'} is out of reach",
                 f"the smallest this model can be is {bits if target.per_weight else f'{least} bytes'}",
             )
         # Larger tensors may take more shards, each with a header.
@@ -64,5 +66,5 @@ class Fitter:
         for name, choice in choices.items():
             shares[choice.type] += self.base.model.tensors[name].size
         mixes = (mix for type, _ in shares.most_common() for mix in MIXES.values() if mix.base is type)
-        stamp = BY_FORMAT["gguf"].stamp(next(mixes, MIXES["F16"])) | {"quantize.target": self.target.label}
+        stamp = BY_FORMAT["gguf"].stamp(next(mixes, MIXES["F16"])) | {TARGET_KEY: self.target.label}
         return replace(self.base, choices={**choices, **self.settled}).with_keys(stamp)

@@ -43,6 +43,11 @@ def test_an_error_made_by_a_program_still_works():
     assert (str(error), error.notice) == ("mine", ggufsmith.Notice("other", "", "mine"))
 
 
+def test_wrong_usage_is_json_too(model):
+    result = cli.invoke("quantize", model, "--target-size", "abc", "--json")
+    assert (result.exit_code, json.loads(result.stdout)["error"]["code"]) == (2, "bad-option")
+
+
 def test_a_result_carries_its_warnings_even_if_python_ignores_them(checkpoint, out):
     with warnings.catch_warnings(action="ignore"):
         result = ggufsmith.convert_model(checkpoint, out, "Q8_0", tensor_types={"absent": "q4_0"})

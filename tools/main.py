@@ -13,7 +13,7 @@ import click
 from .. import GGUFSmithError, GGUFSmithWarning, Notice, OptionError
 from . import commands
 from .help import examples
-from .terminal import show_error, show_warning
+from .terminal import print_refusal, show_error, show_warning
 
 _SYSTEM_CODES: dict[int | None, str] = {errno.ENOENT: "not-found", errno.ENOSPC: "no-space"}
 
@@ -48,6 +48,9 @@ class _Commands(click.Group):
         except GGUFSmithError as error:
             show_error(error.notice)
             ctx.exit(2 if isinstance(error, OptionError) else 1)
+        except click.UsageError as error:
+            print_refusal(Notice("bad-option", "", error.format_message()))
+            raise
         except OSError as error:
             if error.errno == errno.EPIPE:  # click ends quietly when a pager closes
                 raise
@@ -64,7 +67,8 @@ def _notice_of(warning: Warning | str) -> Notice:
 
 def _warn_of_repeats(context: click.Context, command: click.Command, words: list[str]) -> None:
     """Of an option that takes one value, click keeps the last without a word."""
-    values, _, given = command.make_parser(click.Context(command, resilient_parsing=True)).parse_args(list(words))
+    parser = command.make_parser(click.Context(command, parent=context, resilient_parsing=True))
+    values, _, given = parser.parse_args(list(words))
     for option, count in Counter(given).items():
         if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
             flag, last = option.opts[-1], values[option.name or ""]

@@ -35,6 +35,11 @@ def show_warning(context: click.Context, notice: Notice) -> None:
 
 def show_error(notice: Notice) -> None:
     say(f"error: {notice}", err=True, fg="red")
+    print_refusal(notice)
+
+
+def print_refusal(notice: Notice) -> None:
+    """As JSON, if that was asked for and there is no result."""
     if click.get_current_context().meta.get(_JSON_IS_DUE):
         print_result({"error": vars(notice)})
 

@@ -11,7 +11,7 @@ from ..formats.gguf import shards
 from ..formats.gguf.naming import file_stem
 from ..formats.locations import StrPath
 from ..formats.model import Model
-from ..quant.errors import OptionError, UnsupportedError
+from ..quant.errors import OptionError, UnsupportedError, warn
 from ..recipes.variant import Variant
 from .plan import PlannedFile, plan
 
@@ -24,6 +24,8 @@ class Destination:
     filename: str | None = None
     stem: str | None = None
     """With no `filename`, files are STEM-TYPE. With neither, they get their conventional names."""
+    pruned: bool = False
+    """A pruned model must not take the conventional name of the whole one."""
     shard_size: int | None = None
     keep_split: bool = False
     """Whether to write the shards that the source has."""
@@ -46,8 +48,14 @@ class Destination:
 
     def for_projector(self, *, alone: bool) -> Self:
         """llama.cpp reads a projector from one file only."""
-        filename = self.filename if alone or not self.filename else _PROJECTOR_PREFIX + self.filename
-        return replace(self, filename=filename, shard_size=None)
+        if alone and self.shard_size:
+            warn("option-ignored", "--split-max-size", "llama.cpp does not load a projector in shards")
+        if alone or not self.filename:
+            return replace(self, shard_size=None, pruned=False)
+        if self.filename.lower().startswith(_PROJECTOR_PREFIX):
+            cause = "with --mmproj the output is the text model, and this is a projector's name"
+            raise OptionError.of("bad-output", self.filename, cause, "use --mmproj-only, or another name")
+        return replace(self, filename=_PROJECTOR_PREFIX + self.filename, shard_size=None)
 
     def plan(self, label: str, variant: Variant) -> list[PlannedFile]:
         groups = _shards_of(variant.model) if self.keep_split else ()
@@ -60,7 +68,8 @@ class Destination:
         if self.filename:
             return self.filename
         prefix = _PROJECTOR_PREFIX if model.architecture == projectors.ARCHITECTURE else ""
-        stem = f"{self.stem}-{label}" if self.stem else prefix + file_stem(model.metadata, label)
+        conventional = prefix + file_stem(model.metadata, f"pruned-{label}" if self.pruned else label)
+        stem = f"{self.stem}-{label}" if self.stem else conventional
         return stem + CONTAINERS[model.format].suffix
 
 

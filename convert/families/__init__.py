@@ -57,8 +57,8 @@ def find_family(
     stated = stated_classes(checkpoint)
     matching = [family for family in all_families() if any(name in family.architectures for name in stated)]
     if not matching:
-        remedy = "; ".join(filter(None, (f"known: {family_names()}", advise(checkpoint))))
-        cause = f"unknown architecture {stated[0]!r:.200}"
+        remedy = "; ".join(filter(None, (advise(checkpoint), f"known: {family_names()}")))
+        cause = f"unknown architecture {stated[0]!r:.200}" if stated[0] else "its config names no architecture"
         raise UnsupportedError.of("unsupported-model", checkpoint.repository.name, cause, remedy)
     for family in matching:
         if format in (None, family.format):

@@ -23,7 +23,7 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
             header += _string(key) + struct.pack("<I", code) + encoded
         except (struct.error, OverflowError, UnicodeEncodeError):
             raise UnsupportedError.of(
-                "bad-metadata", key, f"this key cannot hold the value {value!r:.60}", "correct that value in the source"
+                "bad-metadata", key, f"this key cannot hold the value {value!r:.60}", "correct that value"
             ) from None
     offsets, end = {}, 0
     for name, type, shape, nbytes in entries:

@@ -3,6 +3,7 @@
 import inspect
 import json
 
+import numpy as np
 import pytest
 
 import ggufsmith
@@ -59,6 +60,46 @@ def test_quantize_fits_a_size(originals, out):
 def test_several_types_are_not_written_to_one_file(originals, out):
     assert "folder" in cli.refusal("quantize", originals["F16"], out / "a.gguf", "-t", "Q8_0", "-t", "Q4_0", status=2)
     assert not list(out.iterdir())
+
+
+def codes(result):
+    return [notice.code for notice in result.warnings]
+
+
+def test_a_number_after_a_named_type_is_the_thread_count(originals, out):
+    cli.succeed("quantize", originals["F16"], out / "a.gguf", "-t", "Q8_0", 8)
+    assert [path.name for path in out.iterdir()] == ["a.gguf"]
+    assert "TYPE" in cli.invoke("quantize", originals["F16"], out / "b.gguf").stderr
+
+
+def test_a_pruned_model_does_not_take_the_whole_ones_name(checkpoint, out):
+    whole, pruned = (ggufsmith.convert_model(checkpoint, out, prune_layers=layers).path for layers in ((), 1))
+    assert pruned.name == whole.name.replace("Q4_K_M", "pruned-Q4_K_M")
+
+
+@pytest.mark.parametrize(
+    "override", [{"llama.rope.freq_base": 500000}, {"llama.context_lenght": 9}, {"tokenizer.ggml.eos_token_id": 9999}]
+)
+def test_an_override_that_spoils_the_file_is_warned_of(checkpoint, out, override):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match=next(iter(override))):
+        ggufsmith.convert_model(checkpoint, out, override_kv=override)
+    assert not ggufsmith.convert_model(checkpoint, out, override_kv={"llama.rope.freq_base": 5e5}).warnings
+
+
+@pytest.mark.parametrize("value", [np.float16(1), np.array(["a"])])
+def test_an_override_that_gguf_cannot_hold_is_refused(checkpoint, out, value):
+    with pytest.raises(ggufsmith.OptionError, match="'key'"):
+        ggufsmith.convert_model(checkpoint, out, override_kv={"key": value})
+
+
+def test_a_dry_run_says_that_the_real_one_would_requantize(model):
+    assert "already-quantized" in codes(ggufsmith.quantize_model(model, None, "Q4_0", dry_run=True))
+
+
+def test_a_mix_does_not_keep_the_size_target_of_its_source(originals, out):
+    sized = ggufsmith.quantize_model(originals["F16"], out / "sized.gguf", target_bpw=6).path
+    mixed = ggufsmith.quantize_model(sized, out / "mixed.gguf", "Q4_0", allow_requantize=True).path
+    assert ["quantize.target" in ggufsmith.open_model(path).metadata for path in (sized, mixed)] == [True, False]
 
 
 def test_families_lists_classes_and_components():

@@ -195,7 +195,7 @@ def test_a_tied_head_may_be_stored_or_not(tmp_path, refusal):
     )
     assert "output.weight" not in bare
     assert both["output.weight"] == bare["token_embd.weight"]
-    assert "'lm_head.weight' is missing" in refusal(save_llama(tmp_path / "untied", weights))
+    assert "lm_head.weight: this weight is missing" in refusal(save_llama(tmp_path / "untied", weights))
 
 
 @pytest.mark.parametrize(
@@ -238,11 +238,11 @@ def test_windows_text_odd_paths_and_links(checkpoint, converted, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"architectures": ["NewForCausalLM"], "model_type": "new"}, "'NewForCausalLM'; known: "),
+        ({"architectures": ["NewForCausalLM"], "model_type": "new"}, "unknown architecture 'NewForCausalLM'; "),
         ({"hidden_size": "256"}, "hidden_size is '256'"),
         ({"num_attention_heads": 0}, "must be positive"),
         ({"intermediate_size": 512}, "the config implies (512, 256)"),
-        ({"num_hidden_layers": 1}, "'model.layers.1.input_layernorm.weight'"),
+        ({"num_hidden_layers": 1}, "model.layers.1.input_layernorm.weight: "),
         ({"num_hidden_layers": 3}, "model.layers.2."),
         ({"hidden_act": "relu"}, "hidden_act"),
         ({"rope_scaling": {"type": "novel"}}, "'novel'"),

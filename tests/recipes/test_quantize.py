@@ -63,7 +63,7 @@ def test_a_nan_scale_is_not_copied(source, out):
     with path.open("r+b") as file:
         file.seek(ggufsmith.open_model(path).tensors[UP].offset + 5 * 272)
         file.write(np.float16("nan").tobytes())
-    assert f"{UP!r}, row 5" in cli.refusal("quantize", path, out / "copy.gguf", "COPY")
+    assert f"{UP}: row 5" in cli.refusal("quantize", path, out / "copy.gguf", "COPY")
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_of_several_matrices_the_wrong_one_is_named(source, save, out, tmp_path)
         ("--tensor-type ffn=q8_0 F16", "no effect with F16"),
         ("--tensor-type ffn=q8_0 COPY", "no effect"),
         ("--override-kv x=int:1 --override-kv x=int:2 Q4_0", "2 is used, and 1 is not"),
-        ("--exclude-weights ffn Q4_0", "--exclude-weights 'ffn' has no effect"),
+        ("--exclude-weights ffn Q4_0", "--exclude-weights: 'ffn' has no effect"),
     ],
 )
 def test_an_option_without_effect_gets_a_warning(source, out, flags, warning):
@@ -177,7 +177,7 @@ def test_a_tensor_type_file_is_read_as_meant(source, out, tmp_path):
 def test_a_wrong_tensor_type_file_is_refused_by_line(source, out, tmp_path, line):
     (rules := tmp_path / "types.txt").write_text(f"ffn=q8_0\n\n{line}\n")
     said = cli.refusal("quantize", "--tensor-type-file", rules, source, out / "q.gguf", "Q4_0", status=2)
-    assert f"{rules}, line 3: " in said
+    assert f"{rules}: line 3: " in said
 
 
 @pytest.mark.parametrize("option", ["--tensor-type-file", "--imatrix"])

@@ -13,7 +13,7 @@ CONTEXT = click.Context(program)
 
 @pytest.mark.parametrize("name", program.list_commands(CONTEXT))
 def test_a_command_has_examples_that_it_can_parse(name):
-    examples = re.findall(rf"^ +ggufsmith {name}\b([^|\n]*)", cli.succeed(name, "--help").stdout, re.MULTILINE)
+    examples = re.findall(rf"^ +ggufsmith {name}\b([^|\n]*)", cli.succeed(name, "-h").stdout, re.MULTILINE)
     assert examples
     for words in examples:
         program.get_command(CONTEXT, name).make_context(name, shlex.split(words))

@@ -31,7 +31,9 @@ _EXAMPLES = options.examples(
 @options.of_types(
     "-t", "--type", multiple=True, metavar="TYPE", help="Repeat it to write several in one pass.  [default: Q4_K_M]"
 )
-@options.of_types("--mmproj-type", metavar="TYPE", help="The projector's type: F32, F16, BF16 or Q8_0.  [default: F16]")
+@options.of_types(
+    "--mmproj-type", metavar="TYPE", help="The projector's type, such as F32 or Q8_0. Implies --mmproj.  [default: F16]"
+)
 @options.recipe
 @options.of_quality(
     "--calibrate",

@@ -41,21 +41,25 @@ def command(
 
     It takes llama-quantize's arguments. With no OUT, it writes ggml-model-TYPE.gguf beside IN.
     """
-    source, output, rest = _positionals(
-        words, needs_type=not (type or arguments["target_size"] or arguments["target_bpw"])
-    )
-    threads = click.INT(rest[1]) if rest[1:] else threads
+    named = type or arguments["target_size"] or arguments["target_bpw"]
+    source, output, types, count = _positionals(words, needs_type=not named)
     with showing_progress() as progress:
-        result = quantize_model(source, output, (*rest[:1], *type), threads=threads, progress=progress, **arguments)
+        result = quantize_model(
+            source, output, (*types, *type), threads=count or threads, progress=progress, **arguments
+        )
     if not as_json:
         report_compression(result)
     report(result, as_json=as_json)
 
 
-def _positionals(words: tuple[str, ...], *, needs_type: bool) -> tuple[str, str | None, tuple[str, ...]]:
-    """IN, OUT and the rest. As in llama-quantize, the second word is the type if it reads as one."""
-    has_output = len(words) > 1 + needs_type and not (is_mix(words[1]) or words[1].upper() == "COPY")
+def _positionals(words: tuple[str, ...], *, needs_type: bool) -> tuple[str, str | None, tuple[str, ...], int | None]:
+    """IN, OUT, TYPE and THREADS. As in llama-quantize, the second word is the type if it reads as one."""
+    threads = None
+    if not needs_type and words[1:] and words[-1].isdecimal():  # a type's number is then given with -t
+        words, threads = words[:-1], click.INT(words[-1])
+    is_last = needs_type and len(words) == 2 and not words[1].endswith((".gguf", ".bin"))
+    has_output = len(words) > 1 and not (is_last or is_mix(words[1]) or words[1].upper() == "COPY")
     rest = words[1 + has_output :]
-    if not words or not needs_type <= len(rest) <= 2:
+    if not words or not needs_type <= len(rest) <= 1 + needs_type:
         raise click.UsageError("expected IN [OUT] TYPE [THREADS]")
-    return words[0], words[1] if has_output else None, rest
+    return words[0], words[1] if has_output else None, rest[:1], click.INT(rest[1]) if rest[1:] else threads

@@ -205,12 +205,13 @@ def trained(folder, **settings):
     return adapted
 
 
-def test_an_adapter_is_merged_into_both_files(source, tmp_path):
+@pytest.mark.parametrize("tower", ["vision_tower.", "vision_tower.vision_model."])
+def test_an_adapter_is_merged_into_both_files(source, tower, tmp_path):
     adapter = tmp_path / "adapter"
     adapted = trained(adapter, target_modules=["q_proj", "fc1"], modules_to_save=["multi_modal_projector"])
     write_json(adapter / "processor_config.json", {"image_processor": PROCESSOR})
     update_json(source / "preprocessor_config.json", image_mean=0.9)
-    tiny_models.rewrite(source, lambda weights: in_layout(weights, "vision_tower."))
+    tiny_models.rewrite(source, lambda weights: in_layout(weights, tower))
 
     result = ggufsmith.convert_model(source, tmp_path / "m.gguf", "F32", lora=adapter, mmproj_type="F32")
     run = llama.embed_image(*(output.path for output in result.outputs), CASE.image)
@@ -227,3 +228,24 @@ def test_an_adapter_is_merged_into_both_files(source, tmp_path):
 def test_an_adapter_that_leaves_the_projector_as_it_is_says_so(source, tmp_path):
     trained(tmp_path / "adapter", target_modules=["up_proj"])
     assert codes(projector(source, lora=tmp_path / "adapter")) == ["option-ignored"]
+
+
+def test_a_text_model_and_a_projector_do_not_replace_each_other(source, out):
+    assert "--mmproj-only" in refusal("convert", source, "--mmproj", "-o", out / "mmproj-m.gguf", status=2)
+    text, tower = (output.path for output in ggufsmith.convert_model(source, out, "F16", mmproj=True).outputs)
+    first = ggufsmith.quantize_model(text, None, "Q8_0").path
+    assert "holds a text model" in refusal("quantize", tower, "Q8_0")
+    assert ggufsmith.open_model(first).metadata["general.architecture"] == "gemma3"
+
+
+def test_a_projector_is_never_split(source, out):
+    result = ggufsmith.quantize_model(projector(source).path, out / "p.gguf", "Q8_0", split_max_size="50K")
+    assert result.outputs[0].paths == (out / "p.gguf",)
+    assert "option-ignored" in codes(result)
+
+
+def test_each_component_gets_its_own_overrides(source, out):
+    overrides = {"clip.vision.attention.layer_norm_epsilon": 0.5, "general.author": "someone"}
+    outputs = ggufsmith.convert_model(source, out, mmproj=True, override_kv=overrides).outputs
+    found = [overrides.keys() & ggufsmith.open_model(output.path).metadata.keys() for output in outputs]
+    assert found == [{"general.author"}, {"clip.vision.attention.layer_norm_epsilon"}]
