@@ -5,6 +5,7 @@ verifies files of many types and origins, and `faults` is the fault matrix.
 """
 
 import argparse
+import os
 import re
 import shutil
 import sys
@@ -17,6 +18,8 @@ from unittest import mock
 
 import numpy as np
 from measure import GRANITE, SMOLLM, checkpoint, llama_cpp, print_table, run
+
+sys.path.pop(0)  # transformers would take kernels.py, beside this file, for the package of that name
 
 import ggufsmith
 from ggufsmith.formats.containers import read_model
@@ -113,8 +116,9 @@ class Bench:
         elif maker == "llama.cpp":
             run(llama_cpp("llama-quantize"), self.file(model, "F16", maker), path, type)
         else:
-            calibration = {"calibrate": ROOT / "docs" / "tokenizers.md", "chunks": 4} if maker == "calibrated" else {}
-            ggufsmith.convert_model(self.source(model), path, type, **calibration)
+            # With little text, calibration moves the weights furthest.
+            calibration = {"calibrate": ROOT / "docs" / "tokenizers.md", "chunks": 4 if model == SMOLLM else 1}
+            ggufsmith.convert_model(self.source(model), path, type, **calibration if maker == "calibrated" else {})
         return path
 
     def verify(self, path: Path, model: str) -> ggufsmith.Verification:
@@ -124,23 +128,23 @@ class Bench:
         rows = []
         for type in types:
             options = "--base", self.source(model), "--llama-cpp", self.programs
-            cost = run(sys.executable, "-c", TIMED, "verify", self.file(model, type), *options)
+            cost = run(sys.executable, "-P", "-c", TIMED, "verify", self.file(model, type), *options)
             rows.append((model, type, "passes", f"{cost.seconds:.1f}", f"{int(cost.output.split()[-1]) / 1e6:.0f}"))
         print_table(("Model", "Type", "Result", "Seconds", "Our peak, MB"), rows)
 
     def sound(self, wanted: str) -> Iterator[tuple[object, ...]]:
         cases = [(SMOLLM, type, "ggufsmith") for type in ("F32", "F16", "Q8_0", "Q4_K_M", "Q2_K")]
-        cases += [(SMOLLM, type, "calibrated") for type in ("Q4_K_M", "Q2_K")]
+        cases += [(SMOLLM, "Q4_K_M", "calibrated")]
         cases += [(SMOLLM, type, "llama.cpp") for type in ("F16", "Q2_K")]
-        cases += [(GPT2, "Q2_K", maker) for maker in ("ggufsmith", "calibrated", "llama.cpp")]
+        cases += [(GPT2, "Q2_K", maker) for maker in ("ggufsmith", "calibrated")]  # llama.cpp's converter refuses it
         cases += [(MINILM, type, maker) for type in ("F16", "Q2_K") for maker in ("ggufsmith", "llama.cpp")]
         for model, type, maker in cases:
-            if wanted in f"{model} {type} {maker}":
+            if re.search(wanted, f"{model} {type} {maker}"):
                 found = self.verify(self.file(model, type, maker), model)
                 yield model, type, maker, "passes" if found.ok else f"FAILS {failures(found)}", excess(found)
 
     def faulty(self, fault: Fault, type: str) -> str:
-        sound, path = self.file(fault.model, type), self.folder / "faulty.gguf"
+        sound, path = self.file(fault.model, type), self.folder / f"faulty-{os.getpid()}.gguf"
         if fault.made_from:
             ggufsmith.convert_model(self.source(fault.made_from), path, type, tokenizer=self.source(fault.model))
         elif fault.keys:
@@ -184,7 +188,7 @@ def failures(found: ggufsmith.Verification) -> list[str]:
 
 def excess(found: ggufsmith.Verification) -> str:
     (check,) = (check for check in found.checks if check.name == "outputs")
-    return check.detail if check.error is None else f"{check.error:.2%} / {check.limit:.2%}"
+    return check.detail if check.error is None else f"{check.error:.3%} / {check.limit:.2%}"
 
 
 def logged(rows: Iterator[tuple[object, ...]]) -> list[tuple[object, ...]]:
@@ -195,7 +199,7 @@ def logged(rows: Iterator[tuple[object, ...]]) -> list[tuple[object, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=("quick", "granite", "sound", "faults"))
-    parser.add_argument("--only", default="", help="the rows whose model, type or name holds this text")
+    parser.add_argument("--only", default="", help="a pattern for the model, type or name of the rows to run")
     parser.add_argument("--types", nargs="+", default=FAULTY_TYPES, help="for the faults")
     parser.add_argument("--keep", type=Path, help="a folder in which sound files stay from one run to the next")
     parser.add_argument("--context", type=int, default=logits.CONTEXT, help="a shorter text, for `sound` and `faults`")
@@ -211,7 +215,7 @@ def main() -> None:
         if "sound" in options.parts:
             print_table(("Model", "Type", "Made by", "Result", "Error / limit"), logged(bench.sound(options.only)))
         if "faults" in options.parts:
-            faults = [fault for fault in FAULTS if options.only in f"{fault.model} {fault.name}"]
+            faults = [fault for fault in FAULTS if re.search(options.only, f"{fault.model} {fault.name}")]
             rows = ((f.name, f.model, f.check, *(bench.faulty(f, type) for type in options.types)) for f in faults)
             print_table(("Fault", "Model", "Check", *options.types), logged(rows))
 

@@ -75,7 +75,7 @@ class LogitsProbe(Probe):
     def describe(self, number: int, given: Answer, outputs: NDArray[np.float32]) -> str:
         length = self.lengths[number]
         ending = self.source.tokenizer.decode(self.ids[max(0, length - 8) : length])
-        place = f"After the first {length} token{'s' * (length > 1)} of the built-in text, which end in {ending!r}"
+        place = f"After token {length} of the built-in text ({'...' * (length > 8)}{ending!r})"
         if given.indices is None or not len(given.indices):
             return f"{place}, llama.cpp gives NaN"
         chances = torch.tensor(outputs[number]).softmax(0).numpy()[given.indices % outputs.shape[1]]

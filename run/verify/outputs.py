@@ -40,12 +40,13 @@ def judge(trial: Trial) -> Check:
         detail = f"The weights are not the source's: {evidence}. Likely cause: the file was made from another "
         return measured(failed(NAME, detail + "fine-tune or revision, or with an adapter merged."), found)
     wrong = [each for each in suspects(runtime, trial.source) if _is_at_fault(trial, each, answers)]
-    causes = [each.difference for each in wrong] + [*filter(None, [missing_rope_table(runtime, trial.source)])]
+    causes = [each.difference for each in wrong]
+    if lack := missing_rope_table(runtime, trial.source):
+        causes.append(lack)
     edits = {key: value for each in wrong for key, value in each.edits.items()}
     if found.excess <= 1 and not causes:
-        return trial.passed(
-            NAME, answers, f"of {len(answers)} inputs of up to {max(trial.probe.lengths[: len(answers)]):,} tokens"
-        )
+        longest = max(trial.probe.lengths[: len(answers)])
+        return trial.passed(NAME, answers, f"of {len(answers)} inputs of up to {longest:,} tokens")
     if found.excess <= 1:
         detail = f"{'; '.join(causes)}. That changes the {trial.probe.noun}, on this text by less than rounding does."
     elif edits and trial.compare(trial.ask(edits)[: len(answers)]).excess <= 1:

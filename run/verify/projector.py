@@ -4,7 +4,6 @@ llama-server does not give out a projector's embeddings, so they are judged by t
 """
 
 from base64 import b64encode
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +60,7 @@ class MediaProbe(LogitsProbe):
 
     def complete(self, server: Server, number: int) -> Any:
         length = self.lengths[number]
-        text = self._before + _marker(server) + self._after[length]
+        text = self._before + server.ask("/props").get("media_marker", "<__media__>") + self._after[length]
         answer = self.continue_from(
             server, {"prompt_string": text, "multimodal_data": [b64encode(self._file).decode()]}
         )
@@ -119,8 +118,3 @@ def _placeholder(processor: Any, kind: str) -> str:
     return str(
         full.removeprefix(bare) if full.startswith(bare) and full != bare else getattr(processor, f"{kind}_token")
     )
-
-
-@cache
-def _marker(server: Server) -> str:
-    return str(server.ask("/props").get("media_marker", "<__media__>"))

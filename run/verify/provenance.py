@@ -8,8 +8,8 @@ from functools import cached_property
 import torch
 
 from ...formats.tensors import Tensor
-from .matching import allowed_error, layer_of
-from .streaming import MIN_COLUMNS
+from .matching import Link, allowed_error, layer_of
+from .streaming import MIN_COLUMNS, Piece
 from .twin import Twin
 
 _MOST_NAMED = 3
@@ -41,11 +41,14 @@ class Provenance:
         """What may explain wrong outputs. A sound file can show these too, so they fail nothing."""
         unknown = [*self._unfound, *(name for name, origin in self._norms.items() if not origin)]
         found = [*self._misplaced()][:_MOST_NAMED] + [*self._shifted_norms()][:_MOST_NAMED]
-        scales = {link.matrix.name: link.scale for _, link in self._twin.all_links() if link.is_most}
+        scales = {link.matrix.name: link.scale for _, link in self._twin.all_links() if link.is_rounded.all()}
         found += [f"{name} is {scale:.3g} times the source's" for name, scale in scales.items() if scale != 1][:1]
         if unknown and not found:
             more = f" and {len(unknown) - _MOST_NAMED} more" if len(unknown) > _MOST_NAMED else ""
             found.append(f"the source has nothing like {', '.join(unknown[:_MOST_NAMED])}{more}")
+        absent = [piece.parameter for piece, links in self._twin.links.items() if self._is_absent(piece, links)]
+        if absent and not found:
+            found.append(f"the file has nothing like the source's {absent[0]}")
         return found
 
     def query_order(self) -> str:
@@ -56,11 +59,18 @@ class Provenance:
         is_kept = all(bool((link.file_rows.diff() == 1).all()) for link in links)
         return "the rows of attn_q are " + ("in the source's order" if is_kept else "permuted")
 
+    def _is_absent(self, piece: Piece, links: list[Link]) -> bool:
+        is_matrix = min(self._twin.model.shapes[piece.parameter]) >= MIN_COLUMNS
+        return is_matrix and not any(link.is_rounded.any() for link in links)
+
     def _errors(self) -> Iterator[tuple[str, float]]:
         """Of each tensor that mostly resembles the source, after any scale that a converter has folded in."""
+        links = [link for _, link in self._twin.all_links() if link.is_most and link.matrix.name in self._tensors]
+        # A matrix that is one parameter, rounded, may also resemble another.
+        placed = {link.matrix for link in links if link.is_rounded.all()}
         products: dict[str, torch.Tensor] = {}
-        for _, link in self._twin.all_links():
-            if link.is_most and link.matrix.name in self._tensors:
+        for link in links:
+            if link.matrix not in placed or link.is_rounded.any():
                 products[link.matrix.name] = link.products + products.get(link.matrix.name, 0)
         for name, (ours, shared, theirs) in products.items():
             yield name, float((1 - shared**2 / (ours * theirs)).nan_to_num().clamp(min=0).sqrt())
@@ -88,7 +98,8 @@ class Provenance:
 
     def _misplaced(self) -> Iterator[str]:
         """Tensors that come from another layer, or from another parameter than their like in most layers do."""
-        pairs = {(link.matrix.name, piece.parameter): None for piece, link in self._twin.all_links()}
+        links = [(piece, link) for piece, link in self._twin.all_links() if link.is_rounded.any()]
+        pairs = {(link.matrix.name, piece.parameter): None for piece, link in links}
         varied = {
             name: origin[0] for name, origin in self._norms.items() if origin and self._tensors[name].numpy().std()
         }

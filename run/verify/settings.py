@@ -92,7 +92,8 @@ def _scaling(runtime: Runtime, rope: dict[str, Any]) -> Edits:
         return wanted
     is_scaled = runtime.setting("rope.scaling.factor", runtime.setting("rope.scale_linear", 1)) not in (0, 1)
     if is_scaled and kind in ("default", "llama3") and runtime.setting("rope.scaling.type") != "none":
-        return {"rope.scaling.type": "none", "rope.scaling.factor": 1.0}
+        is_linear = runtime.setting("rope.scaling.type", "linear") == "linear"
+        return {"rope.scaling.factor": 1.0} if is_linear else {"rope.scaling.type": "none"}
     return {}
 
 

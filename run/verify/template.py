@@ -49,8 +49,8 @@ def render(source: Source, conversation: Conversation, *, for_reply: bool = True
 
 
 def _variables(conversation: Conversation) -> dict[str, Any]:
-    """Where a request is silent, llama-server sets `enable_thinking` and transformers does not."""
-    return {"enable_thinking": bool(conversation.thinking)}
+    """Where a request is silent, llama-server sets these and transformers does not."""
+    return {"enable_thinking": bool(conversation.thinking), "date_string": "05 Apr 2031"}
 
 
 def _fault(server: Server, source: Source, conversation: Conversation, wanted: str) -> str:

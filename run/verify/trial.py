@@ -7,12 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from ...formats.tensors import Tensor
+from ...quant.errors import note
 from ...quant.threads import Progress
 from .check import Check, Edits
 from .probe import Answer, Comparison, Errors, Probe, compare, first_beyond
 from .runtime import Runtime
 from .source import Source
 from .twin import Pass, Twin
+
+_LAX = 0.3
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,10 @@ class Trial:
         return f"The {self.probe.noun} differ {amount}. {example}."
 
     def passed(self, name: str, answers: list[Answer], inputs: str) -> Check:
-        found = self.compare(answers)
-        detail = f"the {self.probe.noun} {inputs} agree to {found.error:.2%}, within a limit of {found.limit:.2%}"
+        if (found := self.compare(answers)).limit > _LAX:
+            cause = f"so much of this file's rounding cannot be cancelled that `{name}` finds only gross faults"
+            note("runtime-differs", self.runtime.file, cause, "verify a 16-bit file of the same conversion too")
+        detail = f"the {self.probe.noun} {inputs} agree to {found.error:.3%}, within a limit of {found.limit:.2%}"
         return measured(Check(name, "pass", detail), found)
 
     def _noise(self, answers: list[Answer]) -> Errors:
