@@ -7,8 +7,8 @@ import pytest
 
 import ggufsmith
 from support import loading, rwkv, tiny_models
+from support.cases import CASES
 from support.checkpoints import save_llama
-from support.families import CASES
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Tiny multimodal models, with settings that bring out their projectors' features. A new one adds a row to `CASES`."""
+"""Tiny multimodal models, with settings that bring out their projectors' features. The rows are in `projector_cases/`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from . import needs, tiny_models
-from .families import GEMMA3
 from .tokenizers import write_json
 
 TOLERANCE = 2e-3
@@ -29,6 +28,8 @@ class Case(NamedTuple):
     """From an image and `processor` to the arguments of the model's `get_image_features`."""
     load_warning: str | None = None
     """Part of the one warning that llama.cpp gives of any faithful file of this model."""
+    older: bool = True
+    """Whether llama.cpp build 9222 runs it."""
 
     def build(self):
         return tiny_models.build(self.model_type, **self.settings)
@@ -51,19 +52,3 @@ class Case(NamedTuple):
         with needs.module("torch").no_grad():
             features = model.get_image_features(**self.inputs(self.image, self.processor)).pooler_output
         return np.concatenate([part.numpy() for part in features])
-
-
-def gemma3(tokens, processor=PROCESSOR, load_warning=None, **vision):
-    settings = {"text_config": GEMMA3, "vision_config": SIGLIP | vision, "mm_tokens_per_image": tokens}
-    return Case("gemma3", settings, processor, load_warning=load_warning)
-
-
-SIGLIP = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
-SIGLIP |= {"image_size": 48, "patch_size": 4, "layer_norm_eps": 0.01}
-
-CASES = {
-    # As published: pooling by 4, no head, and an MLP whose width is no multiple of a block.
-    "gemma 3": gemma3(9, vision_use_head=False, intermediate_size=80),
-    "gemma 3, square MLP": gemma3(36, load_warning="up/down are swapped", intermediate_size=64, hidden_act="silu"),
-    "gemma 3, own rescaling": gemma3(16, {"do_normalize": False, "rescale_factor": 0.01}, hidden_act="quick_gelu"),
-}

@@ -6,7 +6,18 @@ import pytest
 
 import ggufsmith
 from support import tiny_models
-from support.families import CASES
+from support.cases import CASES
+
+
+def pytest_collection_modifyitems(items):
+    """A test marked `rows_with("exports")` is only for the rows of which that is true."""
+
+    def applies(item):
+        return all(
+            getattr(CASES[item.callspec.params["tiny"]], mark.args[0]) for mark in item.iter_markers("rows_with")
+        )
+
+    items[:] = filter(applies, items)
 
 
 @pytest.fixture(scope="session", params=CASES)

@@ -13,9 +13,10 @@ from ggufsmith.convert.families.rwkv.checkpoints import RwkvConfig
 from ggufsmith.convert.families.whisper import WhisperConfig
 from ggufsmith.convert.family import Family, text_config
 from support import config_keys, needs, rwkv, tiny_models
+from support.cases import CASES
 from support.checkpoints import save_llama
 from support.cli import succeed
-from support.families import CASES, GEMMA3_ROPE, rope
+from support.families import GEMMA3_ROPE, rope
 from support.tokenizers import write_json
 
 WHISPER = {"vocab_size": 32, "d_model": 32, "max_source_positions": 8, "max_target_positions": 16}

@@ -11,8 +11,9 @@ from ggufsmith.convert.families import all_families
 from ggufsmith.convert.family import Family, text_config
 from ggufsmith.convert.mapping.decoder import DecoderConfig
 from support import needs
+from support.cases import CASES
 from support.cli import refusal
-from support.families import CASES, GEMMA3, GEMMA3_ROPE, LINEAR, Case, rope
+from support.families import GEMMA3, GEMMA3_ROPE, LINEAR, Case, rope
 from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")

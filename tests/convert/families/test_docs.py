@@ -8,7 +8,7 @@ import pytest
 from ggufsmith.convert.families import all_families
 from ggufsmith.convert.family import Family
 from support import needs
-from support.families import CASES
+from support.cases import CASES
 
 FAMILIES = sorted((family for family in all_families() if isinstance(family, Family)), key=lambda f: f.name.lower())
 HEADER = ("Family", "`model_type`", "llama.cpp architecture", "Error under", "Export")

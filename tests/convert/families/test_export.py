@@ -16,9 +16,10 @@ from ggufsmith.convert.families import all_families
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
 from support import llama, needs, tiny_models
+from support.cases import CASES
 from support.checkpoints import llama_weights, save_gguf, save_llama, seeded
 from support.cli import refusal, succeed
-from support.families import CASES, EXACT, LLAMA3, PROMPT, rope
+from support.families import EXACT, LLAMA3, PROMPT, rope
 from support.tokenizers import write_json
 
 # Of these the GGUF does not hold what the source had: a scale is folded into them, or their first rows are unused.
@@ -45,6 +46,7 @@ def rewritten(path, *, without=(), change=lambda tensors: tensors, **keys):
 
 
 @pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
+@pytest.mark.rows_with("exports")
 def test_transformers_loads_it_with_the_same_logits(tiny, tmp_path):
     folder = export_model(tiny.path, tmp_path / "back").path
     back, source = (tiny_models.outputs(model, tiny.tokens) for model in (tiny_models.load(folder), tiny.model))
@@ -56,6 +58,7 @@ def test_transformers_loads_it_with_the_same_logits(tiny, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+@pytest.mark.rows_with("exports")
 def test_the_source_comes_back_at_its_own_precision(tiny, tmp_path):
     source = tiny_models.save(tiny.model, tmp_path / "source")
     tiny_models.rewrite(source, lambda weights: {name: tensor.bfloat16() for name, tensor in weights.items()})
@@ -69,6 +72,7 @@ def test_the_source_comes_back_at_its_own_precision(tiny, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+@pytest.mark.rows_with("exports")
 def test_no_value_of_any_key_gives_a_traceback(tiny):
     model = read_model(FileSource.open(tiny.path))
     keys = [key for key in model.metadata if key.startswith(model.architecture)]

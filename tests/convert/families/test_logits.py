@@ -21,6 +21,7 @@ def test_it_loads_without_a_warning(tiny):
     assert run_faults(tiny.run) == []
 
 
+@pytest.mark.rows_with("older")
 def test_the_older_build_gives_the_same_logits(tiny):
     run = tiny.case.evaluate(tiny.path, older=True)
     assert run.tokens == tiny.tokens

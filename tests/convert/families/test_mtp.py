@@ -5,9 +5,10 @@ import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
+from support.cases import CASES
 from support.checkpoints import save_llama
 from support.cli import refusal, succeed
-from support.families import CASES, EXACT, PROMPT, worst_error
+from support.families import EXACT, PROMPT, worst_error
 from support.tokenizers import update_json
 
 AS_A_LAST_LAYER = 2, "model.layers.3.", "model.layers.3.", "eh_proj", ("enorm", "hnorm", "shared_head.norm")

@@ -5,9 +5,10 @@ import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
+from support.cases import CASES
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 from support.cli import refusal, succeed
-from support.families import CASES, GELU_TABLE, PROMPT, worst_error
+from support.families import GELU_TABLE, PROMPT, worst_error
 from support.tokenizers import update_json, write_json
 
 POOLING = {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"}

@@ -7,9 +7,10 @@ from tokenizers import processors
 import ggufsmith
 from ggufsmith.convert.mapping.rerank_prompt import rerank_prompt
 from support import llama, needs, tiny_models, tokenizers
+from support.cases import CASES
 from support.checkpoints import save_llama, stored_tensors
 from support.cli import refusal, succeed
-from support.families import CASES, EXACT, PROMPT
+from support.families import EXACT, PROMPT
 from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")

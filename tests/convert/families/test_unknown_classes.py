@@ -5,9 +5,9 @@ import re
 import pytest
 
 import ggufsmith
+from support.cases import CASES
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 from support.cli import refusal, succeed
-from support.families import CASES
 from support.projectors import CASES as PROJECTORS
 from support.tokenizers import update_json
 

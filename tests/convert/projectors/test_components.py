@@ -11,7 +11,8 @@ from support import llama, needs, tiny_models
 from support.checkpoints import save_llama, stored_tensors
 from support.cli import refusal, succeed
 from support.families import CASES as FAMILIES
-from support.projectors import CASES, PROCESSOR, TOLERANCE
+from support.projector_cases import CASES
+from support.projectors import PROCESSOR, TOLERANCE
 from support.tokenizers import update_json, write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning", "ignore:::peft")

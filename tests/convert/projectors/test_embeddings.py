@@ -8,7 +8,8 @@ import ggufsmith
 from ggufsmith.convert.projectors import all_projectors
 from support import llama
 from support.checkpoints import stored_tensors
-from support.projectors import CASES, TOLERANCE
+from support.projector_cases import CASES
+from support.projectors import TOLERANCE
 
 pytestmark = pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
 
@@ -24,30 +25,29 @@ def tiny(request, tmp_path_factory):
     return SimpleNamespace(case=case, model=model, folder=folder, text=text, projector=projector)
 
 
-def worst_error(tiny, projector, **options):
-    run = llama.embed_image(tiny.text, projector, tiny.case.image, **options)
+def worst_error(tiny, projector):
+    """Over the tokens, in each build of llama.cpp that runs it."""
+    runs = [llama.embed_image(tiny.text, projector, tiny.case.image, older=older) for older in {False, tiny.case.older}]
     expected = tiny.case.load_warning
-    assert [line for line in run.load_warnings if not (expected and expected in line)] == []
-    return llama.row_errors(run.values, tiny.case.expected(tiny.model)).max()
+    assert [line for run in runs for line in run.load_warnings if not (expected and expected in line)] == []
+    return max(llama.row_errors(run.values, tiny.case.expected(tiny.model)).max() for run in runs)
 
 
 def test_every_projector_has_a_row():
     assert {projector.architectures[0] for projector in all_projectors()} == {c.model_type for c in CASES.values()}
 
 
-@pytest.mark.parametrize("older", [False, True])
-def test_f32_gives_the_embeddings_of_transformers(tiny, older):
-    assert worst_error(tiny, tiny.projector, older=older) < TOLERANCE
+def test_f32_gives_the_embeddings_of_transformers(tiny):
+    assert worst_error(tiny, tiny.projector) < TOLERANCE
     assert ggufsmith.check_model(tiny.projector).findings == ()
 
 
-@pytest.mark.parametrize("older", [False, True])
-@pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 0.02), ("Q8_0", 0.04)])
-def test_smaller_types_load_and_stay_close(tiny, type, tolerance, older, tmp_path):
+@pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 5e-3), ("Q8_0", 0.015)])
+def test_smaller_types_load_and_stay_close(tiny, type, tolerance, tmp_path):
     path = ggufsmith.convert_model(tiny.folder, tmp_path, mmproj_only=True, mmproj_type=type).path
     assert ggufsmith.open_model(path).tensors["v.blk.0.attn_q.weight"].type == (type or "F16")
     assert ggufsmith.check_model(path).findings == ()
-    assert worst_error(tiny, path, older=older) < tolerance
+    assert worst_error(tiny, path) < tolerance
 
 
 def test_the_names_that_transformers_has_in_memory_give_the_same_tensors(tiny, tmp_path):
