@@ -8,7 +8,7 @@ import ggufsmith
 from support.cases import CASES
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 from support.cli import refusal, succeed
-from support.projectors import CASES as PROJECTORS
+from support.projector_cases import CASES as PROJECTORS
 from support.tokenizers import update_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")

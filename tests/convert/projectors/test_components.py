@@ -8,9 +8,9 @@ import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
+from support.cases import CASES as FAMILIES
 from support.checkpoints import save_llama, stored_tensors
 from support.cli import refusal, succeed
-from support.families import CASES as FAMILIES
 from support.projector_cases import CASES
 from support.projectors import PROCESSOR, TOLERANCE
 from support.tokenizers import update_json, write_json
