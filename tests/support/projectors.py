@@ -1,4 +1,4 @@
-"""Tiny multimodal models, with settings that bring out their projectors' features. The rows are in `projector_cases/`."""
+"""Tiny multimodal models, with settings that bring out their projectors. The rows are in `projector_cases/`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
