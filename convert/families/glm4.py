@@ -1,6 +1,6 @@
 """GLM-4: norms on both sides of each block, and RoPE on half of each head."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ...quant.errors import UnsupportedError
@@ -8,6 +8,7 @@ from ..family import Family, classes
 from ..mapping import decoder
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Rule
+from ..mapping.steps import Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,20 +29,20 @@ class Glm4Config(decoder.DecoderConfig):
 POST_NORMS = {"post_self_attn_layernorm": "post_attention_norm", "post_mlp_layernorm": "post_ffw_norm"}
 
 
-def rules(c: Glm4Config) -> Iterator[Rule]:
+def rules(c: Glm4Config, rope_steps: Sequence[Step] = ()) -> Iterator[Rule]:
     yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
         *decoder.pre_norms(c),
         *decoder.norms(POST_NORMS, c.hidden_size),
-        *decoder.attention(c, output_bias=False),
+        *decoder.attention(c, output_bias=False, rope_steps=rope_steps),
         *decoder.fused_gate_up(c),
     )
 
 
 def restore(file: Header) -> Settings:
     if any(file.get("rope.dimension_sections", list, [])):
-        cause = "this is the text model of a GLM-4V, whose heads are in another order"
+        cause = "this is the text model of a GLM-4V or GLM-OCR, which transformers runs only with its tower"
         raise UnsupportedError.of("unsupported-model", "", cause, "it cannot be exported")
     return {
         "partial_rotary_factor": 1.0,

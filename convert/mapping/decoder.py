@@ -253,14 +253,16 @@ def attention(
     output_bias: bool = True,
     gated: bool = False,
     query_steps: Sequence[Step] = (),
+    rope_steps: Sequence[Step] = (),
 ) -> Iterator[Rule]:
-    """`interleave` is for the architectures whose RoPE llama.cpp applies to neighbouring pairs.
+    """`interleave` is for the architectures whose RoPE llama.cpp applies to neighbouring pairs. Any other
+    reordering of queries and keys is given as `rope_steps`.
 
     `attention_bias` in the config gives all four projections a bias, or all but the last without `output_bias`.
     With `gated`, the query projection also makes a gate for each head.
     """
     hidden, queries, keys = c.hidden_size, c.num_attention_heads * c.head_size, c.kv_heads * c.head_size
-    steps = [Interleave(c.head_size)] if interleave else []
+    steps = [Interleave(c.head_size)] if interleave else rope_steps
     bias = qkv_bias or c.attention_bias
     yield linear("self_attn.q_proj", "attn_q", (queries * (1 + gated), hidden), bias=bias, steps=[*steps, *query_steps])
     yield linear("self_attn.k_proj", "attn_k", (keys, hidden), bias=bias, steps=steps)

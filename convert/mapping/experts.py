@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from . import decoder
 from .header import Header, Settings
-from .rules import Either, Group, Rule, Split, Stack, Weight
+from .rules import Either, Group, Pool, Rule, Split, Stack, Weight
+from .steps import Transpose
 
 SOFTMAX, SIGMOID = 1, 2
 W1_W3_W2 = ("w1", "w3", "w2")
@@ -45,6 +46,21 @@ def kept_fused(source: str, count: int, hidden: int, width: int) -> Rule:
         Weight("down_proj", "ffn_down_exps.weight", (count, hidden, width)),
     )
     return Group(f"{source}.", "", rules)
+
+
+class InputFirst(Group):
+    """Stacked experts whose matrices are transposed. They have the usual names, so their shapes tell them apart."""
+
+    def __init__(self, source: str, count: int, hidden: int, width: int) -> None:
+        self.shapes = {"gate_up_proj": (count, hidden, 2 * width), "down_proj": (count, width, hidden)}
+        halves = {"ffn_gate_exps.weight": width, "ffn_up_exps.weight": width}
+        gate_up = Split("gate_up_proj", halves, self.shapes["gate_up_proj"], steps=[Transpose()])
+        down = Weight("down_proj", "ffn_down_exps.weight", self.shapes["down_proj"], [Transpose()])
+        super().__init__(f"{source}.", "", (gate_up, down))
+
+    def applies(self, source: Pool) -> bool:
+        own = source.under(self.source)
+        return all(name in own and own.left[own.prefix + name].shape == shape for name, shape in self.shapes.items())
 
 
 def weights(source: str, count: int, hidden: int, width: int, names: Sequence[str] = decoder.PROJECTIONS) -> Rule:

@@ -114,6 +114,22 @@ def evaluate(llama, send, path, prompt, embeddings, exact_products, mtp_states):
         return tokens, np.concatenate(logits)
 
 
+def evaluate_placed(llama, path, embeddings, columns):
+    count = len(embeddings)
+    positions = np.array([[0] * count, *np.divmod(range(count), columns), [0] * count], np.int32)
+    wanted = np.ones(count, np.int8)
+    batch = Batch(count, embd=embeddings.ctypes.data, pos=positions.ctypes.data, logits=wanted.ctypes.data)
+    with ExitStack() as stack:
+        model = llama.llama_model_load_from_file(os.fsencode(path), llama.llama_model_default_params())
+        stack.callback(llama.llama_model_free, model)
+        context = llama.llama_init_from_model(model, changed(llama.llama_context_default_params(), CONTEXT))
+        stack.callback(llama.llama_free, context)
+        if status := llama.llama_decode(context, batch):
+            raise RuntimeError(f"llama_decode returned {status}")
+        width = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+        return [], rows(llama.llama_get_logits_ith, context, count, width)
+
+
 def main(library, header):
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -127,6 +143,7 @@ def main(library, header):
     llama.llama_log_set(on_log, None)
     llama.llama_backend_init()
     jobs = {"text": partial(evaluate, llama, send), "image": partial(embed_image, llama, send, on_log)}
+    jobs["placed"] = partial(evaluate_placed, llama)
     while sys.stdin.buffer.peek():
         job, *arguments = pickle.load(sys.stdin.buffer)
         try:

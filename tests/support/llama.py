@@ -56,6 +56,11 @@ def embed_image(model, projector, image, *, older=False):
     return _ask(older, "image", *(str(Path(path).absolute()) for path in (library, header, model, projector)), image)
 
 
+def logits_of_image(model, embeddings, columns):
+    """At each token of an image that starts a prompt, for a model with M-RoPE. The image is `columns` tokens wide."""
+    return _ask(False, "placed", Path(model).absolute(), embeddings, columns).values
+
+
 def _ask(older, *request):
     runner = _runners.pop(older, None) or _start_runner(older)
     pickle.dump(request, runner.stdin)

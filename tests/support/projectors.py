@@ -27,9 +27,11 @@ class Case(NamedTuple):
     inputs: Callable = normalized
     """From an image and `processor` to the arguments of the model's `get_image_features`."""
     load_warning: str | None = None
-    """Part of the one warning that llama.cpp gives of any faithful file of this model."""
+    """A pattern for the warnings that llama.cpp gives of any faithful file of this model."""
     older: bool = True
     """Whether llama.cpp build 9222 runs it."""
+    sensitivity: float = 1
+    """How many times the usual error it gets from rounded weights, as with gated MLPs in a row."""
 
     def build(self):
         return tiny_models.build(self.model_type, **self.settings)

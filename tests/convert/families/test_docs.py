@@ -19,6 +19,8 @@ def row(family):
     tolerances = [case.tolerance for case in CASES.values() if case.model_type in model_types]
     checked = np.format_float_scientific(max(tolerances), trim="-", exp_digits=1) if tolerances else "**unverified**"
     exporters = [other.name for other in FAMILIES if other.restore and other.target == family.target]
+    if not all(case.exports for case in CASES.values() if case.model_type in model_types):
+        exporters = []
     export = "yes" if family.restore else f"as {exporters[0]}" if exporters else "no"
     return family.name, ", ".join(f"`{name}`" for name in model_types), f"`{family.target}`", checked, export
 

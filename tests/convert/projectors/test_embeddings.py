@@ -1,5 +1,6 @@
 """Each projector against transformers, with llama.cpp's libmtmd as the judge."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -29,7 +30,7 @@ def worst_error(tiny, projector):
     """Over the tokens, in each build of llama.cpp that runs it."""
     runs = [llama.embed_image(tiny.text, projector, tiny.case.image, older=older) for older in {False, tiny.case.older}]
     expected = tiny.case.load_warning
-    assert [line for run in runs for line in run.load_warnings if not (expected and expected in line)] == []
+    assert [line for run in runs for line in run.load_warnings if not (expected and re.search(expected, line))] == []
     return max(llama.row_errors(run.values, tiny.case.expected(tiny.model)).max() for run in runs)
 
 
@@ -45,9 +46,18 @@ def test_f32_gives_the_embeddings_of_transformers(tiny):
 @pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 5e-3), ("Q8_0", 0.015)])
 def test_smaller_types_load_and_stay_close(tiny, type, tolerance, tmp_path):
     path = ggufsmith.convert_model(tiny.folder, tmp_path, mmproj_only=True, mmproj_type=type).path
-    assert ggufsmith.open_model(path).tensors["v.blk.0.attn_q.weight"].type == (type or "F16")
+    assert ggufsmith.open_model(path).tensors["v.blk.0.attn_out.weight"].type == (type or "F16")
     assert ggufsmith.check_model(path).findings == ()
-    assert worst_error(tiny, path) < tolerance
+    assert worst_error(tiny, path) < tolerance * tiny.case.sensitivity
+
+
+def test_llama_mtmd_cli_takes_an_image_with_both_files(tiny, tmp_path):
+    height, width, _ = (image := tiny.case.image).shape
+    (path := tmp_path / "image.ppm").write_bytes(f"P6 {width} {height} 255\n".encode() + image.tobytes())
+    files = "-m", tiny.text, "--mmproj", tiny.projector, "--image", path
+    quickly = "--ctx-size", 1024, "--predict", 2, "--threads", 1, "--no-warmup", "--fit", "off"
+    said = llama.run("llama-mtmd-cli", *files, "-p", "What is it?", "--chat-template", "chatml", "--verbose", *quickly)
+    assert "image decoded" in said
 
 
 def test_the_names_that_transformers_has_in_memory_give_the_same_tensors(tiny, tmp_path):
