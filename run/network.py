@@ -22,6 +22,7 @@ from ..quant.errors import FormatError, OptionError, UnsupportedError
 from .binding import Binding, Part, Placement
 from .products import Site
 from .request import Request
+from .stand_ins import causal_config
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
@@ -161,7 +162,7 @@ class Network:
         # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
         with nn.modules.module.register_module_parameter_registration_hook(emptied):
             try:
-                config = transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config()
+                config = causal_config(transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config())
                 config.tie_word_embeddings = tied
                 # Only eager attention applies the soft cap, and only eager experts show each one's inputs.
                 capped = getattr(config, "attn_logit_softcapping", None)

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import ggufsmith
 from support import llama, needs
+from support.cases.qwenvl import CASES as WITH_STAND_INS
 from support.checkpoints import seeded
 from support.cli import refusal, succeed
 from support.tokenizers import write_json
@@ -25,7 +26,7 @@ def entries(path):
     return {tensor.name: np.array(tensor.data).ravel() for tensor in gguf.GGUFReader(path).tensors}
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2 moe", "qwen3.5", "deepseek v3"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2 moe", "qwen3.5", "deepseek v3", *WITH_STAND_INS])
 def test_the_importance_matrix_is_that_of_llama_imatrix(name, saved, text, tmp_path):
     model = ggufsmith.convert_model(saved(name), tmp_path, "F32").path
     succeed("imatrix", saved(name), "--text", text, *FLAGS, "-o", tmp_path / "ours.gguf")
