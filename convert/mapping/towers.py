@@ -1,6 +1,7 @@
 """What the vision and audio towers of all projectors share."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...formats.metadata import Metadata
 from .config import Config
@@ -19,7 +20,7 @@ ACTIVATIONS: dict[str, Metadata] = {
 class TowerConfig(Config):
     """A section of config.json, with the few settings of the whole model that a tower depends on."""
 
-    HARMLESS = ("tie_word_embeddings",)  # transformers 4 saved it in every section
+    HARMLESS: ClassVar[tuple[str, ...]] = ("tie_word_embeddings",)  # transformers 4 saved it in every section
 
     text_hidden_size: int
     """The width of the language model's embeddings, which the projection must give."""
