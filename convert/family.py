@@ -15,7 +15,7 @@ from .generation import end_tokens
 from .mapping import heads, pooling
 from .mapping.config import MAX_EXPERTS, MAX_LAYERS, TextConfig
 from .mapping.header import Header, Settings
-from .mapping.rules import Rule, apply_rules
+from .mapping.rules import FOR_KEY, Rule, apply_rules
 from .source import TokenizerChoice
 from .vocabulary import read_vocabulary
 
@@ -90,6 +90,7 @@ class Family(Generic[C]):
         # Only now are the weights opened, which may download them.
         tensors = head.attach(apply_rules(rules, checkpoint.tensors))
         keys |= head.keys | self.tensor_metadata(config, tensors)
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(FOR_KEY)}
         metadata = with_prefix(self.target, keys) | vocabulary | head.tokenizer_keys
         return Model("gguf", metadata, in_working_precision(tensors), checkpoint.sources)
 

@@ -45,6 +45,8 @@ class Network:
         family = find_family(checkpoint, model.format)
         if not isinstance(family, Family) or EMBEDDING not in model.tensors:
             raise self._refusal(f"{family.name} models cannot be run layer by layer")
+        if any(".hc_" in name for name in model.tensors):
+            raise self._refusal("its layers are joined by hyper-connections")
         # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
         raw = text_config(checkpoint.config) | {"tie_word_embeddings": HEAD not in model.tensors, "architectures": None}
         self.shell = self._build(checkpoint.config, tied=HEAD not in model.tensors)

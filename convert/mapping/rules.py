@@ -21,6 +21,9 @@ from .steps import Step, apply_steps, undo_steps
 
 Named: TypeAlias = Iterator[tuple[str, Tensor]]
 
+FOR_KEY = "key:"
+"""Begins the name of a tensor that a family's `tensor_metadata` makes a key of, and that the file does not hold."""
+
 
 class Pool:
     """The tensors that no rule has taken yet, seen from under a prefix."""

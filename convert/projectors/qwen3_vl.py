@@ -1,4 +1,4 @@
-"""Qwen3-VL and Qwen3.5: a tower with learned positions. In Qwen3-VL, some blocks have mergers too (DeepStack)."""
+"""Qwen3-VL and later: a tower with learned positions. In Qwen3-VL, some blocks have mergers too (DeepStack)."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -83,6 +83,8 @@ PROJECTORS = [
         architectures=(
             *("qwen3_5", "Qwen3_5ForConditionalGeneration", "Qwen3_5Model"),
             *("qwen3_5_moe", "Qwen3_5MoeForConditionalGeneration", "Qwen3_5MoeModel"),
+            *("qwen4_exp", "Qwen4ExpForConditionalGeneration", "Qwen4ExpModel"),
+            *("qwen4_moe", "Qwen4MoeForConditionalGeneration", "Qwen4MoeModel"),
         ),
         encoders=(encoder(Qwen35VisionConfig, rules),),
     ),

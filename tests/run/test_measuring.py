@@ -11,13 +11,13 @@ from safetensors.numpy import load_file, save_file
 
 import ggufsmith
 from support import llama, needs
-from support.cases.qwenvl import CASES as WITH_STAND_INS
 from support.checkpoints import seeded
 from support.cli import refusal, succeed
 from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
+WITH_STAND_INS = "glm 4v", "glm 4v moe", "glm ocr", "qwen2.5 vl", "qwen3 vl", "qwen3 vl moe"
 FLAGS = "--chunks", 4, "--context", 64
 EXACTLY = "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1
 

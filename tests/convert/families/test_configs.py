@@ -63,6 +63,7 @@ def test_absent_keys_take_the_defaults_of_transformers(model_type):
     spelled_out = {"num_key_value_heads", "head_dim", "rope_parameters", "layer_types", "per_layer_config"}
     spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
     spelled_out |= {"id2label"}
+    spelled_out |= {"ple_embed_dim"}
     names = {field.name for field in fields(ours)} - spelled_out | derived
     if not getattr(bare, "use_sliding_window", True):
         names.remove("sliding_window")

@@ -39,6 +39,8 @@ MODELS = {
         "qwen3 vl", "qwen3_vl_moe", **text.EXPERTS | PUBLISHED_QWEN3 | {"moe_intermediate_size": 128}
     ),
     "qwen3.5 moe": variant("qwen3.5", "qwen3_5_moe", **SHARED),
+    "qwen4 exp": variant("qwen3.5", "qwen4_exp", **text.QWEN4),
+    "qwen4 moe": variant("qwen3.5", "qwen4_moe", **text.QWEN4),
 }
 
 
@@ -62,7 +64,9 @@ def source(saved, tmp_path):
 
 def convert(folder, place, warning=None):
     result = ggufsmith.convert_model(folder, place, "F32", mmproj_type="F32")
-    assert [warning in notice.cause for notice in result.warnings] == [True] * bool(warning)
+    causes = [notice.cause for notice in result.warnings if notice.remedy != "use a current llama.cpp"]
+    assert len(causes) == bool(warning), causes
+    assert all(warning in cause for cause in causes)
     return [output.path for output in result.outputs]
 
 
@@ -119,6 +123,20 @@ def test_llama_cpp_ignores_qwen2_vls_epsilon_as_the_warning_says(source, saved, 
     edit_section(folder := source("qwen2 vl"), "text_config", rms_norm_eps=0.1)
     path, _ = convert(folder, tmp_path, "takes it as zero")
     assert worst_error(llama.evaluate(path, PROMPT), saved("qwen2 vl")[0]) < EXACT
+
+
+@pytest.mark.parametrize(("lost", "said"), [("shard_3.", "the weights are incomplete"), ("shard_1.", "has no place")])
+def test_qwen4_is_refused_without_a_shard_of_its_table(source, lost, said, tmp_path):
+    folder = tiny_models.rewrite(
+        source("qwen4 exp"), lambda weights: {n: w for n, w in weights.items() if lost not in n}
+    )
+    assert said in refusal("convert", folder, "-o", tmp_path, "--mmproj")
+
+
+def test_qwen4_is_not_run_layer_by_layer(saved, tmp_path):
+    (words := tmp_path / "text").write_text(PROMPT * 9)
+    line = refusal("imatrix", saved("qwen4 exp")[1], "--text", words, "--context", 32, "-o", tmp_path / "i.gguf")
+    assert "hyper-connections" in line
 
 
 def test_the_mtp_layer_of_glm_ocr_is_left_out(source, tmp_path):
