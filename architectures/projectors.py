@@ -59,6 +59,11 @@ def needs_floats(name: str, shape: tuple[int, ...], kinds: Collection[str]) -> b
     )
 
 
+def needs_f16(name: str, kinds: Collection[str]) -> bool:
+    """Build 9222 aborts on a kernel of Whisper's convolutions in any other type."""
+    return bool(re.fullmatch(r"a\.conv1d\.\d\.weight", name)) and any(kind in kinds for kind in ("qwen2a", "voxtral"))
+
+
 def unusable(name: str, shape: tuple[int, ...], type: TensorType, kinds: Collection[str]) -> bool:
     """Whether llama.cpp fails on this tensor in this type, at the latest when it is given an image or a sound."""
     if len(shape) == 2 and _F32_ONLY.search(name):

@@ -12,14 +12,13 @@ from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..quant.errors import UnsupportedError, warn
 from .card import adapted_name, describe, describe_projector
-from .families import catalogue
 from .family import Converter, Family, text_config
 from .lora.loading import merged_model
 from .lora.merging import Merged
 from .mapping import decoder, mtp
 from .mapping.rules import Drop
 from .projector import Projector, ProjectorPlan
-from .projectors import find_projector
+from .projectors import all_projectors, find_projector
 from .source import Component, Source, TokenizerChoice
 
 _TOWER_SECTIONS = {"vision_config": "vision", "audio_config": "audio"}
@@ -117,7 +116,7 @@ def _no_projector(checkpoint: Checkpoint) -> UnsupportedError:
     if not (towers := [modality for section, modality in _TOWER_SECTIONS.items() if checkpoint.config.get(section)]):
         cause = "this model has no vision or audio tower, and so no projector"
         return UnsupportedError.of("option-not-applicable", name, cause, remedy)
-    known = ", ".join(entry.name for entry in catalogue() if entry.components != ("text",))
+    known = ", ".join(projector.architectures[0] for projector in all_projectors())
     cause = f"its {' and '.join(towers)} tower cannot be converted; projectors are written only for {known}"
     return UnsupportedError.of("unsupported-model", name, cause, remedy)
 

@@ -12,7 +12,7 @@ from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..formats.tensors import Tensor
 from .generation import end_tokens
-from .mapping import heads, pooling
+from .mapping import heads, pooling, wrappers
 from .mapping.config import MAX_EXPERTS, MAX_LAYERS, TextConfig
 from .mapping.header import Header, Settings
 from .mapping.rules import FOR_KEY, Rule, apply_rules
@@ -119,8 +119,10 @@ def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
     nested = raw.get("text_config")
     if not isinstance(nested, dict):
         return dict(raw)
+    wrapper = wrappers.named(raw.get("model_type"))
+    merged = wrapper.text_config(raw, nested) if wrapper else {**raw, **nested}
     # The wrapper owns the head, whatever the model inside it says.
-    return {**raw, **nested} | {key: raw[key] for key in ("architectures", "tie_word_embeddings") if raw.get(key)}
+    return merged | {key: raw[key] for key in ("architectures", "tie_word_embeddings") if raw.get(key)}
 
 
 def in_working_precision(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

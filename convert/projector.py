@@ -14,7 +14,7 @@ from ..formats.model import Model
 from ..quant.errors import FormatError
 from .family import in_working_precision, with_prefix
 from .mapping import decoder
-from .mapping.config import FILENAME, MAX_LAYERS, checked, stated_in
+from .mapping.config import FILENAME, MAX_LAYERS, checked, stated_in, unsupported
 from .mapping.rules import Drop, Rename, Rule, apply_rules
 from .mapping.towers import TowerConfig
 
@@ -32,10 +32,14 @@ class Encoder(Generic[C]):
     """llama.cpp's projector type."""
     modules: tuple[str, ...]
     """Those of the checkpoint that hold its weights. The rules see them without any `model.` prefix."""
+    applies: Callable[[Mapping[str, Any]], bool] = lambda _: True
+    """Whether the checkpoint has this encoder, by its section of the config, where a class has a choice."""
     config: type[C]
     """Read from `vision_config` or `audio_config`."""
     outer_settings: tuple[str, ...] = ()
     """The fields of the config that stand at the top of config.json instead."""
+    token_ids: Callable[[Sequence[Path]], Mapping[str, int]] = lambda _: {}
+    """The fields of the config that the tokenizer holds."""
     keys: Mapping[str, str]
     """Keys, and the attributes of the config that they hold."""
     metadata: Callable[[C], Metadata] = lambda _: {}
@@ -44,15 +48,20 @@ class Encoder(Generic[C]):
     """Keys from the processor's settings, which are in the first of these folders that has any."""
     rules: Callable[[C], Iterable[Rule]]
 
-    def read(self, raw: Mapping[str, Any], text_size: int, folders: Sequence[Path]) -> tuple[Metadata, list[Rule]]:
+    def section(self, raw: Mapping[str, Any]) -> dict[str, Any]:
         name = f"{self.modality}_config"
-        section = checked(name, raw.get(name) or {}, dict)
+        return dict(checked(name, raw.get(name) or {}, dict))
+
+    def read(self, raw: Mapping[str, Any], text_size: int, folders: Sequence[Path]) -> tuple[Metadata, list[Rule]]:
+        name, section = f"{self.modality}_config", self.section(raw)
         outer = {key: raw.get(key) for key in self.outer_settings} | {"text_hidden_size": text_size}
+        outer |= self.token_ids(folders)
         with stated_in(FILENAME, name):
             config = self.config.read(section | outer)
             config.require(**config.FIXED)
             config.require_positive(*self.keys.values())
-            config.require_at_most(self.keys[f"{self.modality}.block_count"], MAX_LAYERS)
+            if layers := self.keys.get(f"{self.modality}.block_count"):
+                config.require_at_most(layers, MAX_LAYERS)
             keys = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
             rules = list(self.rules(config))
         config.warn_of_unknown_keys(section, prefix=f"{name}.")
@@ -75,12 +84,15 @@ class Projector:
     def read(self, raw: Mapping[str, Any], text_size: int, folders: Sequence[Path]) -> "ProjectorPlan":
         """From the small files alone, so that a projector is refused before any weight is downloaded."""
         keys: Metadata = {}
-        rules: list[Rule] = [Drop(decoder.TEXT_WEIGHTS, "belongs to the text model"), Rename(r"^model\.", "")]
-        for encoder in self.encoders:
-            type_key = "projector_type" if len(self.encoders) == 1 else f"{encoder.modality}.projector_type"
+        rules: list[Rule] = [Rename(r"^model\.", "")]
+        if not (encoders := [encoder for encoder in self.encoders if encoder.applies(encoder.section(raw))]):
+            raise unsupported("it describes no vision or audio tower", "leave out --mmproj to convert the text model")
+        for encoder in encoders:
+            type_key = "projector_type" if len(encoders) == 1 else f"{encoder.modality}.projector_type"
             own_keys, own_rules = encoder.read(raw, text_size, folders)
-            keys |= {type_key: encoder.target, f"has_{encoder.modality}_encoder": True} | own_keys
+            keys |= {type_key: encoder.target, f"has_{encoder.modality}_encoder": True, **own_keys}
             rules += own_rules
+        rules.append(Drop(decoder.TEXT_WEIGHTS, "belongs to the text model"))
         return ProjectorPlan(self, with_prefix(projectors.ARCHITECTURE, keys), rules)
 
     def owns(self, name: str) -> bool:

@@ -28,6 +28,8 @@ FUNCTIONS: dict[str, Callable[[Floats, np.float32], NDArray[Any]]] = {
     "divide": np.divide,
     "exp": lambda x, _: np.exp(x),
     "log": lambda x, _: np.log(x),
+    "logaddexp": np.logaddexp,
+    "clip": lambda x, limit: np.clip(x, -limit, limit),
 }
 
 

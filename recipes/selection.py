@@ -72,6 +72,8 @@ class _Chooser:
 
     def _kept(self, name: str) -> Choice | None:
         tensor, kinds = self.tensors[name], self.projector_kinds
+        if kinds is not None and projectors.needs_f16(name, kinds):
+            return Choice(TensorType.F16, "older llama.cpp builds use it only as F16")
         if kinds is not None and projectors.unusable(name, tensor.shape, tensor.type, kinds):
             return Choice(TensorType.F32, f"llama.cpp cannot use it as {tensor.type}")
         reason = self._reason_to_keep(name, tensor)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
 from ..family import Converter, text_config
+from ..mapping import wrappers
 from ..projectors import all_projectors
 from .rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
 
@@ -31,7 +32,7 @@ def catalogue() -> list[CatalogueEntry]:
     """Every family once, however many formats it has, in the order of the alphabet."""
     entries = {}
     for family in all_families():
-        classes = classes_of(family)
+        classes = classes_of(family) + wrappers.classes_around(family.architectures[0])
         projectors = [projector for projector in all_projectors() if set(classes) & set(projector.architectures)]
         modalities = dict.fromkeys(encoder.modality for projector in projectors for encoder in projector.encoders)
         entries[family.name] = CatalogueEntry(family.name, classes, ("text", *modalities))
@@ -68,11 +69,13 @@ def find_family(
 
 
 def stated_classes(checkpoint: Checkpoint) -> list[Any]:
-    """The classes that a checkpoint names, or else its model type. Never empty."""
+    """The classes that a checkpoint names, or else the type of its language model. Never empty."""
     if shown := _shown_by_weights(checkpoint):
         return shown
     classes = checkpoint.config.get("architectures")
-    return classes if isinstance(classes, list) and classes else [text_config(checkpoint.config).get("model_type")]
+    if isinstance(classes, list) and classes and not wrappers.named(classes[0]):
+        return classes
+    return [text_config(checkpoint.config).get("model_type")]
 
 
 def _shown_by_weights(checkpoint: Checkpoint) -> list[str]:

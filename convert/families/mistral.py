@@ -78,7 +78,7 @@ FAMILIES = [
     ),
     Family(
         name="Mistral 3",
-        architectures=classes("ministral3", "Ministral3", "Mistral3ForConditionalGeneration"),
+        architectures=classes("ministral3", "Ministral3", "Mistral3ForConditionalGeneration", "Mistral3Model"),
         target="mistral3",
         config=Ministral3Config,
         keys=decoder.KEYS,

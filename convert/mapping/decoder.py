@@ -22,7 +22,7 @@ TEXT_WEIGHTS = r"^(model\.)?((language|text)_model|lm_head|embed_tokens|layers|(
 _MAX_HEAD_SIZE = 1 << 16
 _PROJECTOR_WEIGHTS = (
     r"^(model\.)?(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
-    r"|connector|image_newline)\b"
+    r"|connector|vision_embedder|image_newline)\b"
 )
 
 

@@ -1,6 +1,6 @@
 """SigLIP's vision tower, on which many projectors are built."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
@@ -61,23 +61,36 @@ def layer(c: SiglipConfig, up: str, down: str) -> Iterator[Rule]:
     yield linear("mlp.fc2", down, (hidden, width), bias=True)
 
 
-def rules(c: SiglipConfig, module: str, *, swaps_square_mlp: bool = False) -> Iterator[Rule]:
+def embeddings(c: SiglipConfig) -> Iterator[Rule]:
+    hidden = c.hidden_size
+    yield Weight("embeddings.patch_embedding.weight", "patch_embd.weight", (hidden, 3, c.patch_size, c.patch_size))
+    yield Weight("embeddings.patch_embedding.bias", "patch_embd.bias", (hidden,))
+    yield linear("embeddings.position_embedding", "position_embd", (c.patches_per_side**2, hidden))
+
+
+def rules(
+    c: SiglipConfig,
+    module: str,
+    *,
+    swaps_square_mlp: bool = False,
+    stem: Iterable[Rule] | None = None,
+    depth: int | None = None,
+) -> Iterator[Rule]:
     """`swaps_square_mlp` is for the projector types whose first GGUF files had `ffn_up` and `ffn_down` swapped.
 
     llama.cpp tells those files by their shapes, so it also swaps the matrices of an MLP as wide as the tower.
+    CLIP and SigLIP 2 differ only in their `stem`, which replaces `embeddings`.
+    With `depth`, the tower ends at the hidden state after so many layers, which has had no final norm.
     """
     c.require_multiple("hidden_size", c.num_attention_heads)
-    hidden, is_swapped = c.hidden_size, swaps_square_mlp and c.intermediate_size == c.hidden_size
+    is_swapped = swaps_square_mlp and c.intermediate_size == c.hidden_size
     block = tuple(layer(c, "ffn_down", "ffn_up") if is_swapped else layer(c, "ffn_up", "ffn_down"))
-    kernel = (hidden, c.num_channels, c.patch_size, c.patch_size)
-    tower = (
-        Weight("embeddings.patch_embedding.weight", "patch_embd.weight", kernel),
-        Weight("embeddings.patch_embedding.bias", "patch_embd.bias", (hidden,)),
-        linear("embeddings.position_embedding", "position_embd", (c.patches_per_side**2, hidden)),
-        *(Group(f"encoder.layers.{number}.", f"blk.{number}.", block) for number in range(c.num_hidden_layers)),
-        layer_norm("post_layernorm", "post_ln", hidden),
-    )
+    layers = (Group(f"encoder.layers.{n}.", f"blk.{n}.", block) for n in range(depth or c.num_hidden_layers))
     yield Rename(rf"^{module}\.vision_model\.", f"{module}.")  # as transformers 4 nested it
     yield Drop(rf"^{module}\.head\.", "pools for SigLIP's own training, and no projector reads it")
     yield Drop(rf"^{module}\.embeddings\.position_ids$", "follows from the config")
-    yield Group(f"{module}.", "v.", tower)
+    yield Group(f"{module}.", "v.", (*(stem or embeddings(c)), *layers))
+    if depth:
+        yield Drop(rf"^{module}\.(encoder\.layers|post_layernorm)\.", "comes after the layer that is projected")
+    else:
+        yield layer_norm(f"{module}.post_layernorm", "v.post_ln", c.hidden_size)

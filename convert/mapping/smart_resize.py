@@ -1,7 +1,7 @@
 """The image processors that keep an image's shape, and scale it to an area between two limits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,18 +14,14 @@ from .qwen_vit import VitConfig
 RUNTIME_TOKENS = 8, 4096
 """The fewest and most tokens that llama.cpp makes of an image, unless the file or a flag says otherwise."""
 
-_BICUBIC = 3  # Pillow's number
-
 
 @dataclass(frozen=True, kw_only=True)
-class SmartResize(images.ImageProcessor):
+class SmartResize(images.ClipProcessor):
     """The defaults are those of Qwen2-VL's processor."""
 
-    BUILT_IN = {"resample": _BICUBIC, "do_resize": True}
+    BUILT_IN = {"resample": images.BICUBIC, "do_resize": True}
     DEFAULT_AREAS: ClassVar[tuple[int, int]] = 56 * 56, 28 * 28 * 1280
 
-    image_mean: list[float] | float = field(default_factory=lambda: [0.48145466, 0.4578275, 0.40821073])
-    image_std: list[float] | float = field(default_factory=lambda: [0.26862954, 0.26130258, 0.27577711])
     size: dict[str, Any] | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None

@@ -157,6 +157,41 @@ class Exp(Step):
         return views.apply(tensor, "log")
 
 
+@dataclass(frozen=True)
+class Softplus(Step):
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "logaddexp")
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.apply(views.apply(views.apply(tensor, "exp"), "add", -1), "log")
+
+
+@dataclass(frozen=True)
+class Clip(Step):
+    """Brings bounds that may be infinite within `limit` of zero, since no file is written with an infinity."""
+
+    limit: float
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "clip", self.limit)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+
+@dataclass(frozen=True)
+class RollRows(Step):
+    """Moves the first rows to the end."""
+
+    rows: int
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.concatenate(_cut(tensor, 0, (self.rows, tensor.shape[0] - self.rows))[::-1])
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return RollRows(tensor.shape[0] - self.rows).forward(tensor)
+
+
 def _cut(tensor: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:
     return [views.narrow(tensor, axis, start, stop) for start, stop in pairwise(accumulate(lengths, initial=0))]
 

@@ -1,4 +1,4 @@
-"""The part of `libllama_runner` that passes an image through a projector."""
+"""The part of `libllama_runner` that passes an image, or a sound, through a projector."""
 
 import ctypes
 import os
@@ -21,6 +21,7 @@ def bind(library, header):
         "default_marker": (c_void_p,),
         "init_from_file": (c_void_p, c_char_p, c_void_p, params),
         "bitmap_init": (c_void_p, c_uint32, c_uint32, c_char_p),
+        "bitmap_init_from_audio": (c_void_p, c_size_t, c_char_p),
         "tokenize": (c_int32, c_void_p, c_void_p, c_void_p, c_void_p, c_size_t),
         "input_chunks_init": (c_void_p,),
         "input_chunks_get": (c_void_p, c_void_p, c_size_t),
@@ -45,6 +46,13 @@ def marker_alone(mtmd, header):
     return prompt
 
 
+def as_bitmap(mtmd, image):
+    """libmtmd calls a sound a bitmap too. One is given here as a vector of float32 samples."""
+    if image.ndim == 1:
+        return mtmd.mtmd_bitmap_init_from_audio(len(image), image.tobytes())
+    return mtmd.mtmd_bitmap_init(image.shape[1], image.shape[0], image.tobytes())
+
+
 def embed_image(llama, send, on_log, library, header, model_path, projector_path, image):
     header = Path(header).read_text(encoding="utf-8")
     mtmd = bind(library, header)
@@ -59,7 +67,7 @@ def embed_image(llama, send, on_log, library, header, model_path, projector_path
         stack.callback(mtmd.mtmd_free, context)
         send("loaded", None)
 
-        bitmap = c_void_p(mtmd.mtmd_bitmap_init(image.shape[1], image.shape[0], image.tobytes()))
+        bitmap = c_void_p(as_bitmap(mtmd, image))
         stack.callback(mtmd.mtmd_bitmap_free, bitmap)
         stack.callback(mtmd.mtmd_input_chunks_free, chunks := mtmd.mtmd_input_chunks_init())
         if mtmd.mtmd_tokenize(context, chunks, ctypes.byref(marker_alone(mtmd, header)), ctypes.byref(bitmap), 1):

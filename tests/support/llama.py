@@ -50,7 +50,7 @@ def evaluate(model, prompt, *, embeddings=False, exact_products=False, mtp_state
 
 
 def embed_image(model, projector, image, *, older=False):
-    """What a projector makes of an RGB array for the text model: a row for each of the image's tokens."""
+    """What a projector makes of an RGB array, or of a vector of samples at 16 kHz: a row for each token."""
     library = needs.llama_cpp("lib/libmtmd.so", older=older)
     header = needs.llama_cpp("include/mtmd.h" if older else "src/tools/mtmd/mtmd.h", older=older)
     return _ask(older, "image", *(str(Path(path).absolute()) for path in (library, header, model, projector)), image)

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from tokenizers import Tokenizer
 
 from . import needs, tiny_models
-from .tokenizers import write_json
+from .tokenizers import save_bpe, write_json
 
 TOLERANCE = 2e-3
 PROCESSOR = {"image_mean": [0.3, 0.45, 0.6], "image_std": [0.2, 0.35, 0.25]}
@@ -32,12 +33,21 @@ class Case(NamedTuple):
     """Whether llama.cpp build 9222 runs it."""
     sensitivity: float = 1
     """How many times the usual error it gets from rounded weights, as with gated MLPs in a row."""
+    warning: str | None = None
+    """A pattern for the warnings that converting it gives."""
+    tokens: tuple[str, ...] = ()
+    """Those that llama.cpp or the projector look up by name. They are the last of the vocabulary."""
 
     def build(self):
         return tiny_models.build(self.model_type, **self.settings)
 
     def save(self, model, folder, **options):
         tiny_models.save(model, folder, **options)
+        if self.tokens:
+            save_bpe(folder, tiny_models.SIZES["vocab_size"] - len(self.tokens))
+            tokenizer = Tokenizer.from_file(path := str(folder / "tokenizer.json"))
+            tokenizer.add_special_tokens(list(self.tokens))
+            tokenizer.save(path)
         write_json(folder / "preprocessor_config.json", self.processor)
         return folder
 

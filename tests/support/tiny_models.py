@@ -26,6 +26,8 @@ def auto_class(config):
     transformers = needs.module("transformers")
     if config.model_type in ENCODERS:
         return transformers.AutoModel
+    if hasattr(config, "audio_config") and not hasattr(config, "vision_config"):
+        return transformers.AutoModelForMultimodalLM
     return (
         transformers.AutoModelForImageTextToText
         if hasattr(config, "text_config")

@@ -8,7 +8,6 @@ import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
-from support.cases import CASES as FAMILIES
 from support.checkpoints import save_llama, stored_tensors
 from support.cli import refusal, succeed
 from support.projector_cases import CASES
@@ -147,10 +146,10 @@ def test_bad_settings_are_refused_before_any_weight_is_read(source, filename, ch
 
 def test_a_model_with_no_projector_to_write_is_refused_before_anything_is_written(source, tmp_path):
     tiny_models.rewrite(source, lambda weights: {n: w for n, w in weights.items() if "language_model" in n})
-    other = FAMILIES["mistral 3, multimodal"].save(tmp_path / "other")
+    other = save_llama(tmp_path / "other", vision_config={"hidden_size": 32})
     causes = {
         save_llama(tmp_path / "llama"): "has no vision or audio tower",
-        other: "its vision tower cannot be converted; projectors are written only for Gemma 3",
+        other: "its vision tower cannot be converted; projectors are written only for gemma3",
         source: "its weights are only the text model's",
     }
     (out := tmp_path / "out").mkdir()

@@ -1,6 +1,7 @@
 """Each projector against transformers, with llama.cpp's libmtmd as the judge."""
 
 import re
+import wave
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ from support.checkpoints import stored_tensors
 from support.projector_cases import CASES
 from support.projectors import TOLERANCE
 
-pytestmark = pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -23,7 +24,8 @@ def tiny(request, tmp_path_factory):
     folder = case.save(model, place / "source")
     result = ggufsmith.convert_model(folder, place / "model.gguf", "F32", mmproj_type="F32")
     text, projector = (output.path for output in result.outputs)
-    return SimpleNamespace(case=case, model=model, folder=folder, text=text, projector=projector)
+    files = {"folder": folder, "text": text, "projector": projector}
+    return SimpleNamespace(case=case, model=model, expected=case.expected(model), warnings=result.warnings, **files)
 
 
 def worst_error(tiny, projector):
@@ -31,11 +33,18 @@ def worst_error(tiny, projector):
     runs = [llama.embed_image(tiny.text, projector, tiny.case.image, older=older) for older in {False, tiny.case.older}]
     expected = tiny.case.load_warning
     assert [line for run in runs for line in run.load_warnings if not (expected and re.search(expected, line))] == []
-    return max(llama.row_errors(run.values, tiny.case.expected(tiny.model)).max() for run in runs)
+    return max(llama.row_errors(run.values, tiny.expected).max() for run in runs)
 
 
 def test_every_projector_has_a_row():
     assert {projector.architectures[0] for projector in all_projectors()} == {c.model_type for c in CASES.values()}
+
+
+def test_only_real_differences_are_warned_of(tiny):
+    said = [f"{warning.cause}; {warning.remedy}" for warning in tiny.warnings]
+    assert {bool(re.search(tiny.case.warning or "^$", line)) for line in said} == (
+        {True} if tiny.case.warning else set()
+    )
 
 
 def test_f32_gives_the_embeddings_of_transformers(tiny):
@@ -46,18 +55,30 @@ def test_f32_gives_the_embeddings_of_transformers(tiny):
 @pytest.mark.parametrize(("type", "tolerance"), [(None, TOLERANCE), ("BF16", 5e-3), ("Q8_0", 0.015)])
 def test_smaller_types_load_and_stay_close(tiny, type, tolerance, tmp_path):
     path = ggufsmith.convert_model(tiny.folder, tmp_path, mmproj_only=True, mmproj_type=type).path
-    assert ggufsmith.open_model(path).tensors["v.blk.0.attn_out.weight"].type == (type or "F16")
+    tensors = ggufsmith.open_model(path).tensors
+    matrices = [name for name in tensors if name.endswith(".attn_out.weight")] or ["mm.input_projection.weight"]
+    assert {tensors[name].type for name in matrices} == {type or "F16"}
     assert ggufsmith.check_model(path).findings == ()
     assert worst_error(tiny, path) < tolerance * tiny.case.sensitivity
 
 
-def test_llama_mtmd_cli_takes_an_image_with_both_files(tiny, tmp_path):
-    height, width, _ = (image := tiny.case.image).shape
-    (path := tmp_path / "image.ppm").write_bytes(f"P6 {width} {height} 255\n".encode() + image.tobytes())
-    files = "-m", tiny.text, "--mmproj", tiny.projector, "--image", path
+def save_image(image, path):
+    path.write_bytes(f"P6 {image.shape[1]} {image.shape[0]} 255\n".encode() + image.tobytes())
+
+
+def save_sound(samples, path):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes((samples * 30000).astype("<i2").tobytes())
+
+
+def test_llama_mtmd_cli_takes_an_image_or_a_sound_with_both_files(tiny, tmp_path):
+    kind, save = ("audio", save_sound) if tiny.case.image.ndim == 1 else ("image", save_image)
+    save(tiny.case.image, tmp_path / kind)
+    files = "-m", tiny.text, "--mmproj", tiny.projector, f"--{kind}", tmp_path / kind
     quickly = "--ctx-size", 1024, "--predict", 2, "--threads", 1, "--no-warmup", "--fit", "off"
     said = llama.run("llama-mtmd-cli", *files, "-p", "What is it?", "--chat-template", "chatml", "--verbose", *quickly)
-    assert "image decoded" in said
+    assert f"{kind} decoded" in said
 
 
 def test_the_names_that_transformers_has_in_memory_give_the_same_tensors(tiny, tmp_path):
