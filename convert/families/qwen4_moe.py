@@ -92,14 +92,15 @@ def ple_metadata(c: Qwen4ExpConfig) -> Metadata:
     c.require_multiple("hidden_size", c.ngram_heads)
     if (end := next(iter(c.eos_token_id), None) if isinstance(c.eos_token_id, list) else c.eos_token_id) is None:
         raise invalid("eos_token_id is missing", "the n-grams start over at that token")
-    return {
+    keys: Metadata = {
         "ple.layers": np.array(layers, np.uint32),
         "ple.ngram_size": c.ngram_size,
         "ple.heads_per_ngram": c.heads_per_ngram,
         "ple.conv_kernel": c.ple_conv_kernel_size,
         "ple.eos_token_id": end,
         "embedding_length_per_layer_input": c.hidden_size // c.ngram_heads,
-    } | ({"ple.image_token_id": c.image_token_id} if c.image_token_id < c.vocab_size else {})
+    }
+    return keys | ({"ple.image_token_id": c.image_token_id} if c.image_token_id < c.vocab_size else {})
 
 
 def hyper_connection(c: Qwen4ExpConfig, source: str, target: str, *, injects: bool = True) -> Rule:

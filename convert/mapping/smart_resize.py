@@ -1,6 +1,6 @@
 """The image processors that keep an image's shape, and scale it to an area between two limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -8,20 +8,18 @@ from typing import Any, ClassVar
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
 from . import images
-from .config import checked, invalid, stated_in
-from .qwen_vit import VitConfig
-
-RUNTIME_TOKENS = 8, 4096
-"""The fewest and most tokens that llama.cpp makes of an image, unless the file or a flag says otherwise."""
+from .config import checked, invalid
+from .qwen_vit import FRAMES, VitConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class SmartResize(images.ClipProcessor):
     """The defaults are those of Qwen2-VL's processor."""
 
-    BUILT_IN = {"resample": images.BICUBIC, "do_resize": True}
+    BUILT_IN = {"resample": images.BICUBIC, "do_resize": True, "merge_size": 2, "temporal_patch_size": FRAMES}
     DEFAULT_AREAS: ClassVar[tuple[int, int]] = 56 * 56, 28 * 28 * 1280
 
+    patch_size: int | None = None
     size: dict[str, Any] | None = None
     min_pixels: int | None = None
     max_pixels: int | None = None
@@ -47,26 +45,10 @@ def area_keys(least: int, most: int) -> Metadata:
     return {"vision.image_min_pixels": least, "vision.image_max_pixels": most}
 
 
-def read(
-    kind: type[SmartResize], c: VitConfig, folders: Sequence[Path], published: Mapping[str, Any]
-) -> tuple[Metadata, int, int]:
-    """The keys for normalization, and the least and most pixels of an image.
-
-    `published` are the settings of the published models, for a checkpoint that was saved with none.
-    """
-    if (found := images.find_settings(folders)) is None:
-        found = Path("preprocessor_config.json"), dict(published)
-        cause = "no image processor was saved with the model, so the published models' settings are assumed"
-        warn("not-found", found[0], cause, "if the model was trained with others, put that file beside config.json")
-    path, raw = found
-    grid = {
-        "patch_size": c.patch_size,
-        "merge_size": c.spatial_merge_size,
-        "temporal_patch_size": c.temporal_patch_size,
-    }
-    for name, value in (kind.BUILT_IN | grid).items():
-        if raw.get(name) not in (None, value):
-            warn("runtime-differs", path, f"{name} is {raw[name]!r:.60}, but llama.cpp prepares images as with {value}")
-    with stated_in(str(path)):
-        processor = kind.read(raw)
+def read(kind: type[SmartResize], c: VitConfig, folders: Sequence[Path]) -> tuple[Metadata, int, int]:
+    """The keys for normalization, and the least and most pixels of an image."""
+    with images.reading(kind, folders) as (path, processor):
+        if processor.patch_size not in (None, c.patch_size):
+            cause = f"patch_size is {processor.patch_size}, but llama.cpp cuts patches of the tower's {c.patch_size}"
+            warn("runtime-differs", path, cause)
         return processor.normalization(), processor.least, processor.most

@@ -12,8 +12,6 @@ from ..mapping.decoder import linear, norm
 from ..mapping.rules import Drop, Group, Rule, Weight
 from ..projector import Encoder, Projector
 
-PUBLISHED = {"max_pixels": 9633792}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Glm4vVisionConfig(qwen_vit.VitConfig):
@@ -40,12 +38,11 @@ class GlmProcessor(smart_resize.SmartResize):
 
 
 def preprocessing(c: Glm4vVisionConfig, folders: Sequence[Path]) -> Metadata:
-    keys, *areas = smart_resize.read(GlmProcessor, c, folders, PUBLISHED)
+    keys, *areas = smart_resize.read(GlmProcessor, c, folders)
     # This processor counts the pixels of both frames.
     fewest, most = (max(1, area // (qwen_vit.FRAMES * c.token_side**2)) for area in areas)
-    if (fewest, most) != smart_resize.RUNTIME_TOKENS:
-        remedy = f"run it with --image-min-tokens {fewest} --image-max-tokens {most}"
-        warn("runtime-differs", "size", "llama.cpp reads no limits on an image's size from this projector", remedy)
+    cause = "llama.cpp pads an image to whole tokens, where transformers stretches it, and reads no limits on its size"
+    warn("runtime-differs", "--mmproj", cause, f"run it with --image-min-tokens {fewest} --image-max-tokens {most}")
     return keys
 
 

@@ -12,6 +12,8 @@ from ..mapping.rules import Rule
 from ..projector import Encoder, Projector
 from . import qwen2_vl
 
+_USUAL_MAX_TOKENS = 4096  # llama.cpp's, for a file that states none
+
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen25VLVisionConfig(qwen_vit.VitConfig):
@@ -36,8 +38,8 @@ def metadata(c: Qwen25VLVisionConfig) -> Metadata:
 
 def preprocessing(c: Qwen25VLVisionConfig, folders: Sequence[Path]) -> Metadata:
     """llama.cpp masks the windows with a dense matrix, which at the published limit would take 17 GB."""
-    keys, least, most = smart_resize.read(smart_resize.SmartResize, c, folders, qwen2_vl.PUBLISHED)
-    area, cap = c.token_side**2, smart_resize.RUNTIME_TOKENS[1]
+    keys, least, most = smart_resize.read(smart_resize.SmartResize, c, folders)
+    area, cap = c.token_side**2, _USUAL_MAX_TOKENS
     if most > cap * area >= least:
         cause = f"images are scaled down to {cap} tokens, since llama.cpp's memory grows with the square of the count"
         warn(

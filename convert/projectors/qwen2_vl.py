@@ -11,8 +11,6 @@ from ..mapping.config import unsupported
 from ..mapping.rules import Group, Rule
 from ..projector import Encoder, Projector
 
-PUBLISHED = {"max_pixels": 12845056}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen2VLVisionConfig(qwen_vit.VitConfig):
@@ -33,7 +31,7 @@ class Qwen2VLVisionConfig(qwen_vit.VitConfig):
 
 
 def preprocessing(c: Qwen2VLVisionConfig, folders: Sequence[Path]) -> Metadata:
-    keys, least, most = smart_resize.read(smart_resize.SmartResize, c, folders, PUBLISHED)
+    keys, least, most = smart_resize.read(smart_resize.SmartResize, c, folders)
     return keys | smart_resize.area_keys(least, most)
 
 

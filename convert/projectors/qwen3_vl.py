@@ -13,8 +13,6 @@ from ..mapping.decoder import layer_norm, linear
 from ..mapping.rules import Group, Rule
 from ..projector import Encoder, Projector
 
-PUBLISHED = {"image_mean": 0.5, "image_std": 0.5, "min_pixels": 65536, "max_pixels": 16777216}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen35VisionConfig(qwen_vit.VitConfig):
@@ -31,8 +29,16 @@ class Qwen3VLVisionConfig(Qwen35VisionConfig, qwen_vit.DeepStack):
     pass
 
 
+@dataclass(frozen=True, kw_only=True)
+class Qwen3Processor(smart_resize.SmartResize):
+    """transformers uses Qwen2-VL's class, but not its default mean and std."""
+
+    image_mean: list[float] | float = 0.5
+    image_std: list[float] | float = 0.5
+
+
 def preprocessing(c: Qwen35VisionConfig, folders: Sequence[Path]) -> Metadata:
-    keys, least, most = smart_resize.read(smart_resize.SmartResize, c, folders, PUBLISHED)
+    keys, least, most = smart_resize.read(Qwen3Processor, c, folders)
     return keys | smart_resize.area_keys(least, most)
 
 

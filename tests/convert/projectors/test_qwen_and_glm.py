@@ -1,6 +1,7 @@
 """Qwen's and GLM's multimodal models: what only an image shows of the text model, and their published forms."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -64,7 +65,7 @@ def source(saved, tmp_path):
 
 def convert(folder, place, warning=None):
     result = ggufsmith.convert_model(folder, place, "F32", mmproj_type="F32")
-    causes = [notice.cause for notice in result.warnings if notice.remedy != "use a current llama.cpp"]
+    causes = [notice.cause for notice in result.warnings if not re.search("pads an image|b9222", notice.cause)]
     assert len(causes) == bool(warning), causes
     assert all(warning in cause for cause in causes)
     return [output.path for output in result.outputs]

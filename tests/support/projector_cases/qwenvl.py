@@ -38,8 +38,7 @@ def qwen(model_type, text, **vision):
 
 def glm(model_type, text, **vision):
     settings = {"text_config": text, "vision_config": TOWER | WIDTHS | {"rms_norm_eps": 0.01} | vision}
-    limits = {"shortest_edge": 8 * 2 * 28 * 28, "longest_edge": 4096 * 2 * 28 * 28}
-    return AnySize(model_type, settings, PROCESSOR | {"size": limits}, patches, sensitivity=2)
+    return AnySize(model_type, settings, PROCESSOR, patches, sensitivity=2, warning="pads an image")
 
 
 TOWER = {"depth": 2, "hidden_size": 64, "num_heads": 2, "patch_size": PATCH}
