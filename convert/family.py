@@ -47,6 +47,8 @@ class Family(Generic[C]):
     name: str
     architectures: tuple[str, ...]
     """The first two are the model type and the class that an export has."""
+    selected_by: str | None = None
+    """A flag in the config, where only that tells this family from another that has the same classes."""
     target: str
     """llama.cpp's name for the architecture, which also prefixes its keys."""
     config: type[C]
@@ -58,6 +60,8 @@ class Family(Generic[C]):
     tensor_metadata: Callable[[C, Mapping[str, Tensor]], Metadata] = lambda _config, _tensors: {}
     """Keys that only the converted tensors can give."""
     head: heads.HeadReader = heads.plain
+    head_modules: tuple[str, ...] = ()
+    """The types of sentence-transformers module that `head` converts."""
     restore: Callable[[Header], Settings] | None = None
     """For export, the settings that `keys` do not give back. A family without it is not exported."""
     recognises: Callable[[Header], bool] = lambda _: True
@@ -83,7 +87,7 @@ class Family(Generic[C]):
         config.warn_of_unknown_keys(raw)
         rules = list(self.rules(config))
         keys = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
-        keys |= pooling.read_pooling(checkpoint.folder)
+        keys |= pooling.read_pooling(checkpoint.folder, self.head_modules)
         vocabulary = _vocabulary(checkpoint.folder, tokenizer, raw, config)
         head = self.head(checkpoint, config, keys, vocabulary)
 
@@ -92,7 +96,7 @@ class Family(Generic[C]):
         keys |= head.keys | self.tensor_metadata(config, tensors)
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(FOR_KEY)}
         metadata = with_prefix(self.target, keys) | vocabulary | head.tokenizer_keys
-        return Model("gguf", metadata, in_working_precision(tensors), checkpoint.sources)
+        return Model("gguf", metadata, in_working_precision(tensors), (*checkpoint.sources, *head.sources()))
 
 
 def _vocabulary(folder: Path, tokenizer: TokenizerChoice, raw: dict[str, Any], config: TextConfig) -> Metadata:

@@ -37,6 +37,9 @@ def as_family(checkpoint: Checkpoint, name: str) -> Checkpoint:
     """`name` is a family's, or one of its model types or classes, in any case and with any punctuation."""
     family = _named(name)
     stated = stated_classes(checkpoint)[0]
+    if isinstance(family, Family) and family.selected_by and checkpoint.config.get(family.selected_by) is not True:
+        cause = f"{family.name} has {family.selected_by} set in its config, and this model has not"
+        raise OptionError.of("option-not-applicable", "--as", cause)
     named_class = next((each for each in classes_of(family) if _folded(each) == _folded(name)), None)
     if stated in family.architectures and named_class in (None, stated):
         return checkpoint

@@ -26,6 +26,7 @@ from .stand_ins import causal_config
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
+_ENCODER_NORM = "enc.output_norm.weight"
 _UNSTREAMABLE_KEYS = "hidden_size_per_layer_input", "num_kv_shared_layers"
 
 Weights = Mapping[str, Tensor]
@@ -47,6 +48,8 @@ class Network:
             raise self._refusal(f"{family.name} models cannot be run layer by layer")
         if any(".hc_" in name for name in model.tensors):
             raise self._refusal("its layers are joined by hyper-connections")
+        if model.metadata.get(f"{model.architecture}.attention.causal") is False or _ENCODER_NORM in model.tensors:
+            raise self._refusal("it is not a decoder-only language model")
         # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
         raw = text_config(checkpoint.config) | {"tie_word_embeddings": HEAD not in model.tensors, "architectures": None}
         self.shell = self._build(checkpoint.config, tied=HEAD not in model.tensors)

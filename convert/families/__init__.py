@@ -2,13 +2,13 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
-from ..family import Converter, text_config
+from ..family import Converter, Family, text_config
 from ..mapping import wrappers
 from ..projectors import all_projectors
 from .rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
@@ -56,7 +56,7 @@ def find_family(
     If there is none, `advise` may say what to try.
     """
     stated = stated_classes(checkpoint)
-    matching = [family for family in all_families() if any(name in family.architectures for name in stated)]
+    matching = families_of(stated, checkpoint.config if "rwkv" not in stated else {})
     if not matching:
         remedy = "; ".join(filter(None, (advise(checkpoint), f"known: {family_names()}")))
         cause = f"unknown architecture {stated[0]!r:.200}" if stated[0] else "its config names no architecture"
@@ -66,6 +66,15 @@ def find_family(
             return family
     cause = f"{matching[0].name} has no {format} form"
     raise UnsupportedError.of("option-not-applicable", "--format", cause, f"use --format {matching[0].format}")
+
+
+def families_of(stated: Sequence[Any], config: Mapping[str, Any]) -> list[Converter]:
+    """Those that have one of these classes or model types. One that a flag in the config selects stands alone."""
+    by_flag: dict[str | None, list[Converter]] = {}
+    for family in all_families():
+        if any(name in family.architectures for name in stated):
+            by_flag.setdefault(family.selected_by if isinstance(family, Family) else None, []).append(family)
+    return by_flag.get(next((flag for flag in by_flag if flag and config.get(flag) is True), None), [])
 
 
 def stated_classes(checkpoint: Checkpoint) -> list[Any]:

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
 from ..family import Family, classes
-from ..mapping import decoder, heads, reranking
-from ..mapping.header import Header, Settings
+from ..mapping import classifier, decoder, heads, reranking
 from ..mapping.rules import Rule, Weight
 
 CLASSIFIER = "Qwen3ForSequenceClassification"
@@ -35,26 +33,12 @@ class Qwen3Config(Qwen2Config):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DenseQwen3Config(Qwen3Config):
+class DenseQwen3Config(Qwen3Config, classifier.ClassifierConfig):
     """It may be a classifier, as rerankers are."""
-
-    id2label: dict[str, Any] | None = None
-    num_labels: int = 2
-
-    @property
-    def is_classifier(self) -> bool:
-        return CLASSIFIER in (self.architectures or ())
 
     @property
     def has_own_head(self) -> bool:
         return super().has_own_head and not self.is_classifier
-
-    @property
-    def labels(self) -> list[str]:
-        self.require_positive("num_labels")
-        self.require_at_most("num_labels", self.hidden_size)
-        names = self.id2label or {}
-        return [str(names.get(str(index), f"LABEL_{index}")) for index in range(len(names) or self.num_labels)]
 
 
 def metadata(c: Qwen2Config) -> Metadata:
@@ -92,13 +76,6 @@ def qwen3_rules(c: DenseQwen3Config) -> Iterator[Rule]:
         yield Weight("score.weight", reranking.HEAD, (len(c.labels), c.hidden_size))
 
 
-def qwen3_restore(file: Header) -> Settings:
-    if reranking.HEAD not in file.tensors:
-        return decoder.restore(file)
-    labels = {str(index): label for index, label in enumerate(file.get(reranking.LABELS, list, ["LABEL_0"]))}
-    return decoder.restore(file) | {"architectures": [CLASSIFIER], "id2label": labels}
-
-
 FAMILIES = [
     Family(
         name="Qwen2",
@@ -118,7 +95,7 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=qwen3_metadata,
         rules=qwen3_rules,
-        restore=qwen3_restore,
+        restore=lambda file: decoder.restore(file) | classifier.restore(file, CLASSIFIER),
         head=heads.plain_or_reranker,
     ),
 ]

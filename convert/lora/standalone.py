@@ -15,7 +15,7 @@ from .outline import Outline
 
 _EMBEDDING = "token_embd.weight"
 # llama.cpp loads an update for these, and then runs without it.
-_ALWAYS_IGNORED = r"position_embd|token_types|per_layer_token_embd"
+_ALWAYS_IGNORED = r"position_embd|token_types|per_layer_token_embd|^cls\.|attn_rel_b"
 _IGNORED = {"deepseek2": r"attn_(q|k|v|kv)[._]|^output\."}
 
 

@@ -45,6 +45,7 @@ class DecoderConfig(TextConfig):
     """What transformers takes when a config has no RoPE settings."""
     SCALES_QUERIES: ClassVar[bool] = False
     """Whether the family obeys `llama_4_scaling_beta`."""
+    CAUSAL: ClassVar[bool] = True
 
     architectures: list[str] | None = None
     vocab_size: int = 32000
@@ -67,7 +68,7 @@ class DecoderConfig(TextConfig):
     is_causal: bool = True
 
     def __post_init__(self) -> None:
-        self.require(is_causal=True)
+        self.require(is_causal=self.CAUSAL)
         self.require_positive(*KEYS.values())
         self.require_multiple("num_attention_heads", self.kv_heads)
         self.require_at_most("head_size", _MAX_HEAD_SIZE)

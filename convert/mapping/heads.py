@@ -1,10 +1,11 @@
 """What a model ends in: the output head that its rules give, or a reranker's head for scores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...formats.checkpoint import Checkpoint
 from ...formats.metadata import Metadata
+from ...formats.sources import ByteSource
 from ...formats.tensors import Tensor
 from ...quant.errors import warn
 from .config import TextConfig
@@ -17,6 +18,8 @@ class Head(NamedTuple):
     tokenizer_keys: Metadata
     attach: Callable[[Mapping[str, Tensor]], Mapping[str, Tensor]]
     """From the tensors that the rules give to those of the file."""
+    sources: Callable[[], Sequence[ByteSource]] = tuple
+    """Any weight files of its own."""
 
 
 HeadReader: TypeAlias = Callable[[Checkpoint, TextConfig, Metadata, Metadata], Head]

@@ -17,15 +17,20 @@ _KNOWN = (*_CONFIGURED, "Transformer", "Normalize")
 
 def read_modules(folder: Path) -> dict[str, Path]:
     """sentence-transformers' modules by type, each with the path of its config."""
+    return dict(list_modules(folder))
+
+
+def list_modules(folder: Path) -> list[tuple[str, Path]]:
+    """The same, in the order that they run. A type may come twice."""
     if not (path := folder / "modules.json").is_file():
-        return {}
+        return []
     modules = parse_json(f'{{"modules": {read_text(path)}}}', path)["modules"]
-    found = {}
+    found = []
     for module in modules if isinstance(modules, list) else [None]:
         match module:
             case {"type": str(kind), "path": str(name)} if name.isprintable() and name == Path(name).name != "..":
                 short = next((known for known in _KNOWN if kind.endswith(known)), kind)
-                found[short] = config = folder / name / "config.json"
+                found.append((short, config := folder / name / "config.json"))
             case _:
                 cause = "not a list of modules, each with a type and a folder beside this file"
                 raise FormatError.of("damaged-file", path, cause)
@@ -41,10 +46,11 @@ def implied_settings(folder: Path) -> Settings:
     return {"tie_word_embeddings": True} if "Pooling" in read_modules(folder) else {}
 
 
-def read_pooling(folder: Path) -> Metadata:
+def read_pooling(folder: Path, converted: tuple[str, ...] = ()) -> Metadata:
+    """`converted` are further types of module, which the family takes care of."""
     modules = read_modules(folder)
     for kind in modules:
-        if kind not in _KNOWN:
+        if kind not in _KNOWN and not kind.endswith(converted):
             cause = f"llama.cpp does not run the module {kind!r:.80}, so results will differ"
             warn("runtime-differs", folder / "modules.json", cause)
     return _pooling(modules["Pooling"]) if "Pooling" in modules else {}

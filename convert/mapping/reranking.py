@@ -20,7 +20,7 @@ from .rerank_prompt import rerank_prompt
 HEAD = "cls.output.weight"
 LABELS = "classifier.output_labels"
 
-_RANK_POOLING = 4
+RANK_POOLING = 4
 _PROMPT = f"{TEMPLATE}.rerank"
 _SETTINGS = "config_sentence_transformers.json"
 
@@ -37,7 +37,7 @@ class Reranker:
     @property
     def keys(self) -> Metadata:
         labels = self.labels if len(self.labels) > 1 else [*self.labels, f"not {self.labels[0]}"]
-        return {"pooling_type": _RANK_POOLING, LABELS: labels}
+        return {"pooling_type": RANK_POOLING, LABELS: labels}
 
     def attach(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         tensors = dict(given)

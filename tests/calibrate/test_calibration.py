@@ -122,7 +122,7 @@ def test_wrong_requests_are_refused(content, flags, status, cause, saved, tmp_pa
     assert list(tmp_path.iterdir()) == [text]
 
 
-@pytest.mark.parametrize("name", ["bert", "gemma 4, shared keys"])
+@pytest.mark.parametrize("name", ["bert", "embeddinggemma", "t5", "gemma 4, shared keys"])
 def test_models_that_cannot_be_run_by_layer_say_so(name, saved, text, tmp_path):
     assert "cannot run this model" in refusal("convert", saved(name), "--calibrate", text, *FLAGS, "-o", tmp_path)
 

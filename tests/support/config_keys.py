@@ -26,6 +26,8 @@ def outputs(auto_class, config, weights):
         model = auto_class.from_config(built, dtype=torch.float32, attn_implementation="eager").eval()
     model.load_state_dict(weights, assign=True)
     inputs = {"input_ids": torch.arange(10, 22)[None]}
+    if built.is_encoder_decoder:
+        inputs["decoder_input_ids"] = inputs["input_ids"]
     if built.model_type == "whisper":
         shape = (1, built.num_mel_bins, 2 * built.max_source_positions)
         features = torch.randn(shape, generator=torch.Generator().manual_seed(0))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from ggufsmith.convert.families import families_of
+
 from . import llama, tiny_models
 
 PROMPT = "The quick brown fox jumps over the lazy dog, 1234 times."
@@ -40,7 +42,15 @@ class Case(NamedTuple):
 
     def evaluate(self, path, **options):
         """The prompt in llama.cpp. Its values should be those of `tiny_models.outputs`."""
-        return llama.evaluate(path, PROMPT, embeddings=self.model_type in tiny_models.ENCODERS, **options)
+        return llama.evaluate(
+            path, PROMPT, embeddings=tiny_models.is_encoder(self.model_type, self.settings), **options
+        )
+
+
+def family_of(config):
+    """By its classes, or else its model type."""
+    found = (families_of(names, config) for names in (config.get("architectures") or (), [config["model_type"]]))
+    return next((families[0] for families in found if families), None)
 
 
 def worst_error(run, model):

@@ -43,7 +43,8 @@ def bind(library, header):
         "model_load_from_file": (c_void_p, c_char_p, model_params),
         "init_from_model": (c_void_p, c_void_p, context_params),
         "tokenize": (c_int32, c_void_p, c_char_p, c_int32, c_void_p, c_int32, c_bool, c_bool),
-        "decode": (c_int32, c_void_p, Batch),
+        **dict.fromkeys(("encode", "decode"), (c_int32, c_void_p, Batch)),
+        "model_has_encoder": (c_bool, c_void_p),
         **dict.fromkeys(("model_get_vocab", "get_memory"), (c_void_p, c_void_p)),
         **dict.fromkeys(("model_free", "free"), (None, c_void_p)),
         **dict.fromkeys(("vocab_n_tokens", "pooling_type"), (c_int32, c_void_p)),
@@ -65,14 +66,14 @@ def tokenize(llama, vocabulary, text):
     return ids[: llama.llama_tokenize(vocabulary, data, len(data), ids, len(ids), True, True)]
 
 
-def decode(llama, context, tokens, states=None):
+def decode(llama, context, tokens, states=None, *, function="llama_decode"):
     """Appends tokens to the context's one sequence, and asks for the output of each."""
     ids, wanted = (c_int32 * len(tokens))(*tokens), (c_int8 * len(tokens))(*[1] * len(tokens))
     batch = Batch(len(tokens), token=ctypes.addressof(ids), logits=ctypes.addressof(wanted))
     if states is not None:
         batch.embd = states.ctypes.data
-    if status := llama.llama_decode(context, batch):
-        raise RuntimeError(f"llama_decode returned {status}")
+    if status := getattr(llama, function)(context, batch):
+        raise RuntimeError(f"{function} returned {status}")
 
 
 def rows(read, context, count, width):
@@ -106,6 +107,8 @@ def evaluate(llama, send, path, prompt, embeddings, exact_products, mtp_states):
             if pooling == NO_POOLING:
                 return tokens, rows(llama.llama_get_embeddings_ith, context, len(tokens), width)
             return tokens, rows(llama.llama_get_embeddings_seq, context, 1, width)
+        if llama.llama_model_has_encoder(model):
+            decode(llama, context, tokens, function="llama_encode")
         logits = []
         singles = range(len(tokens) if exact_products else max(1, len(tokens) - ONE_BY_ONE), len(tokens))
         for part in np.split(np.arange(len(tokens)), singles):

@@ -1,6 +1,7 @@
 """Tiny seeded models, built by transformers."""
 
 import copy
+from functools import partial
 
 from . import needs
 from .tokenizers import save_bpe, save_unigram, save_wordpiece
@@ -19,13 +20,28 @@ SIZES = {
 }
 
 
-ENCODERS = {"bert": save_wordpiece, "xlm-roberta": save_unigram, "roberta": save_unigram}
+_save_unigram = partial(save_unigram, charsmap=False)  # the gguf package takes seconds to read one
+ENCODERS = {
+    **dict.fromkeys(("bert", "distilbert", "nomic_bert"), save_wordpiece),
+    **dict.fromkeys(("xlm-roberta", "roberta", "camembert", "jina_embeddings_v3"), _save_unigram),
+    **dict.fromkeys(("modernbert", "eurobert", "embedding_gemma2", "embedding_gemma2_text"), save_bpe),
+}
+T5S = dict.fromkeys(("t5", "mt5", "umt5"), _save_unigram)
+
+
+def is_encoder(model_type, settings):
+    is_half = any(name.endswith("EncoderModel") for name in settings.get("architectures") or ())
+    return model_type in ENCODERS or is_half or settings.get("use_bidirectional_attention") is True
 
 
 def auto_class(config):
     transformers = needs.module("transformers")
-    if config.model_type in ENCODERS:
-        return transformers.AutoModel
+    if any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
+        return transformers.AutoModelForSequenceClassification
+    if is_encoder(config.model_type, vars(config)):
+        return transformers.AutoModelForTextEncoding if config.model_type in T5S else transformers.AutoModel
+    if config.model_type in T5S:
+        return transformers.AutoModelForSeq2SeqLM
     if hasattr(config, "audio_config") and not hasattr(config, "vision_config"):
         return transformers.AutoModelForMultimodalLM
     return (
@@ -62,7 +78,7 @@ def build(model_type, **settings):
 
 def save(model, folder, **options):
     model.save_pretrained(folder, **options)
-    ENCODERS.get(model.config.model_type, save_bpe)(folder)
+    (ENCODERS | T5S).get(model.config.model_type, save_bpe)(folder)
     return folder
 
 
@@ -82,19 +98,19 @@ def rewrite(folder, change):
 def load(folder):
     """In float32, from a folder that must hold every weight of the model that it describes."""
     config = needs.module("transformers").AutoConfig.from_pretrained(folder)
-    options = {"add_pooling_layer": False} if config.model_type in ENCODERS else {}
     model, report = auto_class(config).from_pretrained(
-        folder, dtype="float32", attn_implementation="eager", output_loading_info=True, **options
+        folder, dtype="float32", attn_implementation="eager", output_loading_info=True
     )
-    assert not report["missing_keys"]
+    assert not [name for name in report["missing_keys"] if not name.startswith("pooler.")]
     return model
 
 
 def outputs(model, tokens):
-    """The logits at every position. For a model with no head, the embeddings."""
+    """The logits at every position. For a model with no head, the embeddings. T5 has the tokens on both sides."""
     torch = needs.module("torch")
+    inputs = ("input_ids", "decoder_input_ids") if model.config.is_encoder_decoder else ("input_ids",)
     with torch.no_grad():
-        output = model(input_ids=torch.tensor([tokens]), use_cache=False)
+        output = model(**dict.fromkeys(inputs, torch.tensor([tokens])), use_cache=False)
     return (output.logits if "logits" in output else output.last_hidden_state)[0].numpy()
 
 

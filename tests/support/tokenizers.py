@@ -196,7 +196,7 @@ def save_unigram_model(folder, **settings):
     return _pieces(_unigram_model())[0]
 
 
-def save_unigram(folder, size=320, **settings):
+def save_unigram(folder, size=320, *, charsmap=True, **settings):
     """Unigram as in XLM-RoBERTa: <s>, <pad>, </s> and <unk> first, <mask> last. `size` is at least 252."""
     from sentencepiece import sentencepiece_model_pb2
 
@@ -205,7 +205,8 @@ def save_unigram(folder, size=320, **settings):
     entries = [(token, scores.get(token, -20.0)) for token in _filled(list(scores), size - 1)]
     tokenizer = Tokenizer(models.Unigram([*entries, ("<mask>", 0.0)], unk_id=3))
     spec = sentencepiece_model_pb2.ModelProto.FromString(_unigram_model()).normalizer_spec
-    tokenizer.normalizer = normalizers.Precompiled(spec.precompiled_charsmap)
+    if charsmap:
+        tokenizer.normalizer = normalizers.Precompiled(spec.precompiled_charsmap)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])
     tokenizer.add_special_tokens([*specials, "<mask>"])
     tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import ggufsmith
-from ggufsmith.convert.families import all_families
 from ggufsmith.convert.families.rwkv.checkpoints import RwkvConfig
 from ggufsmith.convert.families.whisper import WhisperConfig
 from ggufsmith.convert.family import Family, text_config
@@ -16,7 +15,7 @@ from support import config_keys, needs, rwkv, tiny_models
 from support.cases import CASES
 from support.checkpoints import save_llama
 from support.cli import succeed
-from support.families import GEMMA3_ROPE, rope
+from support.families import GEMMA3_ROPE, family_of, rope
 from support.tokenizers import write_json
 
 WHISPER = {"vocab_size": 32, "d_model": 32, "max_source_positions": 8, "max_target_positions": 16}
@@ -28,11 +27,6 @@ OTHERS = {
     "whisper": (WhisperConfig, "AutoModelForSpeechSeq2Seq", WHISPER),
     "rwkv": (RwkvConfig, "AutoModelForCausalLM", RWKV),
 }
-
-
-def family_of(config):
-    names = {*config.get("architectures", ()), config["model_type"]}
-    return next(family for family in all_families() if names & {*family.architectures})
 
 
 def contents(value):

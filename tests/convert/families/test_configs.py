@@ -13,12 +13,12 @@ from ggufsmith.convert.mapping.decoder import DecoderConfig
 from support import needs
 from support.cases import CASES
 from support.cli import refusal
-from support.families import GEMMA3, GEMMA3_ROPE, LINEAR, Case, rope
+from support.families import GEMMA3, GEMMA3_ROPE, LINEAR, Case, family_of, rope
 from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
-FAMILIES = {family.architectures[0]: family for family in all_families() if isinstance(family, Family)}
+FAMILIES = {family.name: family for family in all_families() if isinstance(family, Family)}
 TEXT_CASES = [name for name, case in CASES.items() if "text_config" not in case.settings]
 ODD_VALUES = (
     0,
@@ -43,18 +43,18 @@ ODD_VALUES = (
 )
 
 
-def keys_of(config):
+def keys_of(config, family=None):
     """All that a conversion does before it looks at the weights."""
-    (family,) = [family for family in FAMILIES.values() if config["model_type"] in family.architectures]
+    family = family or family_of(config)
     read = family.read_config(config)
     list(family.rules(read))
     keys = {key: getattr(read, attribute) for key, attribute in family.keys.items()} | family.metadata(read)
     return {key: str(value) for key, value in keys.items()}
 
 
-@pytest.mark.parametrize("model_type", FAMILIES)
-def test_absent_keys_take_the_defaults_of_transformers(model_type):
-    ours = FAMILIES[model_type].config
+@pytest.mark.parametrize("family", FAMILIES)
+def test_absent_keys_take_the_defaults_of_transformers(family):
+    ours, model_type = FAMILIES[family].config, FAMILIES[family].architectures[0]
     stated = needs.module("transformers").AutoConfig.for_model(model_type).to_dict()
     required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
     bare, full = ours.read(required), ours.read(stated | required)
@@ -64,6 +64,7 @@ def test_absent_keys_take_the_defaults_of_transformers(model_type):
     spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
     spelled_out |= {"id2label"}
     spelled_out |= {"ple_embed_dim"}
+    spelled_out |= {"num_decoder_layers", "dense_act_fn", "is_gated_act", "scale_decoder_outputs"}
     names = {field.name for field in fields(ours)} - spelled_out | derived
     if not getattr(bare, "use_sliding_window", True):
         names.remove("sliding_window")
@@ -115,7 +116,7 @@ def test_older_and_newer_spellings_give_the_same_keys(case, older, newer):
         ("gemma 2", {"attn_logit_softcapping": None}, "logit_softcapping"),
         ("gemma 2", {"tie_word_embeddings": False}, "tie_word_embeddings"),
         ("gemma 3", {"layer_types": ["full_attention", "sliding_attention", "full_attention"]}, "irregular"),
-        ("gemma 3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("embeddinggemma", {"architectures": ["Gemma3ForCausalLM"]}, "use_bidirectional_attention"),
         ("gemma 4, shared keys", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
         ("gemma 4, experts", {"rope_scaling": LINEAR}, "rope_scaling"),
         ("gpt-oss", {"swiglu_limit": 10}, "swiglu_limit"),
@@ -174,7 +175,7 @@ def test_phi_3_with_a_window_wider_than_its_context_loads_without_a_warning(tmp_
 @pytest.mark.parametrize("stated", [{}, {"model_type": "mistral"}, {"model_type": "llama"}])
 def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
     wrapper = {"model_type": "mistral3", "text_config": {"rope_theta": 1e9} | stated}
-    read = FAMILIES["ministral3"].read_config(text_config(wrapper))
+    read = FAMILIES["Mistral 3"].read_config(text_config(wrapper))
     assert (read.rope.rope_type, read.rope.rope_theta) == ("default", 1e9)
 
 
@@ -182,7 +183,7 @@ def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
 @pytest.mark.parametrize("case", TEXT_CASES)
 def test_no_value_of_any_setting_gives_a_traceback(case):
     config = CASES[case].config
-    (kind,) = [family.config for family in FAMILIES.values() if config["model_type"] in family.architectures]
+    kind = family_of(config).config
     changes = [{field.name: value} for field, value in product(fields(kind), ODD_VALUES)]
     if issubclass(kind, DecoderConfig):
         nested = product(fields(kind.read(config).rope), ODD_VALUES)
@@ -190,7 +191,7 @@ def test_no_value_of_any_setting_gives_a_traceback(case):
     refused = 0
     for change in random.Random(case).sample(changes, 120):
         try:
-            keys_of(config | change)
+            keys_of(config | change, family_of(config))
         except ggufsmith.GGUFSmithError:
             refused += 1
     assert 0 < refused < 120

@@ -9,6 +9,7 @@ from ggufsmith.convert.families import all_families
 from ggufsmith.convert.family import Family
 from support import needs
 from support.cases import CASES
+from support.families import family_of
 
 FAMILIES = sorted((family for family in all_families() if isinstance(family, Family)), key=lambda f: f.name.lower())
 HEADER = ("Family", "`model_type`", "llama.cpp architecture", "Error under", "Export")
@@ -16,7 +17,8 @@ HEADER = ("Family", "`model_type`", "llama.cpp architecture", "Error under", "Ex
 
 def row(family):
     model_types = [name for name in family.architectures if name.islower()]
-    tolerances = [case.tolerance for case in CASES.values() if case.model_type in model_types]
+    cases = [case for case in CASES.values() if case.model_type in model_types]
+    tolerances = [case.tolerance for case in cases if family_of(case.config) is family]
     checked = np.format_float_scientific(max(tolerances), trim="-", exp_digits=1) if tolerances else "**unverified**"
     exporters = [other.name for other in FAMILIES if other.restore and other.target == family.target]
     if not all(case.exports for case in CASES.values() if case.model_type in model_types):

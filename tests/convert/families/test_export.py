@@ -12,14 +12,13 @@ from tokenizers import Tokenizer
 import ggufsmith
 from ggufsmith import export_model
 from ggufsmith.convert import export
-from ggufsmith.convert.families import all_families
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
 from support import llama, needs, tiny_models
 from support.cases import CASES
 from support.checkpoints import llama_weights, save_gguf, save_llama, seeded
 from support.cli import refusal, succeed
-from support.families import EXACT, LLAMA3, PROMPT, rope
+from support.families import EXACT, LLAMA3, PROMPT, family_of, rope
 from support.tokenizers import write_json
 
 # Of these the GGUF does not hold what the source had: a scale is folded into them, or their first rows are unused.
@@ -52,8 +51,7 @@ def test_transformers_loads_it_with_the_same_logits(tiny, tmp_path):
     back, source = (tiny_models.outputs(model, tiny.tokens) for model in (tiny_models.load(folder), tiny.model))
     assert llama.row_errors(back, source).max() < 2e-5
     config = json.loads((folder / "config.json").read_text())
-    (family,) = [family for family in all_families() if config["model_type"] in family.architectures]
-    assert family.read_config(config).unknown_keys(config) == {}
+    assert family_of(config).read_config(config).unknown_keys(config) == {}
     assert Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids == tiny.tokens
 
 
@@ -64,6 +62,7 @@ def test_the_source_comes_back_at_its_own_precision(tiny, tmp_path):
     tiny_models.rewrite(source, lambda weights: {name: tensor.bfloat16() for name, tensor in weights.items()})
     path = ggufsmith.convert_model(source, tmp_path, "BF16").path
     back = tiny_models.weights(export_model(path, tmp_path / "back").path)
+    back |= {name.removeprefix("model."): tensor for name, tensor in back.items()}  # as a base model has them
     for name, tensor in tiny_models.weights(source).items():
         name = name.replace("language_model.", "")
         if not (name.startswith("pooler") or "vis" in name or "multi_modal" in name):

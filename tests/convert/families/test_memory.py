@@ -39,7 +39,7 @@ OTHERS = {
     "qwen3_moe": {"norm_topk_prob": True},
     "xlm-roberta": {"pad_token_id": 1, "vocab_size": 250002},
 }
-ALL = [family.architectures[0] for family in all_families() if isinstance(family, Family)]
+ALL = list(dict.fromkeys(family.architectures[0] for family in all_families() if isinstance(family, Family)))
 
 
 def packed(entry):
