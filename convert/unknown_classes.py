@@ -14,6 +14,7 @@ from .decoding.checkpoint import DecodedCheckpoint
 from .families import all_families, classes_of, family_names, stated_classes
 from .family import Converter, Family, text_config
 from .mapping.config import TextConfig
+from .mapping.encoder import EncoderConfig
 from .mapping.rules import apply_rules
 
 _VERIFY = "check the result with `ggufsmith verify FILE --base SOURCE`"
@@ -132,6 +133,8 @@ def _best_fit(checkpoint: Checkpoint) -> _Candidate | None:
 
 def _candidate(checkpoint: Checkpoint, family: Family[Any]) -> _Candidate | None:
     """None if the family refuses the config."""
+    if issubclass(family.config, EncoderConfig) and not str(stated_classes(checkpoint)[0]).endswith("ForMaskedLM"):
+        return None  # an encoder may have the very tensors of a decoder
     class_name = _class_like(checkpoint, family)
     raw = text_config(checkpoint.config | _labels(checkpoint.config, family, class_name))
     try:

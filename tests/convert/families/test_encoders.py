@@ -196,9 +196,7 @@ def test_the_published_reranker_in_llama_server(tmp_path):
     folder = needs.hub_model("cross-encoder/ms-marco-MiniLM-L6-v2")
     result, model = ggufsmith.convert_model(folder, tmp_path, "F32"), tiny_models.load(folder)
     assert "type_vocab_size" in subjects(result)
-    errors = [server_error(result.path, folder, model, older=older) for older in (False, True)]
-    print(errors)
-    assert max(errors) < 0.02
+    assert max(server_error(result.path, folder, model, older=older) for older in (False, True)) < 0.02
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilbert-base-uncased", "google/flan-t5-small"])
@@ -212,5 +210,4 @@ def test_published_outputs(name, tmp_path):
     path.unlink()
     assert run.tokens == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids
     assert run_faults(run) == []
-    print(error := worst_error(run, model))
-    assert error < 3e-3
+    assert worst_error(run, model) < GELU_TABLE
