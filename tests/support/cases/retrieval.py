@@ -30,7 +30,9 @@ CASES = {
     "nomicbert": Case("nomic_bert", BASE | {"pad_token_id": 0}),
     "t5": t5("t5", {"num_decoder_layers": 1}),
     "t5 encoder": t5("t5", {"architectures": ["T5EncoderModel"]}),
-    "mt5": t5("mt5", {"num_hidden_layers": 1, "num_layers": 1, "num_decoder_layers": 1}, tolerance=GELU_TABLE, exports=False),
+    "mt5": t5(
+        "mt5", {"num_hidden_layers": 1, "num_layers": 1, "num_decoder_layers": 1}, tolerance=GELU_TABLE, exports=False
+    ),
     "umt5": t5("umt5", {"feed_forward_proj": "relu"}),
     "umt5 encoder": t5("umt5", {"architectures": ["UMT5EncoderModel"]}, tolerance=GELU_TABLE),
 }
