@@ -35,7 +35,7 @@ def measure_importance(network: Network, tokens: torch.Tensor, progress: Progres
     for index in range(len(network.layers)):
         progress("Measuring", index, len(network.layers))
         with network.layer(index, network.weights) as run:
-            sites = network.sites(index)
+            sites = network.sites(index, with_indexers=True)
             for number, hidden in enumerate(states):
                 latent = watching_latent_attention(network.layers[index], index, network.tensors, observe)
                 with MatmulInterceptor(sites, multiply), latent:

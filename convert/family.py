@@ -1,7 +1,7 @@
 """A family: how the checkpoints of one architecture become a model in one target format."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -51,6 +51,8 @@ class Family(Generic[C]):
     """A flag in the config, where only that tells this family from another that has the same classes."""
     target: str
     """llama.cpp's name for the architecture, which also prefixes its keys."""
+    other_targets: Mapping[str, Callable[[C], bool]] = field(default_factory=dict)
+    """Where llama.cpp has another name for some of its models, that name and the test for them."""
     config: type[C]
     keys: Mapping[str, str]
     """Keys, and the attributes of the config that they hold."""
@@ -66,6 +68,8 @@ class Family(Generic[C]):
     """For export, the settings that `keys` do not give back. A family without it is not exported."""
     recognises: Callable[[Header], bool] = lambda _: True
     """Whether a file is this family's, where several share a target."""
+    uncalibrated: str = ""
+    """Why calibration cannot follow the products of its matrices, if it cannot."""
     format: str = "gguf"
 
     def read_config(self, raw: Mapping[str, Any]) -> C:
@@ -81,6 +85,9 @@ class Family(Generic[C]):
         config.require(**config.FIXED)
         return config
 
+    def target_of(self, config: C) -> str:
+        return next((name for name, applies in self.other_targets.items() if applies(config)), self.target)
+
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         raw = text_config(checkpoint.config) | pooling.implied_settings(checkpoint.folder)
         config = self.read_config(raw)
@@ -95,7 +102,7 @@ class Family(Generic[C]):
         tensors = head.attach(apply_rules(rules, checkpoint.tensors))
         keys |= head.keys | self.tensor_metadata(config, tensors)
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(FOR_KEY)}
-        metadata = with_prefix(self.target, keys) | vocabulary | head.tokenizer_keys
+        metadata = with_prefix(self.target_of(config), keys) | vocabulary | head.tokenizer_keys
         return Model("gguf", metadata, in_working_precision(tensors), (*checkpoint.sources, *head.sources()))
 
 
@@ -109,8 +116,9 @@ def _vocabulary(folder: Path, tokenizer: TokenizerChoice, raw: dict[str, Any], c
 
 
 def with_prefix(architecture: str, keys: Metadata) -> Metadata:
-    """An architecture's keys as a GGUF has them, after the key that names it."""
-    return {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in keys.items()}
+    """An architecture's keys as a GGUF has them, after the key that names it. xIELU's have no prefix."""
+    prefixed = {key if key.startswith("xielu.") else f"{architecture}.{key}": value for key, value in keys.items()}
+    return {"general.architecture": architecture} | prefixed
 
 
 def classes(model_type: str, stem: str, *others: str) -> tuple[str, ...]:

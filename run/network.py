@@ -22,7 +22,7 @@ from ..quant.errors import FormatError, OptionError, UnsupportedError
 from .binding import Binding, Part, Placement
 from .products import Site
 from .request import Request
-from .stand_ins import causal_config
+from .stand_ins import auto_class, causal_config
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
@@ -62,6 +62,9 @@ class Network:
             raise self._refusal("it is not a decoder-only language model")
         if any(getattr(self.shell.config, key, 0) for key in _UNSTREAMABLE_KEYS):
             raise self._refusal("it has per-layer embeddings, or layers that share keys and values")
+        if "shared" in (getattr(self.shell.config, "indexer_types", None) or ()):
+            raise self._refusal("its layers share their indexers")
+        self._uncalibrated = family.uncalibrated
         self._prefix, self.layers = stacks[0]
         self._slots = dict(self.shell.state_dict(keep_vars=True))
         self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors)
@@ -132,10 +135,14 @@ class Network:
                 calls = self._calls(tokens, len(self.layers))
                 self._arguments[shape] = [((None, *args[1:]), kwargs) for args, kwargs in calls]
 
-    def sites(self, index: int) -> list[Site]:
-        """The quantizable matrices of a layer that is filled."""
+    def sites(self, index: int, *, with_indexers: bool = False) -> list[Site]:
+        """The quantizable matrices of a layer that is filled. No gradient reaches those of DeepSeek's indexers."""
+        if self._uncalibrated:
+            raise self._refusal(self._uncalibrated)
         sites = []
         for name in self._inside(index):
+            if ".indexer." in name and not with_indexers:
+                continue
             if name not in self._placements:
                 self._placements[name] = self._binding.placements(name)
             if placements := self._placements[name]:
@@ -172,7 +179,7 @@ class Network:
                 # Only eager attention applies the soft cap, and only eager experts show each one's inputs.
                 capped = getattr(config, "attn_logit_softcapping", None)
                 eager = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
-                build: Any = transformers.AutoModelForCausalLM.from_config
+                build: Any = auto_class(config).from_config
                 shell = build(config, dtype=torch.float32, trust_remote_code=False, **eager)
             except Exception as error:
                 raise self._refusal(f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None

@@ -16,6 +16,12 @@ _STAND_INS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
+def auto_class(config: Any) -> Any:
+    """transformers lists Mistral 4's causal class only among the multimodal ones."""
+    is_unlisted = config.model_type == "mistral4"
+    return transformers.AutoModelForImageTextToText if is_unlisted else transformers.AutoModelForCausalLM
+
+
 def causal_config(config: Any) -> Any:
     """A config that `AutoModelForCausalLM` takes, for a model with the same weights and the same logits on text."""
     if config.model_type not in _STAND_INS:

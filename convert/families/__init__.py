@@ -61,6 +61,9 @@ def find_family(
         remedy = "; ".join(filter(None, (advise(checkpoint), f"known: {family_names()}")))
         cause = f"unknown architecture {stated[0]!r:.200}" if stated[0] else "its config names no architecture"
         raise UnsupportedError.of("unsupported-model", checkpoint.repository.name, cause, remedy)
+    if len({family.name for family in matching}) > 1:  # one multimodal class, around several kinds of text model
+        inner = text_config(checkpoint.config).get("model_type")
+        matching.sort(key=lambda family: inner not in family.architectures)
     for family in matching:
         if format in (None, family.format):
             return family

@@ -1,7 +1,8 @@
 """DeepSeek V2 and V3: latent attention, and experts that are chosen by groups."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
@@ -16,6 +17,8 @@ from ..mapping.steps import Reshape, Transpose
 LITE_DEPTHS = 26, 27
 LITE_SIZES = 48, 128256
 LATENT_NORM_EPS = 1e-6
+# In the architectures that derive from deepseek2, llama.cpp takes YaRN's mscale to be 1.
+USUAL_MSCALES = None, 0, 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,7 @@ class DeepSeekConfig(experts.GroupedConfig):
         "moe_layer_freq": 1,
         "rope_interleave": True,
     }
-    ROPE_TYPES = ("default", "yarn", "dynamic")
+    ROPE_TYPES: ClassVar[tuple[str, ...]] = ("default", "yarn", "dynamic")
 
     q_lora_rank: int | None = 1536
     kv_lora_rank: int = 512
@@ -85,6 +88,22 @@ class V3Config(DeepSeekConfig):
     topk_group: int | None = 4
     scoring_func: str = "sigmoid"
     topk_method: str = "noaux_tc"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedLayersConfig(V3Config):
+    """V3's successors list the kind of each layer's MLP, where it counts the dense ones."""
+
+    mlp_layer_types: list[str] | None = None
+
+    @classmethod
+    def read(cls, raw: Mapping[str, Any]) -> Self:
+        config = super().read(raw)
+        if (kinds := config.mlp_layer_types) is None:
+            return config
+        if len(kinds) != config.num_hidden_layers or kinds != sorted(kinds) or not {*kinds} <= {"dense", "sparse"}:
+            raise unsupported("mlp_layer_types must list every layer", "llama.cpp needs the dense before the sparse")
+        return replace(config, first_k_dense_replace=kinds.count("dense"))
 
 
 KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in ("kv_heads", "head_size")} | {

@@ -1,17 +1,15 @@
 """Mamba-2, as transformers saves it: state-space layers and nothing else."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ...formats.metadata import Metadata
 from ..family import Family, classes
-from ..mapping import decoder
+from ..mapping import decoder, ssm
 from ..mapping.config import TextConfig
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Group, Rename, Rule, Weight
-from ..mapping.steps import Exp, Reshape, Scale
 
 # A recurrent model has no limit, but llama.cpp needs the key.
 CONTEXT = 1 << 20
@@ -67,25 +65,8 @@ def metadata(c: Mamba2Config) -> Metadata:
     return {**UNUSED_KEYS, "attention.head_count": c.num_heads}
 
 
-def mixer(c: Mamba2Config) -> Iterator[Rule]:
-    inner, heads = c.inner_size, c.num_heads
-    channels = inner + 2 * c.n_groups * c.state_size
-    yield decoder.linear("in_proj", "ssm_in", (inner + channels + heads, c.hidden_size))
-    yield Weight(
-        "conv1d.weight", "ssm_conv1d.weight", (channels, 1, c.conv_kernel), [Reshape((channels, c.conv_kernel))]
-    )
-    yield Weight("conv1d.bias", "ssm_conv1d.bias", (channels,))
-    yield Weight("dt_bias", "ssm_dt.bias", (heads,))
-    yield Weight("A_log", "ssm_a", (heads,), [Reshape((heads, 1)), Exp(), Scale(-1)])
-    yield Weight("D", "ssm_d", (heads,), [Reshape((heads, 1))])
-    yield decoder.norm("norm", "ssm_norm", inner, [Reshape((c.n_groups, inner // c.n_groups))])
-    yield decoder.linear("out_proj", "ssm_out", (c.hidden_size, inner))
-
-
 def rules(c: Mamba2Config) -> Iterator[Rule]:
-    c.require(
-        time_step_limit=(None, [0, math.inf], [0, {"__float__": "Infinity"}]), inner_size=c.num_heads * c.head_dim
-    )
+    c.require(time_step_limit=ssm.NO_LIMIT, inner_size=c.num_heads * c.head_dim)
     c.require_multiple("num_heads", c.n_groups)
     c.require_multiple("inner_size", c.state_size)
     shape = (c.vocab_size, c.hidden_size)
@@ -95,7 +76,8 @@ def rules(c: Mamba2Config) -> Iterator[Rule]:
     yield Weight("backbone.embeddings.weight", "token_embd.weight", shape)
     yield decoder.norm("backbone.norm_f", "output_norm", c.hidden_size)
     yield Weight("lm_head.weight", "output.weight", shape, optional=c.tie_word_embeddings)
-    layer = decoder.norm("norm", "attn_norm", c.hidden_size), Group("mixer.", "", mixer(c))
+    mixer = ssm.Mixer(c.hidden_size, c.num_heads, c.head_dim, c.n_groups, c.state_size, c.conv_kernel)
+    layer = decoder.norm("norm", "attn_norm", c.hidden_size), Group("mixer.", "", mixer.rules())
     for number in range(c.num_hidden_layers):
         yield Group(f"backbone.layers.{number}.", f"blk.{number}.", layer)
 

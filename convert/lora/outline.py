@@ -53,12 +53,16 @@ class Outline(Checkpoint):
 
     def convert(self, tensors: Mapping[str, Tensor]) -> Model:
         """The family's mapping alone, which needs no tokenizer."""
-        metadata: Metadata = {"general.architecture": self.family.target}
+        metadata: Metadata = {"general.architecture": self.family.target_of(self._config)}
         return Model(self.family.format, metadata, apply_rules(self._rules, tensors), self.sources)
 
     @cached_property
+    def _config(self) -> Any:
+        return self.family.read_config(text_config(self.config))
+
+    @cached_property
     def _rules(self) -> list[Rule]:
-        return list(self.family.rules(self.family.read_config(text_config(self.config))))
+        return list(self.family.rules(self._config))
 
 
 class _Inventory(Pool):

@@ -1,10 +1,12 @@
 """Mixtures of experts: the ways in which checkpoints store them, and the ways in which they are chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...formats.metadata import Metadata
 from . import decoder
+from .config import MAX_EXPERTS, Config
 from .header import Header, Settings
 from .rules import Either, Group, Pool, Rule, Split, Stack, Weight
 from .steps import Transpose
@@ -14,9 +16,20 @@ W1_W3_W2 = ("w1", "w3", "w2")
 """Gate, up and down, as Mixtral names them."""
 
 KEYS = {"expert_count": "num_experts", "expert_used_count": "num_experts_per_tok"}
+LOCAL_KEYS = KEYS | {"expert_count": "num_local_experts", "expert_feed_forward_length": "intermediate_size"}
+"""As Mixtral names them."""
 WIDTH = {"expert_feed_forward_length": "moe_intermediate_size"}
 SHARED_WIDTH = {"expert_shared_feed_forward_length": "shared_expert_intermediate_size"}
 IN_EVERY_LAYER = {"decoder_sparse_step": 1, "mlp_only_layers": (None, [])}
+
+
+def counts(c: Config, total: str) -> Metadata:
+    """`KEYS`, for a family that has experts only in some of its models. `total` is the setting that counts them."""
+    used = KEYS["expert_used_count"]
+    c.require_positive(total, used)
+    c.require_at_most(total, MAX_EXPERTS)
+    c.require_at_most(used, getattr(c, total))
+    return {"expert_count": getattr(c, total), "expert_used_count": getattr(c, used)}
 
 
 def router(source: str, count: int, hidden: int, *, bias: bool = False) -> Rule:
@@ -90,8 +103,8 @@ def gated_shared(hidden: int, width: int) -> Iterator[Rule]:
 class GroupedConfig(decoder.DecoderConfig):
     """DeepSeek's scheme: dense layers first, then shared experts beside routed ones that are chosen by groups."""
 
-    ALIASES = {"n_routed_experts": ("num_experts", "num_local_experts")}
-    HARMLESS = ("num_(routed|shared)_experts", "qk_head_dim")  # shown by the weights
+    ALIASES: ClassVar[Mapping[str, tuple[str, ...]]] = {"n_routed_experts": ("num_experts", "num_local_experts")}
+    HARMLESS: ClassVar[tuple[str, ...]] = ("num_(routed|shared)_experts", "qk_head_dim")  # shown by the weights
 
     n_routed_experts: int
     num_experts_per_tok: int

@@ -185,16 +185,16 @@ def _scaling(file: Header, base: float, dimensions: int) -> Settings:
 
 
 def _from_factors(factors: list[float], base: float, context: int) -> Settings:
-    """Llama 3's published settings, if they give these factors. LongRoPE can state any others."""
+    """The published settings of Llama 3 or Llama 4, if they give these factors. LongRoPE can state any others."""
     llama3 = {
         "rope_type": "llama3",
         "factor": max(factors),
         "low_freq_factor": 1.0,
-        "high_freq_factor": 4.0,
         "original_max_position_embeddings": _LLAMA3_CONTEXT,
     }
-    guess = Rope.merge(llama3, {"rope_theta": base, "max_position_embeddings": context})
-    if np.allclose(guess.llama3_factors(2 * len(factors)), factors, rtol=1e-5):
-        return llama3
+    for published in (llama3 | {"high_freq_factor": high} for high in (4.0, 1.0)):
+        guess = Rope.merge(published, {"rope_theta": base, "max_position_embeddings": context})
+        if np.allclose(guess.llama3_factors(2 * len(factors)), factors, rtol=1e-5):
+            return published
     unscaled = {"factor": 1.0, "attention_factor": 1.0, "original_max_position_embeddings": context}
     return {"rope_type": "longrope", "long_factor": factors, "short_factor": factors, **unscaled}

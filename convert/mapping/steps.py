@@ -149,6 +149,24 @@ class Scale(Step):
 
 
 @dataclass(frozen=True)
+class ScaleParts(Step):
+    """Runs of rows of these lengths each have a factor of their own."""
+
+    lengths: tuple[int, ...]
+    factors: tuple[float, ...]
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return self._each(tensor, "multiply")
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return self._each(tensor, "divide")
+
+    def _each(self, tensor: Tensor, function: str) -> Tensor:
+        parts = zip(_cut(tensor, 0, self.lengths), self.factors, strict=True)
+        return views.concatenate([views.apply(part, function, factor) for part, factor in parts])
+
+
+@dataclass(frozen=True)
 class Exp(Step):
     def forward(self, tensor: Tensor) -> Tensor:
         return views.apply(tensor, "exp")

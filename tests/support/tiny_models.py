@@ -46,7 +46,7 @@ def auto_class(config):
         return transformers.AutoModelForMultimodalLM
     return (
         transformers.AutoModelForImageTextToText
-        if hasattr(config, "text_config")
+        if hasattr(config, "text_config") or config.model_type == "mistral4"  # which transformers lists only there
         else transformers.AutoModelForCausalLM
     )
 

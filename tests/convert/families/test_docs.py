@@ -20,7 +20,8 @@ def row(family):
     cases = [case for case in CASES.values() if case.model_type in model_types]
     tolerances = [case.tolerance for case in cases if family_of(case.config) is family]
     checked = np.format_float_scientific(max(tolerances), trim="-", exp_digits=1) if tolerances else "**unverified**"
-    exporters = [other.name for other in FAMILIES if other.restore and other.target == family.target]
+    nearest = sorted(FAMILIES, key=lambda other: not issubclass(family.config, other.config))
+    exporters = [other.name for other in nearest if other.restore and other.target == family.target]
     if not all(case.exports for case in CASES.values() if case.model_type in model_types):
         exporters = []
     export = "yes" if family.restore else f"as {exporters[0]}" if exporters else "no"

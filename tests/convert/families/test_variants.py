@@ -1,0 +1,133 @@
+"""Published models that take another path through their family than its row does, and those that llama.cpp lacks."""
+
+import numpy as np
+import pytest
+
+import ggufsmith
+from ggufsmith.convert.families import all_families
+from support import llama, needs, tiny_models
+from support.cases import CASES
+from support.cases.current import GRANITE4, MISTRAL4
+from support.cli import refusal
+from support.families import EXACT, PROMPT, VISION, Case, worst_error
+from support.tokenizers import write_json
+
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+
+DEEP = {"num_hidden_layers": 64, "hidden_size": 32, "intermediate_size": 32}
+PLAIN_GRANITE = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "position_embedding_type": "rope"}
+
+
+def changed(name, **settings):
+    return Case(CASES[name].model_type, CASES[name].settings | settings)
+
+
+VARIANTS = {
+    "command r+": ("command-r", Case("cohere", DEEP | {"use_qk_norm": True})),
+    "exaone 4 32b": ("exaone4", Case("exaone4", DEEP | {"sliding_window": 5})),
+    "falcon-h1 0.5b": ("falcon-h1", changed("falcon-h1", tie_word_embeddings=False, mamba_rms_norm=False)),
+    "granite 4 h micro": ("granitehybrid", changed("granite hybrid", num_local_experts=0)),
+    "granite 4 micro": ("granite", Case("granitemoehybrid", GRANITE4 | PLAIN_GRANITE)),
+    "jamba 3b": ("jamba", changed("jamba", num_experts=1, num_experts_per_tok=1)),
+    "mistral small 4": (
+        "mistral4",
+        Case("mistral3", {"text_config": MISTRAL4 | {"model_type": "mistral4"}, "vision_config": VISION}),
+    ),
+    "nemotron 3 nano": ("nemotron_h_moe", changed("nemotron-h moe", moe_latent_size=None)),
+}
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_f32_gives_the_logits_of_transformers(name, tmp_path):
+    architecture, case = VARIANTS[name]
+    model = case.build()
+    path = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "source"), tmp_path, "F32").path
+    assert ggufsmith.open_model(path).metadata["general.architecture"] == architecture
+    assert worst_error(case.evaluate(path), model) < EXACT
+
+
+def test_llama_cpp_drafts_with_nemotrons_mtp_layer(tmp_path):
+    """transformers has no class for it, but has its two blocks."""
+    torch, model = needs.module("torch"), CASES["nemotron-h moe"].build()
+    norms = {name: 1 + 0.3 * torch.randn(256) for name in ("0.enorm", "0.hnorm", "1.final_layernorm")}
+    joining, blocks = 0.05 * torch.randn(256, 512), {"0": model.model.layers[2], "1": model.model.layers[1]}
+    added = {f"{name}.weight": weight for name, weight in (norms | {"0.eh_proj": joining}).items()}
+    added |= {f"{n}.{name}": weight for n, block in blocks.items() for name, weight in block.state_dict().items()}
+    folder = tiny_models.save(model, tmp_path / "source")
+    tiny_models.rewrite(folder, lambda weights: weights | {f"mtp.layers.{n}": w for n, w in added.items()})
+    run = llama.evaluate(path := ggufsmith.convert_model(folder, tmp_path, "F32", mtp=True).path, PROMPT)
+    assert worst_error(run, model) < EXACT
+
+    functional, tokens = torch.nn.functional, torch.tensor([run.tokens])
+    with torch.no_grad():
+        states = model.model(tokens[:, :-1], use_cache=False).last_hidden_state
+        inputs = {"0.enorm": model.model.embeddings(tokens[:, 1:]), "0.hnorm": states}
+        hidden = torch.cat([functional.rms_norm(x, [256], norms[n], 1e-5) for n, x in inputs.items()], -1) @ joining.T
+        mask = torch.full((1, 1, states.shape[1], states.shape[1]), -torch.inf).triu(1)
+        hidden = blocks["1"](blocks["0"](hidden, attention_mask=mask))
+        expected = model.lm_head(functional.layer_norm(hidden, [256], norms["1.final_layernorm"]))[0].numpy()
+    draft = llama.evaluate(path, run.tokens[1:], mtp_states=np.array(states[0].numpy()))
+    assert llama.row_errors(draft.values, expected).max() < EXACT
+
+
+def read(name, changes):
+    (family,) = [family for family in all_families() if CASES[name].model_type in family.architectures]
+    config = family.read_config(CASES[name].config | changes)
+    return {key: getattr(config, attribute) for key, attribute in family.keys.items()} | family.metadata(config)
+
+
+@pytest.mark.parametrize(
+    ("case", "published"),
+    [
+        ("hunyuan", {"rope_parameters": None, "rope_theta": 100, "rope_scaling": {"type": "dynamic", "alpha": 50}}),
+        ("minimax-m2", {"rotary_dim": None, "partial_rotary_factor": 0.5}),
+        (
+            "olmo 3",
+            {"rope_parameters": None, "rope_theta": 5000}
+            | {"rope_scaling": {"rope_type": "yarn", "factor": 4, "original_max_position_embeddings": 64}},
+        ),
+        (
+            "kimi linear",
+            {"layer_types": None, "linear_head_dim": None, "num_experts_per_tok": None, "num_experts_per_token": 2}
+            | {"linear_attn_config": {"head_dim": 32, "full_attn_layers": [2], "kda_layers": [1]}},
+        ),
+        ("nemotron-h", {"hybrid_override_pattern": None, "layers_block_type": ["mamba", "attention", "mlp"]}),
+    ],
+)
+def test_published_spellings_give_the_same_keys(case, published):
+    np.testing.assert_equal(read(case, published), read(case, {}))
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "named"),
+    [
+        ("cohere", {"use_qk_norm": True}, "from 64 layers on"),
+        ("ernie 4.5 moe", {"moe_layer_end_index": 0}, "moe_layer_end_index"),
+        ("exaone 4", {"sliding_window": 5}, "models of 64 layers"),
+        ("falcon-h1", {"mamba_norm_before_gate": True}, "mamba_norm_before_gate"),
+        ("glm 4 moe lite", {"mlp_layer_types": ["sparse", "dense"]}, "mlp_layer_types"),
+        ("hunyuan moe", {"moe_topk": [1, 2]}, "moe_topk"),
+        ("llama 4", {"use_qk_norm": False}, "use_qk_norm"),
+        ("nemotron-h", {"hybrid_override_pattern": "ME-"}, "only one kind"),
+    ],
+)
+def test_what_llama_cpp_cannot_follow_is_refused(case, changes, named, tmp_path):
+    write_json(tmp_path / "config.json", CASES[case].config | changes)
+    assert named in refusal("convert", tmp_path, "-o", tmp_path / "out.gguf")
+
+
+def test_calibration_passes_over_indexers(text, unseen, tmp_path):
+    """Here they pick every token, since another choice among a few would outweigh all other errors."""
+    folder = changed("deepseek v3.2", index_topk=32).save(tmp_path / "source")
+
+    def loss(name, **options):
+        path = ggufsmith.convert_model(folder, tmp_path / name, "Q4_0", **options).path
+        return ggufsmith.evaluate_model(path, folder, unseen, chunks=8, context=32).kld
+
+    assert loss("calibrated.gguf", calibrate=text, chunks=16, context=32) < 0.6 * loss("plain.gguf")
+
+
+@pytest.mark.parametrize("name", ["apertus", "falcon-h1", "glm moe dsa", "llama 4"])
+def test_what_cannot_be_calibrated_says_so(name, saved, text, tmp_path):
+    flags = "--calibrate", text, "--chunks", 2, "--context", 32, "-t", "Q4_0"
+    assert "cannot run this model" in refusal("convert", saved(name), *flags, "-o", tmp_path)

@@ -1,0 +1,60 @@
+"""The text models of 2025 and later that are not among the core families."""
+
+from ..families import GRANITE, GROUPED, GROUPS, LATENT, LLAMA3, LOCAL_EXPERTS, THIRDS, VISION, Case, multimodal, rope
+
+YARN = {"mscale": 1.0, "mscale_all_dim": 1.0}
+PUBLISHED_LLAMA3 = LLAMA3 | {"original_max_position_embeddings": 8192}
+MLA = LATENT | GROUPED | {"q_lora_rank": 96, "num_hidden_layers": 2, "n_group": 1, "topk_group": 1}
+MISTRAL4 = MLA | GROUPS | rope("yarn", **YARN, llama_4_scaling_beta=0.3, original_max_position_embeddings=8)
+INDEXED = MLA | {"index_topk": 6, "index_head_dim": 64, "index_n_heads": 32}
+KDA = {"linear_num_heads": 4, "linear_head_dim": 32, "layer_types": ["linear_attention", "full_attention"]}
+KDA |= {"num_local_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64}
+OLMO3_ROPE = {"full_attention": rope("yarn")["rope_parameters"], "sliding_attention": {"rope_theta": 5000.0}}
+ALPHA = {"head_dim": 32, "rope_parameters": {"rope_type": "dynamic", "alpha": 50.0, "factor": 1.0, "rope_theta": 100.0}}
+MAMBA = {"mamba_n_heads": 8, "mamba_n_groups": 2, "mamba_d_state": 16, "mamba_chunk_size": 16}
+GRANITE4 = GRANITE | MAMBA | {"shared_intermediate_size": 96}
+FALCON_H1 = MAMBA | {"mamba_d_ssm": 256, "mamba_rms_norm": True, "mamba_norm_before_gate": False, "head_dim": 32}
+FALCON_H1 |= {"embedding_multiplier": 3.0, "lm_head_multiplier": 0.7, "tie_word_embeddings": True}
+FALCON_H1 |= {"attention_in_multiplier": 1.2, "attention_out_multiplier": 0.6, "key_multiplier": 0.4}
+FALCON_H1 |= {"ssm_in_multiplier": 0.8, "ssm_out_multiplier": 0.3, "ssm_multipliers": [0.5, 0.7, 0.9, 1.1, 1.3]}
+FALCON_H1 |= {"mlp_multipliers": [0.75, 0.45]}
+NEMOTRON = {"mamba_num_heads": 8, "mamba_head_dim": 32, "n_groups": 2, "ssm_state_size": 16, "chunk_size": 16}
+NEMOTRON |= {"head_dim": 32, "num_hidden_layers": 3}
+NEMOTRON_EXPERTS = GROUPS | {"moe_intermediate_size": 64, "moe_shared_expert_intermediate_size": 96}
+NEMOTRON_EXPERTS |= {"moe_latent_size": 128, "routed_scaling_factor": 1.5, "hybrid_override_pattern": "ME*"}
+LLAMA4 = {"head_dim": 32, "num_hidden_layers": 4, "interleave_moe_layer_step": 2, "intermediate_size": 64}
+LLAMA4 |= {"intermediate_size_mlp": 96} | LOCAL_EXPERTS | rope("llama3", **PUBLISHED_LLAMA3 | {"high_freq_factor": 1.0})
+
+CASES = {
+    "apertus": Case("apertus", {"attention_bias": True} | rope("llama3", **LLAMA3), exports=False),
+    "cohere": Case("cohere", {"logit_scale": 0.5}),
+    "cohere 2": Case("cohere2", THIRDS | {"sliding_window": 5}),
+    "deepseek v3.2": Case("deepseek_v32", INDEXED | GROUPS | rope("yarn", **YARN), older=False),
+    "ernie 4.5": Case("ernie4_5", {"head_dim": 32}),
+    "ernie 4.5 moe": Case("ernie4_5_moe", {"moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 64}),
+    "exaone 4": Case(
+        "exaone4", {"sliding_window": None, "layer_types": ["full_attention"] * 2} | rope("llama3", **PUBLISHED_LLAMA3)
+    ),
+    "falcon-h1": Case("falcon_h1", FALCON_H1, exports=False),
+    "glm 4 moe lite": Case("glm4_moe_lite", MLA, warning="latent norms"),
+    "glm moe dsa": Case(
+        "glm_moe_dsa", INDEXED | {"index_topk_pattern": "FS"}, warning="latent norms", older=False, exports=False
+    ),
+    "granite hybrid": Case(
+        "granitemoehybrid",
+        GRANITE4 | LOCAL_EXPERTS | {"layer_types": ["mamba", "attention"], "intermediate_size": 64},
+        exports=False,
+    ),
+    "hunyuan": Case("hunyuan_v1_dense", ALPHA),
+    "hunyuan moe": Case("hunyuan_v1_moe", ALPHA | {"num_experts": 4, "moe_topk": [2, 2], "intermediate_size": 64}),
+    "jamba": Case("jamba", {"num_experts": 4, "attn_layer_period": 2, "attn_layer_offset": 1}, exports=False),
+    "kimi k2.5, multimodal": multimodal("kimi_k25", MLA, VISION)._replace(exports=False),
+    "kimi linear": Case("kimi_linear", LATENT | KDA | {"rms_norm_eps": 1e-6}, exports=False),
+    "llama 4": Case("llama4_text", LLAMA4),
+    "minimax-m2": Case("minimax_m2", LOCAL_EXPERTS | {"head_dim": 32, "rotary_dim": 16, "intermediate_size": 64}),
+    "mistral 4": Case("mistral4", MISTRAL4 | {"max_position_embeddings": 32}, exports=False),
+    "nemotron-h": Case("nemotron_h", NEMOTRON | {"hybrid_override_pattern": "M*-"}, exports=False),
+    "nemotron-h moe": Case("nemotron_h", NEMOTRON | NEMOTRON_EXPERTS, exports=False),
+    "olmo 3": Case("olmo3", THIRDS | {"sliding_window": 5, "rope_parameters": OLMO3_ROPE}),
+    "seed-oss": Case("seed_oss", {"head_dim": 32}),
+}
