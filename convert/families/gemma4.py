@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,7 +29,7 @@ EXPERT_NORMS = {
 class Gemma4Config(gemma2.GemmaConfig):
     ALIASES = {"moe_intermediate_size": ("expert_intermediate_size",)}
     HARMLESS = ("vocab_size_per_layer_input",)  # shown by the weights
-    ROPE_TYPES = ("default", "proportional")
+    ROPE_TYPES: ClassVar[tuple[str, ...]] = ("default", "proportional")
     ROPE_BY_KIND = True
     DEFAULT_ROPE = {FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}
 
