@@ -26,6 +26,7 @@ from .stand_ins import auto_class, causal_config
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
+_MPT_ALIBI_BIAS = 8
 _ENCODER_NORM = "enc.output_norm.weight"
 _UNSTREAMABLE_KEYS = "hidden_size_per_layer_input", "num_kv_shared_layers"
 
@@ -58,8 +59,12 @@ class Network:
             for name, module in self.shell.named_modules()
             if isinstance(module, nn.ModuleList) and len(module) == self.shell.config.num_hidden_layers
         ]
-        if not stacks or not getattr(self.shell.config, "is_decoder", True):
+        if not stacks or not _is_decoder(self.shell.config):
             raise self._refusal("it is not a decoder-only language model")
+        if model.architecture == "dbrx":
+            raise self._refusal("transformers keeps all of DBRX's experts in one matrix")
+        if model.metadata.get("mpt.attention.max_alibi_bias", _MPT_ALIBI_BIAS) != _MPT_ALIBI_BIAS:
+            raise self._refusal("transformers ignores its alibi_bias_max")
         if any(getattr(self.shell.config, key, 0) for key in _UNSTREAMABLE_KEYS):
             raise self._refusal("it has per-layer embeddings, or layers that share keys and values")
         if "shared" in (getattr(self.shell.config, "indexer_types", None) or ()):
@@ -253,6 +258,11 @@ def load(tensor: Tensor) -> torch.Tensor:
 
 def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return torch.split(tokens, max(1, BATCH_TOKENS // tokens.shape[1]))
+
+
+def _is_decoder(config: Any) -> bool:
+    """GPT-NeoX's config says that it is none, and its code ignores that."""
+    return bool(getattr(config, "is_decoder", True) or config.model_type == "gpt_neox")
 
 
 def _device(name: str | None) -> torch.device:

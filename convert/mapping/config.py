@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import MISSING, dataclass, fields
 from types import UnionType
-from typing import Any, ClassVar, Self, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from ...quant.errors import FormatError, GGUFSmithError, UnsupportedError, warn
 from . import harmless
@@ -18,6 +18,8 @@ _RANGES = {int: (1, 2**31 - 1), float: (1e-37, 1e38)}
 _MAX_NAMED = 20
 # Longer names are not matched against patterns, which could take minutes.
 _MAX_NAME_LENGTH = 100
+
+S = TypeVar("S", bound="Config")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,10 @@ class Config:
             and not (len(name) <= _MAX_NAME_LENGTH and patterns.fullmatch(name))
         }
 
+    def unknown_keys_in(self, section: str, raw: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The same for a config that is one section of another."""
+        return {f"{section}.{name}": value for name, value in self.unknown_keys(raw or {}).items()}
+
     def require(self, **allowed: object) -> None:
         """Refuses settings that the runtime would ignore, giving a file that loads and computes something else."""
         for name, wanted in allowed.items():
@@ -132,6 +138,14 @@ def stated_in(filename: str, section: str = "") -> Iterator[None]:
         notice = error.notice
         cause = f"in {section}, {notice.cause}" if section else notice.cause
         raise type(error).of(notice.code, filename, cause, notice.remedy) from None
+
+
+def read_section(kind: type[S], section: str, raw: Mapping[str, Any] | None) -> S:
+    """A dictionary of settings within config.json, once it is known to be one that llama.cpp can run."""
+    with stated_in(FILENAME, section):
+        config = kind.read(raw or {})
+        config.require(**config.FIXED)
+        return config
 
 
 def _choices(wanted: object) -> tuple[object, ...]:
