@@ -27,7 +27,7 @@ def loss(path, folder, text):
     return ggufsmith.evaluate_model(path, folder, text, chunks=8, context=32).kld
 
 
-@pytest.mark.parametrize("name", [*KINDS, "mistral 3, multimodal"])
+@pytest.mark.parametrize("name", [*KINDS, "mistral 3, multimodal", "gpt-neox", "mamba 1"])
 def test_calibration_loses_less_on_unseen_text(name, saved, text, unseen, tmp_path):
     folder = saved(name)
     plain = ggufsmith.convert_model(folder, tmp_path / "plain.gguf", "Q4_0").path

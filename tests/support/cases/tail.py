@@ -3,7 +3,7 @@
 from ..families import GELU_TABLE, GROUPED, GROUPS, TIED, Case, rope
 
 ONE_LAYER = {"num_hidden_layers": 1}
-MAMBA = ONE_LAYER | {"intermediate_size": 512}
+MAMBA = ONE_LAYER | {"intermediate_size": 512, "time_step_rank": 32}
 DBRX = {"attn_config": {"kv_n_heads": 2, "clip_qkv": 1.5, "rope_theta": 500.0}, "rope_theta": 500.0}
 DBRX |= {"d_model": 256, "ffn_config": {"ffn_hidden_size": 64, "moe_num_experts": 4, "moe_top_k": 2}}
 DOTS1 = GROUPED | GROUPS | {"num_hidden_layers": 2, "num_key_value_heads": 4, "norm_topk_prob": True}
@@ -20,7 +20,7 @@ CASES = {
     "gemma 1": Case("gemma", ONE_LAYER | {"head_dim": 32}, GELU_TABLE),
     "gpt-bigcode": Case("gpt_bigcode", ONE_LAYER | {"n_inner": 256}, GELU_TABLE),
     "gpt-neox": Case("gpt_neox", ONE_LAYER | {"rotary_pct": 0.5, "rotary_emb_base": 500}, GELU_TABLE),
-    "jais 2": Case("jais2", ONE_LAYER),
+    "jais 2": Case("jais2", ONE_LAYER | {"num_key_value_heads": 4}),
     "mamba 1": Case("mamba", MAMBA),
     "mpt": Case("mpt", ONE_LAYER | {"attn_config": {"clip_qkv": 1.5}}, GELU_TABLE),
     "nemotron 4": Case("nemotron", ONE_LAYER | {"attention_bias": True, "mlp_bias": True}),
