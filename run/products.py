@@ -68,6 +68,8 @@ class MatmulInterceptor(TorchFunctionMode):
         kwargs = kwargs or {}
         if func in _TOPKS:
             return self._route(args[0], func(*args, **kwargs))
+        if func in _MATMULS and (site := self._sites.get(_identity(args[0]))):  # as Mamba projects its time step
+            return self._multiply(site, site.reordered(args[1].mT)).float().mT
         if func is functional.linear and len(args) > 1:
             inputs, weight, bias = (*args, kwargs.get("bias"))[:3]
         elif func is torch.addmm and not kwargs:
