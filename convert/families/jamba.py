@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns, ssm
-from ..mapping.rules import Group, Rule, Weight
-from ..mapping.steps import Exp, Scale
+from ..mapping.rules import Group, Rule
 
 NORMS = {"input_layernorm": "attn_norm", "pre_ff_layernorm": "ffn_norm"}
 
@@ -63,16 +62,9 @@ def metadata(c: JambaConfig) -> Metadata:
 
 
 def mixer(c: JambaConfig) -> Iterator[Rule]:
-    inner, state = c.inner_size, c.mamba_d_state
-    yield decoder.linear("in_proj", "ssm_in", (2 * inner, c.hidden_size))
-    yield from ssm.convolution(inner, c.mamba_d_conv)
-    yield decoder.linear("x_proj", "ssm_x", (c.rank + 2 * state, inner))
+    yield from ssm.first_mixer(c.hidden_size, c.inner_size, c.mamba_d_state, c.rank, c.mamba_d_conv)
     yield decoder.norm("dt_layernorm", "ssm_dt_norm", c.rank)
-    yield from decoder.norms({"b_layernorm": "ssm_b_norm", "c_layernorm": "ssm_c_norm"}, state)
-    yield decoder.linear("dt_proj", "ssm_dt", (inner, c.rank), bias=True)
-    yield Weight("A_log", "ssm_a", (inner, state), [Exp(), Scale(-1)])
-    yield Weight("D", "ssm_d", (inner,))
-    yield decoder.linear("out_proj", "ssm_out", (c.hidden_size, inner))
+    yield from decoder.norms({"b_layernorm": "ssm_b_norm", "c_layernorm": "ssm_c_norm"}, c.mamba_d_state)
 
 
 def block(c: JambaConfig, number: int, kind: str) -> Iterator[Rule]:

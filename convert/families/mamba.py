@@ -8,11 +8,10 @@ from typing import Any
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
 from ..family import Family, classes
-from ..mapping import classic, decoder
+from ..mapping import classic, decoder, ssm
 from ..mapping.config import TextConfig
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Group, Rename, Rule, Weight
-from ..mapping.steps import Exp, Reshape, Scale
+from ..mapping.rules import Group, Rename, Rule
 from . import mamba2
 
 NORMALIZES = "ssm.dt_b_c_rms"
@@ -72,21 +71,10 @@ def falcon_metadata(c: FalconMambaConfig) -> Metadata:
     return UNUSED_KEYS | {NORMALIZES: True}
 
 
-def mixer(c: MambaConfig) -> Iterator[Rule]:
-    inner, kernel = c.inner_size, c.conv_kernel
-    yield decoder.linear("in_proj", "ssm_in", (2 * inner, c.hidden_size))
-    yield Weight("conv1d.weight", "ssm_conv1d.weight", (inner, 1, kernel), [Reshape((inner, kernel))])
-    yield Weight("conv1d.bias", "ssm_conv1d.bias", (inner,))
-    yield decoder.linear("x_proj", "ssm_x", (c.rank + 2 * c.state_size, inner))
-    yield decoder.linear("dt_proj", "ssm_dt", (inner, c.rank), bias=True)
-    yield Weight("A_log", "ssm_a", (inner, c.state_size), [Exp(), Scale(-1)])
-    yield Weight("D", "ssm_d", (inner,))
-    yield decoder.linear("out_proj", "ssm_out", (c.hidden_size, inner))
-
-
 def rules(c: MambaConfig) -> Iterator[Rule]:
     c.require(inner_size=2 * c.hidden_size)
-    layer = decoder.norm("norm", "attn_norm", c.hidden_size), Group("mixer.", "", mixer(c))
+    mixer = ssm.first_mixer(c.hidden_size, c.inner_size, c.state_size, c.rank, c.conv_kernel)
+    layer = decoder.norm("norm", "attn_norm", c.hidden_size), Group("mixer.", "", mixer)
     yield Rename(r"^(?=(embeddings|layers|norm_f)\.)", "backbone.")
     yield Rename(r"\.embedding\.", ".embeddings.")
     shape = (c.vocab_size, c.hidden_size)

@@ -1,4 +1,4 @@
-"""The Mamba-2 mixer, alone or between attention layers."""
+"""The mixers of Mamba and Mamba-2, alone or between attention layers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -61,6 +61,17 @@ class Mixer(NamedTuple):
 def convolution(channels: int, kernel: int) -> Iterator[Rule]:
     yield Weight("conv1d.weight", "ssm_conv1d.weight", (channels, 1, kernel), [Reshape((channels, kernel))])
     yield Weight("conv1d.bias", "ssm_conv1d.bias", (channels,))
+
+
+def first_mixer(hidden: int, inner: int, state: int, rank: int, kernel: int) -> Iterator[Rule]:
+    """Mamba-1's, in which each channel has its own time step, projected from `rank` values."""
+    yield decoder.linear("in_proj", "ssm_in", (2 * inner, hidden))
+    yield from convolution(inner, kernel)
+    yield decoder.linear("x_proj", "ssm_x", (rank + 2 * state, inner))
+    yield decoder.linear("dt_proj", "ssm_dt", (inner, rank), bias=True)
+    yield Weight("A_log", "ssm_a", (inner, state), [Exp(), Scale(-1)])
+    yield Weight("D", "ssm_d", (inner,))
+    yield decoder.linear("out_proj", "ssm_out", (hidden, inner))
 
 
 def current_kinds(stated: Sequence[str]) -> list[str]:
