@@ -101,9 +101,7 @@ class ListedLayersConfig(V3Config):
         config = super().read(raw)
         if (kinds := config.mlp_layer_types) is None:
             return config
-        if len(kinds) != config.num_hidden_layers or kinds != sorted(kinds) or not {*kinds} <= {"dense", "sparse"}:
-            raise unsupported("mlp_layer_types must list every layer", "llama.cpp needs the dense before the sparse")
-        return replace(config, first_k_dense_replace=kinds.count("dense"))
+        return replace(config, first_k_dense_replace=experts.leading_dense(kinds, config.num_hidden_layers))
 
 
 KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in ("kv_heads", "head_size")} | {
@@ -113,10 +111,14 @@ KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in (
 }
 
 
-def metadata(c: DeepSeekConfig) -> Metadata:
+def warn_of_latent_norms(c: decoder.DecoderConfig) -> None:
     if c.rms_norm_eps != LATENT_NORM_EPS:
         cause = f"llama.cpp uses it in the latent norms too, where transformers has {LATENT_NORM_EPS}"
         warn("runtime-differs", "rms_norm_eps", cause)
+
+
+def metadata(c: DeepSeekConfig) -> Metadata:
+    warn_of_latent_norms(c)
     groups = {} if c.topk_method == "greedy" else experts.group_metadata(c)
     if groups and c.topk_method == "group_limited_greedy":
         cause = "llama.cpp ranks groups of experts by their best two, and this model by their best one"
@@ -231,7 +233,7 @@ FAMILIES = [
         rules=rules,
         tensor_metadata=mtp.layer_counts,
         restore=restore,
-        recognises=lambda file: not is_v3(file),
+        recognises=lambda file: not is_v3(file) and file.count("expert_count", 0) > 0,
     ),
     Family(
         name="DeepSeek V3",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..family import Family
 from ..mapping.config import TextConfig
@@ -25,7 +26,7 @@ class Gpt2Config(TextConfig):
         "is_causal": True,
     }
     STATED_AS = {"width": "n_inner"}
-    HARMLESS = ("n_ctx", "n_special", "predict_special_tokens", "summary_.*", "reorder_and_upcast_attn")
+    HARMLESS: ClassVar[tuple[str, ...]] = ("n_(ctx|special)|predict_special_tokens|summary_.*|reorder_and_upcast_attn",)
 
     vocab_size: int = 50257
     n_positions: int = 1024

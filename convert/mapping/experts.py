@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ...formats.metadata import Metadata
 from . import decoder
-from .config import MAX_EXPERTS, Config
+from .config import MAX_EXPERTS, Config, unsupported
 from .header import Header, Settings
 from .rules import Either, Group, Pool, Rule, Split, Stack, Weight
 from .steps import Transpose
@@ -137,6 +137,13 @@ def group_metadata(c: GroupedConfig) -> Metadata:
     c.require_at_most("n_group", c.n_routed_experts // 2)
     c.require_at_most("num_experts_per_tok", c.n_routed_experts // c.n_group * c.topk_group)
     return {"expert_group_count": c.n_group, "expert_group_used_count": c.topk_group}
+
+
+def leading_dense(kinds: list[str], layers: int) -> int:
+    """The count of dense layers, from a config's `mlp_layer_types`."""
+    if len(kinds) != layers or kinds != sorted(kinds) or not {*kinds} <= {"dense", "sparse"}:
+        raise unsupported("mlp_layer_types must list every layer", "llama.cpp needs the dense before the sparse")
+    return kinds.count("dense")
 
 
 def restore_groups(file: Header) -> Settings:

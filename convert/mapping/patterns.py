@@ -48,3 +48,19 @@ def restore_window(file: Header, usual: int, window: int | None = None) -> Setti
     window = file.count("attention.sliding_window", window)
     types = every(period if window else 1, file.layers, SLIDING)
     return {"sliding_window": window or file.count("context_length"), "layer_types": types}
+
+
+def listed_windows(window: int | None, kinds: Sequence[str]) -> Metadata:
+    """For the architectures in which llama.cpp takes any pattern, as a flag for each layer."""
+    if not window:
+        raise unsupported("there is no sliding_window", "llama.cpp needs one for these layers")
+    return {"attention.sliding_window": window, "attention.sliding_window_pattern": np.array(kinds) == SLIDING}
+
+
+def restore_listed(file: Header) -> Settings:
+    if not (window := file.count("attention.sliding_window", 0)):
+        return {"layer_types": [FULL] * file.layers}
+    if not isinstance(file.value("attention.sliding_window_pattern"), list):
+        return restore_window(file, 1)
+    kinds = [SLIDING if flag else FULL for flag in file.by_layer("attention.sliding_window_pattern")]
+    return {"sliding_window": window, "layer_types": kinds}
