@@ -30,20 +30,25 @@ def metadata(c: GraniteMoeConfig) -> Metadata:
     return decoder.rope_metadata(c) | {"expert_shared_feed_forward_length": c.shared_intermediate_size}
 
 
-def feed_forward(c: GraniteMoeConfig) -> Iterator[Rule]:
-    def fused(module: str, width: int, suffix: str, stack: int = 0) -> Rule:
-        names = f"{module}.input_linear.weight", f"{module}.output_linear.weight"
-        return experts.fused_mlp(*names, c.hidden_size, width, suffix=suffix, stack=stack)
+def fused(module: str, hidden: int, width: int, suffix: str, stack: int = 0) -> Rule:
+    names = f"{module}.input_linear.weight", f"{module}.output_linear.weight"
+    return experts.fused_mlp(*names, hidden, width, suffix=suffix, stack=stack)
 
-    count, width = c.num_local_experts, c.intermediate_size
+
+def routed(c: GraniteMoeConfig) -> Iterator[Rule]:
+    count, hidden, width = c.num_local_experts, c.hidden_size, c.intermediate_size
     routers = "block_sparse_moe.router.layer", "block_sparse_moe.router"
-    yield Either(*(experts.router(name, count, c.hidden_size) for name in routers))
+    yield Either(*(experts.router(name, count, hidden) for name in routers))
     yield Either(
-        fused("block_sparse_moe", width, "_exps", count),
-        experts.weights("block_sparse_moe.experts", count, c.hidden_size, width),
+        fused("block_sparse_moe", hidden, width, "_exps", count),
+        experts.weights("block_sparse_moe.experts", count, hidden, width),
     )
+
+
+def feed_forward(c: GraniteMoeConfig) -> Iterator[Rule]:
+    yield from routed(c)
     if c.shared_intermediate_size:
-        yield fused("shared_mlp", c.shared_intermediate_size, "_shexp")
+        yield fused("shared_mlp", c.hidden_size, c.shared_intermediate_size, "_shexp")
 
 
 def rules(c: GraniteMoeConfig) -> Iterator[Rule]:

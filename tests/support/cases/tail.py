@@ -1,6 +1,20 @@
 """The older and rarer decoders: GPT-NeoX, Falcon, Mamba, BLOOM and their like."""
 
-from ..families import EXPERTS, GELU_TABLE, GROUPED, GROUPS, LATENT, SHARED, TIED, WINDOWS, Case, longrope, rope
+from ..families import (
+    EXPERTS,
+    GELU_TABLE,
+    GRANITE,
+    GROUPED,
+    GROUPS,
+    LATENT,
+    LOCAL_EXPERTS,
+    SHARED,
+    TIED,
+    WINDOWS,
+    Case,
+    longrope,
+    rope,
+)
 
 ONE_LAYER = {"num_hidden_layers": 1}
 MAMBA = ONE_LAYER | {"intermediate_size": 512, "time_step_rank": 32}
@@ -15,6 +29,8 @@ SOLAR = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size
 BEAM = TWO_KINDS | EXPERTS | GROUPS | {"num_experts": 8, "mlp_layer_types": ["dense", "sparse"]}
 BEAM |= {"final_logit_softcapping": 3.0}
 MINICPM3 = ONE_LAYER | LATENT | longrope(8, 256) | {"q_lora_rank": 96, "rms_norm_eps": 1e-6}
+GRANITE_SWA = GRANITE | TWO_KINDS | {"layer_rope_theta": [0, 300.0]}
+GRANITE_MOE_SWA = GRANITE_SWA | LOCAL_EXPERTS | {"intermediate_size": 64, "shared_intermediate_size": 96}
 
 CASES = {
     "afmoe": Case("afmoe", AFMOE),
@@ -30,6 +46,8 @@ CASES = {
     "gemma 1": Case("gemma", ONE_LAYER | {"head_dim": 32}, GELU_TABLE),
     "gpt-bigcode": Case("gpt_bigcode", ONE_LAYER | {"n_inner": 256}, GELU_TABLE),
     "gpt-neox": Case("gpt_neox", ONE_LAYER | {"rotary_pct": 0.5, "rotary_emb_base": 500}, GELU_TABLE),
+    "granite swa": Case("granite_swa", GRANITE_SWA, older=False, exports=False),
+    "granite swa, experts": Case("granitemoe_swa", GRANITE_MOE_SWA, older=False, exports=False),
     "jais 2": Case("jais2", ONE_LAYER | {"num_key_value_heads": 4}),
     "kolibri": Case("kolibri1", TWO_KINDS | SHARED, older=False),
     "mamba 1": Case("mamba", MAMBA),
