@@ -127,6 +127,19 @@ class DropRows(Step):
 
 
 @dataclass(frozen=True)
+class PadRows(Step):
+    """Adds copies of the first row at the end."""
+
+    rows: int
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.concatenate([tensor, *[views.narrow(tensor, 0, 0, 1)] * self.rows])
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.narrow(tensor, 0, 0, tensor.shape[0] - self.rows)
+
+
+@dataclass(frozen=True)
 class Add(Step):
     amount: float
 

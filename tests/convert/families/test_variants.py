@@ -19,7 +19,7 @@ PLAIN_GRANITE = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "posi
 
 
 def changed(name, **settings):
-    return Case(CASES[name].model_type, CASES[name].settings | settings)
+    return CASES[name]._replace(settings=CASES[name].settings | settings)
 
 
 VARIANTS = {
@@ -43,7 +43,20 @@ def test_f32_gives_the_logits_of_transformers(name, tmp_path):
     model = case.build()
     path = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "source"), tmp_path, "F32").path
     assert ggufsmith.open_model(path).metadata["general.architecture"] == architecture
-    assert worst_error(case.evaluate(path), model) < EXACT
+    assert worst_error(case.evaluate(path), model) < case.tolerance
+
+
+def test_gemma_3n_shares_keys_and_values_past_its_20th_layer(tmp_path):
+    """So deep a random model magnifies small differences: it gets weaker MLPs, and llama.cpp's unbiased variance."""
+    usual = {"layer_types": None, "activation_sparsity_pattern": None}
+    case = changed("gemma 3n", num_hidden_layers=25, num_kv_shared_layers=5, intermediate_size=64, **usual)
+    model = case.build()
+    for layer in model.model.layers:
+        layer.mlp.std_multiplier *= (64 / 63) ** 0.5
+        for norm in (layer.post_feedforward_layernorm, layer.post_per_layer_input_norm):
+            norm.weight.data *= 0.1
+    path = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "source"), tmp_path, "F32").path
+    assert worst_error(case.evaluate(path), model) < case.tolerance
 
 
 def test_llama_cpp_drafts_with_nemotrons_mtp_layer(tmp_path):

@@ -1,6 +1,19 @@
 """The text models of 2025 and later that are not among the core families."""
 
-from ..families import GRANITE, GROUPED, GROUPS, LATENT, LLAMA3, LOCAL_EXPERTS, THIRDS, VISION, Case, multimodal, rope
+from ..families import (
+    GELU_TABLE,
+    GRANITE,
+    GROUPED,
+    GROUPS,
+    LATENT,
+    LLAMA3,
+    LOCAL_EXPERTS,
+    THIRDS,
+    VISION,
+    Case,
+    multimodal,
+    rope,
+)
 
 YARN = {"mscale": 1.0, "mscale_all_dim": 1.0}
 PUBLISHED_LLAMA3 = LLAMA3 | {"original_max_position_embeddings": 8192}
@@ -24,6 +37,10 @@ NEMOTRON_EXPERTS = GROUPS | {"moe_intermediate_size": 64, "moe_shared_expert_int
 NEMOTRON_EXPERTS |= {"moe_latent_size": 128, "routed_scaling_factor": 1.5, "hybrid_override_pattern": "ME*"}
 LLAMA4 = {"head_dim": 32, "num_hidden_layers": 4, "interleave_moe_layer_step": 2, "intermediate_size": 64}
 LLAMA4 |= {"intermediate_size_mlp": 96} | LOCAL_EXPERTS | rope("llama3", **PUBLISHED_LLAMA3 | {"high_freq_factor": 1.0})
+# Only in a wide MLP does it not matter which variance the sparsity is taken from.
+GEMMA3N = {"hidden_size": 32, "intermediate_size": 8192, "head_dim": 32, "sliding_window": 5}
+GEMMA3N |= {"vocab_size_per_layer_input": 100, "num_kv_shared_layers": 0, "activation_sparsity_pattern": [0.95] * 2}
+GEMMA3N |= {"layer_types": ["sliding_attention", "full_attention"]}
 
 CASES = {
     "apertus": Case("apertus", {"attention_bias": True} | rope("llama3", **LLAMA3), exports=False),
@@ -36,6 +53,7 @@ CASES = {
         "exaone4", {"sliding_window": None, "layer_types": ["full_attention"] * 2} | rope("llama3", **PUBLISHED_LLAMA3)
     ),
     "falcon-h1": Case("falcon_h1", FALCON_H1, exports=False),
+    "gemma 3n": Case("gemma3n_text", GEMMA3N, GELU_TABLE, "unbiased variance", exports=False),
     "glm 4 moe lite": Case("glm4_moe_lite", MLA, warning="latent norms"),
     "glm moe dsa": Case(
         "glm_moe_dsa", INDEXED | {"index_topk_pattern": "FS"}, warning="latent norms", older=False, exports=False
