@@ -11,6 +11,7 @@ from ..formats.checkpoint import Checkpoint
 from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..formats.tensors import Tensor
+from ..quant.types import TensorType
 from .generation import end_tokens
 from .mapping import heads, pooling, wrappers
 from .mapping.config import MAX_EXPERTS, MAX_LAYERS, TextConfig
@@ -138,7 +139,8 @@ def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def in_working_precision(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """llama.cpp takes norms, biases and routers in F32 only."""
+    """llama.cpp takes norms, biases and routers in F32 only, and tables of indices in I32."""
     return {
-        name: tensor if is_quantizable(name, tensor.shape) else views.widen(tensor) for name, tensor in tensors.items()
+        name: tensor if is_quantizable(name, tensor.shape) or tensor.type is TensorType.I32 else views.widen(tensor)
+        for name, tensor in tensors.items()
     }

@@ -11,7 +11,7 @@ from .header import Header, Settings
 from .rules import Either, Group, Pool, Rule, Split, Stack, Weight
 from .steps import Transpose
 
-SOFTMAX, SIGMOID = 1, 2
+SOFTMAX, SIGMOID, SQRT_SOFTPLUS = 1, 2, 4
 W1_W3_W2 = ("w1", "w3", "w2")
 """Gate, up and down, as Mixtral names them."""
 

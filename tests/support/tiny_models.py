@@ -67,7 +67,9 @@ def build(model_type, **settings):
     model = auto_class(config).from_config(config, dtype=torch.float32, attn_implementation="eager")
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
-            if tensor.ndim > 1:
+            if name.endswith("tid2eid"):  # for each token, some distinct experts
+                tensor.copy_(torch.rand(len(tensor), config.n_routed_experts).argsort()[:, : tensor.shape[1]])
+            elif tensor.ndim > 1:
                 tensor.normal_(0, 0.07)
             elif name.endswith("q_norm.weight"):
                 tensor.normal_(0.3, 0.1)  # Gemma 4 has no other scale on its attention, which would be all or nothing

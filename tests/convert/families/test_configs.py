@@ -66,6 +66,7 @@ def test_absent_keys_take_the_defaults_of_transformers(family):
     spelled_out |= {"ple_embed_dim"}
     spelled_out |= {"num_decoder_layers", "dense_act_fn", "is_gated_act", "scale_decoder_outputs"}
     spelled_out |= {"mlp_layer_types", "indexer_types", "layers_block_type", "moe_layers", "moe_layer_end_index"}
+    spelled_out |= {"compress_rates", "qk_rope_head_dim"}
     spelled_out |= {"activation_sparsity_pattern", "mamba_dt_rank", "mlp_multipliers", "ssm_multipliers"}
     names = {field.name for field in fields(ours)} - spelled_out - {*ours.STATED_AS.values()} | derived
     names |= {*ours.STATED_AS}

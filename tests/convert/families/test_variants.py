@@ -59,6 +59,13 @@ def test_gemma_3n_shares_keys_and_values_past_its_20th_layer(tmp_path):
     assert worst_error(case.evaluate(path), model) < case.tolerance
 
 
+def test_deepseek_v4_attends_to_its_heavily_compressed_keys(tmp_path):
+    """The first of them is made after 128 tokens."""
+    model = CASES["deepseek v4"].build()
+    path = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "source"), tmp_path, "F32").path
+    assert worst_error(llama.evaluate(path, list(range(10, 170))), model) < EXACT
+
+
 def test_llama_cpp_drafts_with_nemotrons_mtp_layer(tmp_path):
     """transformers has no class for it, but has its two blocks."""
     torch, model = needs.module("torch"), CASES["nemotron-h moe"].build()
@@ -140,7 +147,7 @@ def test_calibration_passes_over_indexers(text, unseen, tmp_path):
     assert loss("calibrated.gguf", calibrate=text, chunks=16, context=32) < 0.6 * loss("plain.gguf")
 
 
-@pytest.mark.parametrize("name", ["apertus", "falcon-h1", "glm moe dsa", "llama 4"])
+@pytest.mark.parametrize("name", ["apertus", "deepseek v4", "falcon-h1", "glm moe dsa", "llama 4"])
 def test_what_cannot_be_calibrated_says_so(name, saved, text, tmp_path):
     flags = "--calibrate", text, "--chunks", 2, "--context", 32, "-t", "Q4_0"
     assert "cannot run this model" in refusal("convert", saved(name), *flags, "-o", tmp_path)

@@ -41,12 +41,17 @@ LLAMA4 |= {"intermediate_size_mlp": 96} | LOCAL_EXPERTS | rope("llama3", **PUBLI
 GEMMA3N = {"hidden_size": 32, "intermediate_size": 8192, "head_dim": 32, "sliding_window": 5}
 GEMMA3N |= {"vocab_size_per_layer_input": 100, "num_kv_shared_layers": 0, "activation_sparsity_pattern": [0.95] * 2}
 GEMMA3N |= {"layer_types": ["sliding_attention", "full_attention"]}
+V4 = {"num_hidden_layers": 3, "compress_ratios": [0, 4, 128], "num_hash_layers": 1, "num_key_value_heads": 1}
+V4 |= {"head_dim": 32, "qk_rope_head_dim": 16, "q_lora_rank": 96, "o_groups": 2, "o_lora_rank": 32, "sliding_window": 8}
+V4 |= {"index_topk": 4, "index_head_dim": 64, "index_n_heads": 32, "swiglu_limit": 1.5, "compress_rope_theta": 700.0}
+V4 |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "intermediate_size": 64}
 
 CASES = {
     "apertus": Case("apertus", {"attention_bias": True} | rope("llama3", **LLAMA3), exports=False),
     "cohere": Case("cohere", {"logit_scale": 0.5}),
     "cohere 2": Case("cohere2", THIRDS | {"sliding_window": 5}),
     "deepseek v3.2": Case("deepseek_v32", INDEXED | GROUPS | rope("yarn", **YARN), older=False),
+    "deepseek v4": Case("deepseek_v4", V4 | rope("yarn"), older=False, exports=False),
     "ernie 4.5": Case("ernie4_5", {"head_dim": 32}),
     "ernie 4.5 moe": Case("ernie4_5_moe", {"moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 64}),
     "exaone 4": Case(
