@@ -60,6 +60,8 @@ class Float8:
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
         for name in [name for name, tensor in tensors.items() if dtype_of(tensor) in FLOAT8]:
+            if (own := name.removesuffix("weight") + "scale") in tensors and f"{name}_scale_inv" not in tensors:
+                tensors[f"{name}_scale_inv"] = tensors.pop(own)  # as DeepSeek V4 names it
             parts = Parts(tensors, name)
             codes = parts.take("", FLOAT8, rank=2)
             scales, block = parts.take_scales("_scale" if "_scale" in parts else "_scale_inv", codes.shape, self.blocks)

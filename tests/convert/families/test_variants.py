@@ -10,7 +10,7 @@ from support.cases import CASES
 from support.cases.current import GRANITE4, MISTRAL4
 from support.cli import refusal
 from support.families import EXACT, PROMPT, VISION, Case, worst_error
-from support.tokenizers import write_json
+from support.tokenizers import update_json, write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
@@ -64,6 +64,26 @@ def test_deepseek_v4_attends_to_its_heavily_compressed_keys(tmp_path):
     model = CASES["deepseek v4"].build()
     path = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "source"), tmp_path, "F32").path
     assert worst_error(llama.evaluate(path, list(range(10, 170))), model) < EXACT
+
+
+def test_deepseek_v4_in_its_published_names_and_fp8_and_not_in_fp4(tmp_path):
+    torch, folder = needs.module("torch"), CASES["deepseek v4"].save(tmp_path / "source")
+    own = {"model.embed_tokens.": "embed.", "model.hc_head.": "hc_head_", "head_hc_": "head_", "model.": ""}
+    own |= {".attn.norm.": ".attn.kv_norm."}
+    weights = tiny_models.weights(folder)
+    for old, new in own.items():
+        weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
+    codes = weights["layers.0.attn.wq_a.weight"].to(torch.float8_e4m3fn)
+    weights |= {"layers.0.attn.wq_a.weight": codes, "layers.0.attn.wq_a.scale": torch.tensor([[2.0, 0.5]])}
+    tiny_models.rewrite(folder, lambda _: weights)
+    update_json(folder / "config.json", quantization_config={"quant_method": "fp8", "weight_block_size": [128, 128]})
+    file = ggufsmith.open_model(ggufsmith.convert_model(folder, tmp_path, "F32").path)
+    expected = codes.float().numpy() * np.repeat([2.0, 0.5], 128)
+    np.testing.assert_array_equal(file.tensors["blk.0.attn_q_a.weight"].numpy(), expected)
+
+    packed = {"layers.0.ffn.experts.0.w1.weight": torch.zeros(64, 128, dtype=torch.int8)}
+    tiny_models.rewrite(folder, lambda weights: weights | packed)
+    assert "experts.0." in refusal("convert", folder, "-o", tmp_path / "out.gguf")
 
 
 def test_llama_cpp_drafts_with_nemotrons_mtp_layer(tmp_path):
