@@ -1,7 +1,7 @@
 """A family: how the checkpoints of one architecture become a model in one target format."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,11 +11,12 @@ from ..formats.checkpoint import Checkpoint
 from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..formats.tensors import Tensor
+from ..quant.types import TensorType
 from .generation import end_tokens
-from .mapping import heads, pooling
+from .mapping import heads, pooling, wrappers
 from .mapping.config import MAX_EXPERTS, MAX_LAYERS, TextConfig
 from .mapping.header import Header, Settings
-from .mapping.rules import Rule, apply_rules
+from .mapping.rules import FOR_KEY, Rule, apply_rules
 from .source import TokenizerChoice
 from .vocabulary import read_vocabulary
 
@@ -47,8 +48,12 @@ class Family(Generic[C]):
     name: str
     architectures: tuple[str, ...]
     """The first two are the model type and the class that an export has."""
+    selected_by: str | None = None
+    """A flag in the config, where only that tells this family from another that has the same classes."""
     target: str
     """llama.cpp's name for the architecture, which also prefixes its keys."""
+    other_targets: Mapping[str, Callable[[C], bool]] = field(default_factory=dict)
+    """Where llama.cpp has another name for some of its models, that name and the test for them."""
     config: type[C]
     keys: Mapping[str, str]
     """Keys, and the attributes of the config that they hold."""
@@ -58,10 +63,14 @@ class Family(Generic[C]):
     tensor_metadata: Callable[[C, Mapping[str, Tensor]], Metadata] = lambda _config, _tensors: {}
     """Keys that only the converted tensors can give."""
     head: heads.HeadReader = heads.plain
+    head_modules: tuple[str, ...] = ()
+    """The types of sentence-transformers module that `head` converts."""
     restore: Callable[[Header], Settings] | None = None
     """For export, the settings that `keys` do not give back. A family without it is not exported."""
     recognises: Callable[[Header], bool] = lambda _: True
     """Whether a file is this family's, where several share a target."""
+    uncalibrated: str = ""
+    """Why calibration cannot follow the products of its matrices, if it cannot."""
     format: str = "gguf"
 
     def read_config(self, raw: Mapping[str, Any]) -> C:
@@ -77,21 +86,25 @@ class Family(Generic[C]):
         config.require(**config.FIXED)
         return config
 
+    def target_of(self, config: C) -> str:
+        return next((name for name, applies in self.other_targets.items() if applies(config)), self.target)
+
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         raw = text_config(checkpoint.config) | pooling.implied_settings(checkpoint.folder)
         config = self.read_config(raw)
         config.warn_of_unknown_keys(raw)
         rules = list(self.rules(config))
         keys = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
-        keys |= pooling.read_pooling(checkpoint.folder)
+        keys |= pooling.read_pooling(checkpoint.folder, self.head_modules)
         vocabulary = _vocabulary(checkpoint.folder, tokenizer, raw, config)
         head = self.head(checkpoint, config, keys, vocabulary)
 
         # Only now are the weights opened, which may download them.
         tensors = head.attach(apply_rules(rules, checkpoint.tensors))
         keys |= head.keys | self.tensor_metadata(config, tensors)
-        metadata = with_prefix(self.target, keys) | vocabulary | head.tokenizer_keys
-        return Model("gguf", metadata, in_working_precision(tensors), checkpoint.sources)
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(FOR_KEY)}
+        metadata = with_prefix(self.target_of(config), keys) | vocabulary | head.tokenizer_keys
+        return Model("gguf", metadata, in_working_precision(tensors), (*checkpoint.sources, *head.sources()))
 
 
 def _vocabulary(folder: Path, tokenizer: TokenizerChoice, raw: dict[str, Any], config: TextConfig) -> Metadata:
@@ -104,8 +117,9 @@ def _vocabulary(folder: Path, tokenizer: TokenizerChoice, raw: dict[str, Any], c
 
 
 def with_prefix(architecture: str, keys: Metadata) -> Metadata:
-    """An architecture's keys as a GGUF has them, after the key that names it."""
-    return {"general.architecture": architecture} | {f"{architecture}.{key}": value for key, value in keys.items()}
+    """An architecture's keys as a GGUF has them, after the key that names it. xIELU's have no prefix."""
+    prefixed = {key if key.startswith("xielu.") else f"{architecture}.{key}": value for key, value in keys.items()}
+    return {"general.architecture": architecture} | prefixed
 
 
 def classes(model_type: str, stem: str, *others: str) -> tuple[str, ...]:
@@ -118,12 +132,15 @@ def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
     nested = raw.get("text_config")
     if not isinstance(nested, dict):
         return dict(raw)
+    wrapper = wrappers.named(raw.get("model_type"))
+    merged = wrapper.text_config(raw, nested) if wrapper else {**raw, **nested}
     # The wrapper owns the head, whatever the model inside it says.
-    return {**raw, **nested} | {key: raw[key] for key in ("architectures", "tie_word_embeddings") if raw.get(key)}
+    return merged | {key: raw[key] for key in ("architectures", "tie_word_embeddings") if raw.get(key)}
 
 
 def in_working_precision(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """llama.cpp takes norms, biases and routers in F32 only."""
+    """llama.cpp takes norms, biases and routers in F32 only, and tables of indices in I32."""
     return {
-        name: tensor if is_quantizable(name, tensor.shape) else views.widen(tensor) for name, tensor in tensors.items()
+        name: tensor if is_quantizable(name, tensor.shape) or tensor.type is TensorType.I32 else views.widen(tensor)
+        for name, tensor in tensors.items()
     }

@@ -14,6 +14,7 @@ from .decoding.checkpoint import DecodedCheckpoint
 from .families import all_families, classes_of, family_names, stated_classes
 from .family import Converter, Family, text_config
 from .mapping.config import TextConfig
+from .mapping.encoder import EncoderConfig
 from .mapping.rules import apply_rules
 
 _VERIFY = "check the result with `ggufsmith verify FILE --base SOURCE`"
@@ -37,6 +38,9 @@ def as_family(checkpoint: Checkpoint, name: str) -> Checkpoint:
     """`name` is a family's, or one of its model types or classes, in any case and with any punctuation."""
     family = _named(name)
     stated = stated_classes(checkpoint)[0]
+    if isinstance(family, Family) and family.selected_by and checkpoint.config.get(family.selected_by) is not True:
+        cause = f"{family.name} has {family.selected_by} set in its config, and this model has not"
+        raise OptionError.of("option-not-applicable", "--as", cause)
     named_class = next((each for each in classes_of(family) if _folded(each) == _folded(name)), None)
     if stated in family.architectures and named_class in (None, stated):
         return checkpoint
@@ -129,6 +133,8 @@ def _best_fit(checkpoint: Checkpoint) -> _Candidate | None:
 
 def _candidate(checkpoint: Checkpoint, family: Family[Any]) -> _Candidate | None:
     """None if the family refuses the config."""
+    if issubclass(family.config, EncoderConfig) and not str(stated_classes(checkpoint)[0]).endswith("ForMaskedLM"):
+        return None  # an encoder may have the very tensors of a decoder
     class_name = _class_like(checkpoint, family)
     raw = text_config(checkpoint.config | _labels(checkpoint.config, family, class_name))
     try:

@@ -22,9 +22,12 @@ from ..quant.errors import FormatError, OptionError, UnsupportedError
 from .binding import Binding, Part, Placement
 from .products import Site
 from .request import Request
+from .stand_ins import auto_class, causal_config
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
+_MPT_ALIBI_BIAS = 8
+_ENCODER_NORM = "enc.output_norm.weight"
 _UNSTREAMABLE_KEYS = "hidden_size_per_layer_input", "num_kv_shared_layers"
 
 Weights = Mapping[str, Tensor]
@@ -44,6 +47,10 @@ class Network:
         family = find_family(checkpoint, model.format)
         if not isinstance(family, Family) or EMBEDDING not in model.tensors:
             raise self._refusal(f"{family.name} models cannot be run layer by layer")
+        if any(".hc_" in name for name in model.tensors):
+            raise self._refusal("its layers are joined by hyper-connections")
+        if model.metadata.get(f"{model.architecture}.attention.causal") is False or _ENCODER_NORM in model.tensors:
+            raise self._refusal("it is not a decoder-only language model")
         # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
         raw = text_config(checkpoint.config) | {"tie_word_embeddings": HEAD not in model.tensors, "architectures": None}
         self.shell = self._build(checkpoint.config, tied=HEAD not in model.tensors)
@@ -52,10 +59,17 @@ class Network:
             for name, module in self.shell.named_modules()
             if isinstance(module, nn.ModuleList) and len(module) == self.shell.config.num_hidden_layers
         ]
-        if not stacks or not getattr(self.shell.config, "is_decoder", True):
+        if not stacks or not _is_decoder(self.shell.config):
             raise self._refusal("it is not a decoder-only language model")
+        if model.architecture == "dbrx":
+            raise self._refusal("transformers keeps all of DBRX's experts in one matrix")
+        if model.metadata.get("mpt.attention.max_alibi_bias", _MPT_ALIBI_BIAS) != _MPT_ALIBI_BIAS:
+            raise self._refusal("transformers ignores its alibi_bias_max")
         if any(getattr(self.shell.config, key, 0) for key in _UNSTREAMABLE_KEYS):
             raise self._refusal("it has per-layer embeddings, or layers that share keys and values")
+        if "shared" in (getattr(self.shell.config, "indexer_types", None) or ()):
+            raise self._refusal("its layers share their indexers")
+        self._uncalibrated = family.uncalibrated
         self._prefix, self.layers = stacks[0]
         self._slots = dict(self.shell.state_dict(keep_vars=True))
         self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors)
@@ -126,10 +140,14 @@ class Network:
                 calls = self._calls(tokens, len(self.layers))
                 self._arguments[shape] = [((None, *args[1:]), kwargs) for args, kwargs in calls]
 
-    def sites(self, index: int) -> list[Site]:
-        """The quantizable matrices of a layer that is filled."""
+    def sites(self, index: int, *, with_indexers: bool = False) -> list[Site]:
+        """The quantizable matrices of a layer that is filled. No gradient reaches those of DeepSeek's indexers."""
+        if self._uncalibrated:
+            raise self._refusal(self._uncalibrated)
         sites = []
         for name in self._inside(index):
+            if ".indexer." in name and not with_indexers:
+                continue
             if name not in self._placements:
                 self._placements[name] = self._binding.placements(name)
             if placements := self._placements[name]:
@@ -161,12 +179,12 @@ class Network:
         # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
         with nn.modules.module.register_module_parameter_registration_hook(emptied):
             try:
-                config = transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config()
+                config = causal_config(transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config())
                 config.tie_word_embeddings = tied
                 # Only eager attention applies the soft cap, and only eager experts show each one's inputs.
                 capped = getattr(config, "attn_logit_softcapping", None)
                 eager = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
-                build: Any = transformers.AutoModelForCausalLM.from_config
+                build: Any = auto_class(config).from_config
                 shell = build(config, dtype=torch.float32, trust_remote_code=False, **eager)
             except Exception as error:
                 raise self._refusal(f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None
@@ -240,6 +258,11 @@ def load(tensor: Tensor) -> torch.Tensor:
 
 def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return torch.split(tokens, max(1, BATCH_TOKENS // tokens.shape[1]))
+
+
+def _is_decoder(config: Any) -> bool:
+    """GPT-NeoX's config says that it is none, and its code ignores that."""
+    return bool(getattr(config, "is_decoder", True) or config.model_type == "gpt_neox")
 
 
 def _device(name: str | None) -> torch.device:

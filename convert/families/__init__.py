@@ -2,13 +2,14 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
-from ..family import Converter, text_config
+from ..family import Converter, Family, text_config
+from ..mapping import wrappers
 from ..projectors import all_projectors
 from .rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
 
@@ -31,7 +32,7 @@ def catalogue() -> list[CatalogueEntry]:
     """Every family once, however many formats it has, in the order of the alphabet."""
     entries = {}
     for family in all_families():
-        classes = classes_of(family)
+        classes = classes_of(family) + wrappers.classes_around(family.architectures[0])
         projectors = [projector for projector in all_projectors() if set(classes) & set(projector.architectures)]
         modalities = dict.fromkeys(encoder.modality for projector in projectors for encoder in projector.encoders)
         entries[family.name] = CatalogueEntry(family.name, classes, ("text", *modalities))
@@ -55,11 +56,14 @@ def find_family(
     If there is none, `advise` may say what to try.
     """
     stated = stated_classes(checkpoint)
-    matching = [family for family in all_families() if any(name in family.architectures for name in stated)]
+    matching = families_of(stated, checkpoint.config if "rwkv" not in stated else {})
     if not matching:
         remedy = "; ".join(filter(None, (advise(checkpoint), f"known: {family_names()}")))
         cause = f"unknown architecture {stated[0]!r:.200}" if stated[0] else "its config names no architecture"
         raise UnsupportedError.of("unsupported-model", checkpoint.repository.name, cause, remedy)
+    if len({family.name for family in matching}) > 1:  # one multimodal class, around several kinds of text model
+        inner = text_config(checkpoint.config).get("model_type")
+        matching.sort(key=lambda family: inner not in family.architectures)
     for family in matching:
         if format in (None, family.format):
             return family
@@ -67,12 +71,23 @@ def find_family(
     raise UnsupportedError.of("option-not-applicable", "--format", cause, f"use --format {matching[0].format}")
 
 
+def families_of(stated: Sequence[Any], config: Mapping[str, Any]) -> list[Converter]:
+    """Those that have one of these classes or model types. One that a flag in the config selects stands alone."""
+    by_flag: dict[str | None, list[Converter]] = {}
+    for family in all_families():
+        if any(name in family.architectures for name in stated):
+            by_flag.setdefault(family.selected_by if isinstance(family, Family) else None, []).append(family)
+    return by_flag.get(next((flag for flag in by_flag if flag and config.get(flag) is True), None), [])
+
+
 def stated_classes(checkpoint: Checkpoint) -> list[Any]:
-    """The classes that a checkpoint names, or else its model type. Never empty."""
+    """The classes that a checkpoint names, or else the type of its language model. Never empty."""
     if shown := _shown_by_weights(checkpoint):
         return shown
     classes = checkpoint.config.get("architectures")
-    return classes if isinstance(classes, list) and classes else [text_config(checkpoint.config).get("model_type")]
+    if isinstance(classes, list) and classes and not wrappers.named(classes[0]):
+        return classes
+    return [text_config(checkpoint.config).get("model_type")]
 
 
 def _shown_by_weights(checkpoint: Checkpoint) -> list[str]:

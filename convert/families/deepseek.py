@@ -1,7 +1,8 @@
 """DeepSeek V2 and V3: latent attention, and experts that are chosen by groups."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
@@ -16,6 +17,8 @@ from ..mapping.steps import Reshape, Transpose
 LITE_DEPTHS = 26, 27
 LITE_SIZES = 48, 128256
 LATENT_NORM_EPS = 1e-6
+# In the architectures that derive from deepseek2, llama.cpp takes YaRN's mscale to be 1.
+USUAL_MSCALES = None, 0, 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,7 @@ class DeepSeekConfig(experts.GroupedConfig):
         "moe_layer_freq": 1,
         "rope_interleave": True,
     }
-    ROPE_TYPES = ("default", "yarn", "dynamic")
+    ROPE_TYPES: ClassVar[tuple[str, ...]] = ("default", "yarn", "dynamic")
 
     q_lora_rank: int | None = 1536
     kv_lora_rank: int = 512
@@ -87,6 +90,20 @@ class V3Config(DeepSeekConfig):
     topk_method: str = "noaux_tc"
 
 
+@dataclass(frozen=True, kw_only=True)
+class ListedLayersConfig(V3Config):
+    """V3's successors list the kind of each layer's MLP, where it counts the dense ones."""
+
+    mlp_layer_types: list[str] | None = None
+
+    @classmethod
+    def read(cls, raw: Mapping[str, Any]) -> Self:
+        config = super().read(raw)
+        if (kinds := config.mlp_layer_types) is None:
+            return config
+        return replace(config, first_k_dense_replace=experts.leading_dense(kinds, config.num_hidden_layers))
+
+
 KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in ("kv_heads", "head_size")} | {
     "attention.kv_lora_rank": "kv_lora_rank",
     "attention.value_length_mla": "v_head_dim",
@@ -94,10 +111,14 @@ KEYS = {key: name for key, name in experts.GROUPED_KEYS.items() if name not in (
 }
 
 
-def metadata(c: DeepSeekConfig) -> Metadata:
+def warn_of_latent_norms(c: decoder.DecoderConfig) -> None:
     if c.rms_norm_eps != LATENT_NORM_EPS:
         cause = f"llama.cpp uses it in the latent norms too, where transformers has {LATENT_NORM_EPS}"
         warn("runtime-differs", "rms_norm_eps", cause)
+
+
+def metadata(c: DeepSeekConfig) -> Metadata:
+    warn_of_latent_norms(c)
     groups = {} if c.topk_method == "greedy" else experts.group_metadata(c)
     if groups and c.topk_method == "group_limited_greedy":
         cause = "llama.cpp ranks groups of experts by their best two, and this model by their best one"
@@ -212,7 +233,7 @@ FAMILIES = [
         rules=rules,
         tensor_metadata=mtp.layer_counts,
         restore=restore,
-        recognises=lambda file: not is_v3(file),
+        recognises=lambda file: not is_v3(file) and file.count("expert_count", 0) > 0,
     ),
     Family(
         name="DeepSeek V3",

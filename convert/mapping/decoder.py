@@ -22,7 +22,7 @@ TEXT_WEIGHTS = r"^(model\.)?((language|text)_model|lm_head|embed_tokens|layers|(
 _MAX_HEAD_SIZE = 1 << 16
 _PROJECTOR_WEIGHTS = (
     r"^(model\.)?(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
-    r"|connector|image_newline)\b"
+    r"|connector|vision_embedder|image_newline)\b"
 )
 
 
@@ -45,6 +45,7 @@ class DecoderConfig(TextConfig):
     """What transformers takes when a config has no RoPE settings."""
     SCALES_QUERIES: ClassVar[bool] = False
     """Whether the family obeys `llama_4_scaling_beta`."""
+    CAUSAL: ClassVar[bool] = True
 
     architectures: list[str] | None = None
     vocab_size: int = 32000
@@ -67,7 +68,7 @@ class DecoderConfig(TextConfig):
     is_causal: bool = True
 
     def __post_init__(self) -> None:
-        self.require(is_causal=True)
+        self.require(is_causal=self.CAUSAL)
         self.require_positive(*KEYS.values())
         self.require_multiple("num_attention_heads", self.kv_heads)
         self.require_at_most("head_size", _MAX_HEAD_SIZE)
@@ -253,14 +254,16 @@ def attention(
     output_bias: bool = True,
     gated: bool = False,
     query_steps: Sequence[Step] = (),
+    rope_steps: Sequence[Step] = (),
 ) -> Iterator[Rule]:
-    """`interleave` is for the architectures whose RoPE llama.cpp applies to neighbouring pairs.
+    """`interleave` is for the architectures whose RoPE llama.cpp applies to neighbouring pairs. Any other
+    reordering of queries and keys is given as `rope_steps`.
 
     `attention_bias` in the config gives all four projections a bias, or all but the last without `output_bias`.
     With `gated`, the query projection also makes a gate for each head.
     """
     hidden, queries, keys = c.hidden_size, c.num_attention_heads * c.head_size, c.kv_heads * c.head_size
-    steps = [Interleave(c.head_size)] if interleave else []
+    steps = [Interleave(c.head_size)] if interleave else rope_steps
     bias = qkv_bias or c.attention_bias
     yield linear("self_attn.q_proj", "attn_q", (queries * (1 + gated), hidden), bias=bias, steps=[*steps, *query_steps])
     yield linear("self_attn.k_proj", "attn_k", (keys, hidden), bias=bias, steps=steps)

@@ -1,21 +1,35 @@
 """Mixtures of experts: the ways in which checkpoints store them, and the ways in which they are chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ...formats.metadata import Metadata
 from . import decoder
+from .config import MAX_EXPERTS, Config, unsupported
 from .header import Header, Settings
-from .rules import Either, Group, Rule, Split, Stack, Weight
+from .rules import Either, Group, Pool, Rule, Split, Stack, Weight
+from .steps import Transpose
 
-SOFTMAX, SIGMOID = 1, 2
+SOFTMAX, SIGMOID, SQRT_SOFTPLUS = 1, 2, 4
 W1_W3_W2 = ("w1", "w3", "w2")
 """Gate, up and down, as Mixtral names them."""
 
 KEYS = {"expert_count": "num_experts", "expert_used_count": "num_experts_per_tok"}
+LOCAL_KEYS = KEYS | {"expert_count": "num_local_experts", "expert_feed_forward_length": "intermediate_size"}
+"""As Mixtral names them."""
 WIDTH = {"expert_feed_forward_length": "moe_intermediate_size"}
 SHARED_WIDTH = {"expert_shared_feed_forward_length": "shared_expert_intermediate_size"}
 IN_EVERY_LAYER = {"decoder_sparse_step": 1, "mlp_only_layers": (None, [])}
+
+
+def counts(c: Config, total: str) -> Metadata:
+    """`KEYS`, for a family that has experts only in some of its models. `total` is the setting that counts them."""
+    used = KEYS["expert_used_count"]
+    c.require_positive(total, used)
+    c.require_at_most(total, MAX_EXPERTS)
+    c.require_at_most(used, getattr(c, total))
+    return {"expert_count": getattr(c, total), "expert_used_count": getattr(c, used)}
 
 
 def router(source: str, count: int, hidden: int, *, bias: bool = False) -> Rule:
@@ -47,6 +61,21 @@ def kept_fused(source: str, count: int, hidden: int, width: int) -> Rule:
     return Group(f"{source}.", "", rules)
 
 
+class InputFirst(Group):
+    """Stacked experts whose matrices are transposed. They have the usual names, so their shapes tell them apart."""
+
+    def __init__(self, source: str, count: int, hidden: int, width: int) -> None:
+        self.shapes = {"gate_up_proj": (count, hidden, 2 * width), "down_proj": (count, width, hidden)}
+        halves = {"ffn_gate_exps.weight": width, "ffn_up_exps.weight": width}
+        gate_up = Split("gate_up_proj", halves, self.shapes["gate_up_proj"], steps=[Transpose()])
+        down = Weight("down_proj", "ffn_down_exps.weight", self.shapes["down_proj"], [Transpose()])
+        super().__init__(f"{source}.", "", (gate_up, down))
+
+    def applies(self, source: Pool) -> bool:
+        own = source.under(self.source)
+        return all(name in own and own.left[own.prefix + name].shape == shape for name, shape in self.shapes.items())
+
+
 def weights(source: str, count: int, hidden: int, width: int, names: Sequence[str] = decoder.PROJECTIONS) -> Rule:
     """Routed experts, stored one by one under `names`, or stacked."""
     shapes = {"gate": (count, width, hidden), "up": (count, width, hidden), "down": (count, hidden, width)}
@@ -74,8 +103,8 @@ def gated_shared(hidden: int, width: int) -> Iterator[Rule]:
 class GroupedConfig(decoder.DecoderConfig):
     """DeepSeek's scheme: dense layers first, then shared experts beside routed ones that are chosen by groups."""
 
-    ALIASES = {"n_routed_experts": ("num_experts", "num_local_experts")}
-    HARMLESS = ("num_(routed|shared)_experts", "qk_head_dim")  # shown by the weights
+    ALIASES: ClassVar[Mapping[str, tuple[str, ...]]] = {"n_routed_experts": ("num_experts", "num_local_experts")}
+    HARMLESS: ClassVar[tuple[str, ...]] = ("num_(routed|shared)_experts", "qk_head_dim")  # shown by the weights
 
     n_routed_experts: int
     num_experts_per_tok: int
@@ -108,6 +137,13 @@ def group_metadata(c: GroupedConfig) -> Metadata:
     c.require_at_most("n_group", c.n_routed_experts // 2)
     c.require_at_most("num_experts_per_tok", c.n_routed_experts // c.n_group * c.topk_group)
     return {"expert_group_count": c.n_group, "expert_group_used_count": c.topk_group}
+
+
+def leading_dense(kinds: list[str], layers: int) -> int:
+    """The count of dense layers, from a config's `mlp_layer_types`."""
+    if len(kinds) != layers or kinds != sorted(kinds) or not {*kinds} <= {"dense", "sparse"}:
+        raise unsupported("mlp_layer_types must list every layer", "llama.cpp needs the dense before the sparse")
+    return kinds.count("dense")
 
 
 def restore_groups(file: Header) -> Settings:

@@ -127,6 +127,19 @@ class DropRows(Step):
 
 
 @dataclass(frozen=True)
+class PadRows(Step):
+    """Adds copies of the first row at the end."""
+
+    rows: int
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.concatenate([tensor, *[views.narrow(tensor, 0, 0, 1)] * self.rows])
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.narrow(tensor, 0, 0, tensor.shape[0] - self.rows)
+
+
+@dataclass(frozen=True)
 class Add(Step):
     amount: float
 
@@ -149,12 +162,65 @@ class Scale(Step):
 
 
 @dataclass(frozen=True)
+class ScaleParts(Step):
+    """Runs of rows of these lengths each have a factor of their own."""
+
+    lengths: tuple[int, ...]
+    factors: tuple[float, ...]
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return self._each(tensor, "multiply")
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return self._each(tensor, "divide")
+
+    def _each(self, tensor: Tensor, function: str) -> Tensor:
+        parts = zip(_cut(tensor, 0, self.lengths), self.factors, strict=True)
+        return views.concatenate([views.apply(part, function, factor) for part, factor in parts])
+
+
+@dataclass(frozen=True)
 class Exp(Step):
     def forward(self, tensor: Tensor) -> Tensor:
         return views.apply(tensor, "exp")
 
     def backward(self, tensor: Tensor) -> Tensor:
         return views.apply(tensor, "log")
+
+
+@dataclass(frozen=True)
+class Softplus(Step):
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "logaddexp")
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.apply(views.apply(views.apply(tensor, "exp"), "add", -1), "log")
+
+
+@dataclass(frozen=True)
+class Clip(Step):
+    """Brings bounds that may be infinite within `limit` of zero, since no file is written with an infinity."""
+
+    limit: float
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.apply(tensor, "clip", self.limit)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return tensor
+
+
+@dataclass(frozen=True)
+class RollRows(Step):
+    """Moves the first rows to the end."""
+
+    rows: int
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.concatenate(_cut(tensor, 0, (self.rows, tensor.shape[0] - self.rows))[::-1])
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return RollRows(tensor.shape[0] - self.rows).forward(tensor)
 
 
 def _cut(tensor: Tensor, axis: int, lengths: Sequence[int]) -> list[Tensor]:

@@ -17,6 +17,7 @@ from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
+WITH_STAND_INS = "glm 4v", "glm 4v moe", "glm ocr", "qwen2.5 vl", "qwen3 vl", "qwen3 vl moe"
 FLAGS = "--chunks", 4, "--context", 64
 EXACTLY = "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1
 
@@ -25,7 +26,7 @@ def entries(path):
     return {tensor.name: np.array(tensor.data).ravel() for tensor in gguf.GGUFReader(path).tensors}
 
 
-@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2 moe", "qwen3.5", "deepseek v3"])
+@pytest.mark.parametrize("name", ["llama", "gpt2", "qwen2 moe", "qwen3.5", "deepseek v3", *WITH_STAND_INS])
 def test_the_importance_matrix_is_that_of_llama_imatrix(name, saved, text, tmp_path):
     model = ggufsmith.convert_model(saved(name), tmp_path, "F32").path
     succeed("imatrix", saved(name), "--text", text, *FLAGS, "-o", tmp_path / "ours.gguf")

@@ -11,13 +11,14 @@ from ggufsmith.convert.families import all_families
 from ggufsmith.convert.family import Family, text_config
 from ggufsmith.convert.mapping.decoder import DecoderConfig
 from support import needs
+from support.cases import CASES
 from support.cli import refusal
-from support.families import CASES, GEMMA3, GEMMA3_ROPE, LINEAR, Case, rope
+from support.families import GEMMA3, GEMMA3_ROPE, LINEAR, Case, family_of, rope
 from support.tokenizers import write_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
-FAMILIES = {family.architectures[0]: family for family in all_families() if isinstance(family, Family)}
+FAMILIES = {family.name: family for family in all_families() if isinstance(family, Family)}
 TEXT_CASES = [name for name, case in CASES.items() if "text_config" not in case.settings]
 ODD_VALUES = (
     0,
@@ -42,18 +43,18 @@ ODD_VALUES = (
 )
 
 
-def keys_of(config):
+def keys_of(config, family=None):
     """All that a conversion does before it looks at the weights."""
-    (family,) = [family for family in FAMILIES.values() if config["model_type"] in family.architectures]
+    family = family or family_of(config)
     read = family.read_config(config)
     list(family.rules(read))
     keys = {key: getattr(read, attribute) for key, attribute in family.keys.items()} | family.metadata(read)
     return {key: str(value) for key, value in keys.items()}
 
 
-@pytest.mark.parametrize("model_type", FAMILIES)
-def test_absent_keys_take_the_defaults_of_transformers(model_type):
-    ours = FAMILIES[model_type].config
+@pytest.mark.parametrize("family", FAMILIES)
+def test_absent_keys_take_the_defaults_of_transformers(family):
+    ours, model_type = FAMILIES[family].config, FAMILIES[family].architectures[0]
     stated = needs.module("transformers").AutoConfig.for_model(model_type).to_dict()
     required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
     bare, full = ours.read(required), ours.read(stated | required)
@@ -62,7 +63,13 @@ def test_absent_keys_take_the_defaults_of_transformers(model_type):
     spelled_out = {"num_key_value_heads", "head_dim", "rope_parameters", "layer_types", "per_layer_config"}
     spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
     spelled_out |= {"id2label"}
-    names = {field.name for field in fields(ours)} - spelled_out | derived
+    spelled_out |= {"ple_embed_dim"}
+    spelled_out |= {"num_decoder_layers", "dense_act_fn", "is_gated_act", "scale_decoder_outputs"}
+    spelled_out |= {"mlp_layer_types", "indexer_types", "layers_block_type", "moe_layers", "moe_layer_end_index"}
+    spelled_out |= {"compress_rates", "qk_rope_head_dim"}
+    spelled_out |= {"activation_sparsity_pattern", "mamba_dt_rank", "mlp_multipliers", "ssm_multipliers"}
+    names = {field.name for field in fields(ours)} - spelled_out - {*ours.STATED_AS.values()} | derived
+    names |= {*ours.STATED_AS}
     if not getattr(bare, "use_sliding_window", True):
         names.remove("sliding_window")
     for name in sorted(names):
@@ -110,10 +117,11 @@ def test_older_and_newer_spellings_give_the_same_keys(case, older, newer):
         ("deepseek v2", rope("yarn", mscale=1.0, mscale_all_dim=0.7), "mscale_all_dim"),
         ("deepseek v3", {"num_hidden_layers": 27}, "q_lora_rank"),
         ("deepseek v3", {"rope_interleave": False}, "rope_interleave"),
+        ("falcon 7b", {"alibi": True}, "alibi"),
         ("gemma 2", {"attn_logit_softcapping": None}, "logit_softcapping"),
         ("gemma 2", {"tie_word_embeddings": False}, "tie_word_embeddings"),
         ("gemma 3", {"layer_types": ["full_attention", "sliding_attention", "full_attention"]}, "irregular"),
-        ("gemma 3", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("embeddinggemma", {"architectures": ["Gemma3ForCausalLM"]}, "use_bidirectional_attention"),
         ("gemma 4, shared keys", {"num_kv_shared_layers": 1}, "num_kv_shared_layers"),
         ("gemma 4, experts", {"rope_scaling": LINEAR}, "rope_scaling"),
         ("gpt-oss", {"swiglu_limit": 10}, "swiglu_limit"),
@@ -126,6 +134,7 @@ def test_older_and_newer_spellings_give_the_same_keys(case, older, newer):
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "rotary_fraction"),
         ("mamba 2", {"time_step_limit": [0, 1]}, "time_step_limit"),
         ("mixtral", {"num_experts_per_tok": 5}, "at most 4"),
+        ("mpt", {"attn_config": {"qk_ln": True}}, "in attn_config, qk_ln"),
         ("olmoe", {"clip_qkv": 8}, "clip_qkv"),
         ("qwen2", rope("llama3"), "rope_type"),
         ("qwen3", {"attention_bias": True}, "attention_bias"),
@@ -172,7 +181,7 @@ def test_phi_3_with_a_window_wider_than_its_context_loads_without_a_warning(tmp_
 @pytest.mark.parametrize("stated", [{}, {"model_type": "mistral"}, {"model_type": "llama"}])
 def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
     wrapper = {"model_type": "mistral3", "text_config": {"rope_theta": 1e9} | stated}
-    read = FAMILIES["ministral3"].read_config(text_config(wrapper))
+    read = FAMILIES["Mistral 3"].read_config(text_config(wrapper))
     assert (read.rope.rope_type, read.rope.rope_theta) == ("default", 1e9)
 
 
@@ -180,7 +189,7 @@ def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
 @pytest.mark.parametrize("case", TEXT_CASES)
 def test_no_value_of_any_setting_gives_a_traceback(case):
     config = CASES[case].config
-    (kind,) = [family.config for family in FAMILIES.values() if config["model_type"] in family.architectures]
+    kind = family_of(config).config
     changes = [{field.name: value} for field, value in product(fields(kind), ODD_VALUES)]
     if issubclass(kind, DecoderConfig):
         nested = product(fields(kind.read(config).rope), ODD_VALUES)
@@ -188,7 +197,7 @@ def test_no_value_of_any_setting_gives_a_traceback(case):
     refused = 0
     for change in random.Random(case).sample(changes, 120):
         try:
-            keys_of(config | change)
+            keys_of(config | change, family_of(config))
         except ggufsmith.GGUFSmithError:
             refused += 1
     assert 0 < refused < 120

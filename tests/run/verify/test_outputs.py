@@ -8,7 +8,7 @@ import pytest
 import ggufsmith
 from ggufsmith.quant.errors import collecting_warnings
 from support import needs, tiny_models, tokenizers
-from support.families import CASES
+from support.cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 

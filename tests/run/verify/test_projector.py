@@ -2,7 +2,7 @@ import pytest
 
 import ggufsmith
 from support import needs, tiny_models, tokenizers
-from support.projectors import CASES
+from support.projector_cases import CASES
 
 MARKERS = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
 
