@@ -19,8 +19,6 @@ from unittest import mock
 import numpy as np
 from measure import GRANITE, SMOLLM, checkpoint, llama_cpp, print_table, run
 
-sys.path.pop(0)  # transformers would take kernels.py, beside this file, for the package of that name
-
 import ggufsmith
 from ggufsmith.formats.containers import read_model
 from ggufsmith.formats.sources import FileSource
@@ -102,7 +100,7 @@ class Bench:
         if model != TINY_GEMMA:
             return checkpoint(model)
         sys.path.append(str(ROOT / "tests"))
-        from support.families import CASES
+        from support.cases import CASES
 
         return folder if (folder := self.folder / "gemma").exists() else CASES[model].save(folder)
 

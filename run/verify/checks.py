@@ -42,7 +42,8 @@ def run_checks(runtime: Runtime, source: Source, projector: Model | None, progre
         "outputs": outputs,
         "projector": media,
     }
-    obstacle = ""
+    has_encoder_and_decoder = "dec.blk.0.attn_q.weight" in runtime.model.tensors
+    obstacle = "llama-server does not run encoder-decoder models" if has_encoder_and_decoder else ""
     for done, (name, check) in enumerate(checks.items()):
         progress("checks", done, len(checks))
         try:

@@ -101,7 +101,8 @@ class Source:
         import transformers
 
         is_decoder = getattr(self.config, "is_decoder", False)
-        return type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder
+        is_bidirectional = getattr(self.config, "use_bidirectional_attention", None) is True
+        return is_bidirectional or (type(self.config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not is_decoder)
 
     def encode(self, text: str, *, framed: bool = False) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=framed, verbose=False))

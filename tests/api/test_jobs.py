@@ -105,6 +105,6 @@ def test_a_mix_does_not_keep_the_size_target_of_its_source(originals, out):
 def test_families_lists_classes_and_components():
     families = json.loads(cli.succeed("families", "--json").stdout)
     by_class = {name: family for family in families for name in family["classes"]}
-    assert by_class["LlamaForCausalLM"]["components"] == ["text"]
+    assert by_class["GPT2LMHeadModel"]["components"] == ["text"]
     assert by_class["Gemma3ForConditionalGeneration"]["components"] == ["text", "vision"]
     assert len(cli.succeed("families").stdout.splitlines()) == 1 + len(families)

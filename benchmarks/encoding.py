@@ -1,6 +1,6 @@
 """Speed and error of the kernels against libggml: one thread, real weights, both in the same run.
 
-    GGUFSMITH_LLAMA_CPP=/prefix python benchmarks/kernels.py [--type Q4_K]... [--search fast]...
+    GGUFSMITH_LLAMA_CPP=/prefix python benchmarks/encoding.py [--type Q4_K]... [--search fast]...
 
 Speed is CPU time, the best of several interleaved runs. Error is the squared error, weighted by importance where
 there is one, as a ratio to libggml's: the geometric mean over the tensors, and the worst of them.
