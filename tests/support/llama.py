@@ -90,6 +90,8 @@ def _start_runner(older):
     header = needs.llama_cpp("include/llama.h" if older else "src/include/llama.h", older=older)
     command = sys.executable, "-m", "support.libllama_runner", library.absolute(), header.absolute()
     environment = os.environ | {"GGML_NO_BACKTRACE": "1", "OMP_NUM_THREADS": "1"}
+    # Pixtral's graph clears a new tensor by multiplying it by 0, which keeps any NaN. This makes malloc give zeros.
+    environment |= {"MALLOC_PERTURB_": "255"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen(command, cwd=needs.ROOT / "tests", env=environment, **pipes)
 
