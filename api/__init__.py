@@ -1,14 +1,35 @@
 """Convert, quantize and inspect GGUF models. The names exported here are the public interface."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from .quant import lazy
+
 # A module is imported when one of its names is first asked for, so that start-up does not pay for it.
-_ON_DEMAND = (
-    *("quant.errors", "results", "system", "arrays", "models"),
-    *("conversion", "families", "quantization", "analysis", "editing", "exporting", "measuring", "rwkv"),
-    "verifying",
-)
+_HOMES = {
+    "analysis": "Inspection Verdict check_model diff_models inspect_model",
+    "analyze.checks.findings": "Finding",
+    "analyze.difference": "Difference",
+    "analyze.memory": "Memory",
+    "analyze.statistics": "Statistics",
+    "analyze.summary": "Summary",
+    "arrays": "dequantize_array quantize_array",
+    "conversion": "convert_model",
+    "editing": "Written edit_model merge_model split_model",
+    "exporting": "export_model",
+    "families": "FamilyInfo list_families",
+    "measuring": "ImportanceMatrix compute_imatrix evaluate_model",
+    "models": "OpenModel TensorInfo open_model",
+    "quantization": "quantize_model",
+    "results": "Output Result TensorChoice",
+    "run.rwkv.model": "RwkvModel RwkvState",
+    "run.scores": "Evaluation",
+    "run.verify.check": "Check",
+    "rwkv": "load_rwkv",
+    "system": "SystemInfo info",
+    "verifying": "Verification verify_model",
+    "quant.errors": "FormatError GGUFSmithError GGUFSmithWarning Notice "
+    "OptionError TransferError UnsupportedError WeightError",
+}
 
 if TYPE_CHECKING:
     from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
@@ -45,11 +66,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for module in _ON_DEMAND if name in __all__ else ():
-            if name in (names := vars(import_module(f".{module}", __name__))):
-                globals()[name] = names[name]
-                return names[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return lazy.attribute(name, _HOMES, __name__)
 
     def __dir__() -> list[str]:
         return __all__

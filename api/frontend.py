@@ -3,23 +3,47 @@
 These names are not public, and may change.
 """
 
-from pathlib import Path
+from typing import TYPE_CHECKING
 
-from .analyze.difference import KeyDifference, TensorDifference
-from .analyze.summary import Attention, Experts, Share, Tokenizer
-from .architectures.names import Place, place_of
-from .arguments import size_in_bytes
-from .formats.containers import CONTAINERS
-from .formats.gguf.values import Argument
-from .formats.model import Layout
-from .formats.output import PendingFile, check_destination
-from .quant.codec import SEARCHES
-from .quant.errors import collecting_warnings, warn
-from .quant.threads import Progress
-from .quant.types import TensorType
-from .recipes.mixes import MIXES, is_mix
-from .recipes.type_patterns import split_rule
-from .write.pipeline import EXECUTORS
+from .quant import lazy
+
+_HOMES = {
+    "analyze.difference": "KeyDifference TensorDifference",
+    "analyze.summary": "Attention Experts Share Tokenizer",
+    "architectures.names": "Place place_of",
+    "arguments": "size_in_bytes",
+    "formats.containers": "FORMATS",
+    "formats.gguf.values": "Argument",
+    "formats.output": "check_destination write_whole",
+    "quant.codec": "SEARCHES",
+    "quant.errors": "collecting_warnings warn",
+    "quant.threads": "Progress",
+    "quant.types": "TensorType",
+    "recipes.mixes": "MIXES is_mix",
+    "recipes.type_patterns": "split_rule",
+    "write.pipeline": "EXECUTORS",
+}
+
+if TYPE_CHECKING:
+    from .analyze.difference import KeyDifference, TensorDifference
+    from .analyze.summary import Attention, Experts, Share, Tokenizer
+    from .architectures.names import Place, place_of
+    from .arguments import size_in_bytes
+    from .formats.containers import FORMATS
+    from .formats.gguf.values import Argument
+    from .formats.output import check_destination, write_whole
+    from .quant.codec import SEARCHES
+    from .quant.errors import collecting_warnings, warn
+    from .quant.threads import Progress
+    from .quant.types import TensorType
+    from .recipes.mixes import MIXES, is_mix
+    from .recipes.type_patterns import split_rule
+    from .write.pipeline import EXECUTORS
+else:
+
+    def __getattr__(name: str) -> object:
+        return lazy.attribute(name, _HOMES, __package__)
+
 
 __all__ = [
     "EXECUTORS",
@@ -45,17 +69,3 @@ __all__ = [
     "warn",
     "write_whole",
 ]
-
-FORMATS = tuple(CONTAINERS)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    """Writes a small file, which appears whole or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    pending = PendingFile(path)
-    try:
-        pending.start(Layout(len(content), {0: content}, {}))
-        pending.sync()
-        pending.publish()
-    finally:
-        pending.discard()

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
 from .convert.source import Component
 from .quant.errors import Notice, collecting_warnings
-from .write.plan import PlannedFile
+
+if TYPE_CHECKING:
+    from .write.plan import PlannedFile
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -81,7 +83,7 @@ def with_warnings(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
-def output_of(label: str, files: Sequence[PlannedFile], component: Component = "text") -> Output:
+def output_of(label: str, files: Sequence["PlannedFile"], component: Component = "text") -> Output:
     tensors = tuple(
         TensorChoice(t.name, t.source.shape, t.source.type.name, t.choice.type.name, t.nbytes, *t.choice[1:])
         for file in files

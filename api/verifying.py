@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .arguments import checked
-from .convert.decoding.checkpoint import DecodedCheckpoint
 from .formats.containers import read_model
 from .formats.locations import StrPath
 from .formats.model import Model
@@ -13,9 +12,6 @@ from .quant.errors import FormatError, Notice
 from .quant.threads import Progress, Workers
 from .results import with_warnings
 from .run.verify.check import Check
-from .run.verify.checks import run_checks
-from .run.verify.runtime import Runtime
-from .run.verify.source import Source
 
 _NOT_MODELS = {
     "mmproj": ("a projector", "give the text model as FILE, and this with --mmproj"),
@@ -48,6 +44,12 @@ def verify_model(
     `llama_cpp` is the folder that holds llama-server; without it, PATH is searched. `mmproj` is the model's projector.
     A check that cannot run, for want of llama.cpp or torch, is skipped with its reason.
     """
+    # These are slow to import, and `--help` should not wait for them.
+    from .convert.decoding.checkpoint import DecodedCheckpoint
+    from .run.verify.checks import run_checks
+    from .run.verify.runtime import Runtime
+    from .run.verify.source import Source
+
     model, projector = _read_gguf(path), None if mmproj is None else _read_gguf(mmproj)
     kind = "mmproj" if model.architecture == "clip" else str(model.metadata.get("general.type"))
     if kind in _NOT_MODELS:

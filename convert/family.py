@@ -1,5 +1,6 @@
 """A family: how the checkpoints of one architecture become a model in one target format."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +23,7 @@ from .vocabulary import read_vocabulary
 
 C = TypeVar("C", bound=TextConfig)
 
+_TASK = re.compile(r"(For[A-Z]\w*|(Encoder|WithLMHead)?Model)$")
 _MAX_TOKENS = 1 << 21
 _LIMITS = {"block_count": MAX_LAYERS, "expert_count": MAX_EXPERTS}
 _MAY_BE_ZERO = ("leading_dense_block_count", "attention.shared_kv_layers", "embedding_length_per_layer_input")
@@ -125,6 +127,12 @@ def with_prefix(architecture: str, keys: Metadata) -> Metadata:
 def classes(model_type: str, stem: str, *others: str) -> tuple[str, ...]:
     """A decoder's `architectures`: its model type, its class with and without the head, and any others."""
     return model_type, f"{stem}ForCausalLM", f"{stem}Model", *others
+
+
+def spellings(stated: Iterable[object]) -> set[str]:
+    """How these model types and classes stand in a module that has them: whole, or as the stem given to `classes`."""
+    names = [name for name in stated if isinstance(name, str)]
+    return {f'"{text}"' for name in names for text in (name, _TASK.sub("", name))}
 
 
 def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ CONTAINERS = {
     "rwkv.cpp": Container(rwkv_cpp.MAGIC, ".bin", rwkv_cpp.read, rwkv_cpp.layout),
     "whisper.cpp": Container(whisper_cpp.MAGIC, ".bin", whisper_cpp.read, whisper_cpp.layout),
 }
+FORMATS = tuple(CONTAINERS)
 
 
 def format_of(start: bytes) -> str | None:

@@ -114,6 +114,18 @@ class PendingFile:
         self.close()
 
 
+def write_whole(path: Path, content: bytes) -> None:
+    """Writes a small file, which appears whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pending = PendingFile(path)
+    try:
+        pending.start(Layout(len(content), {0: content}, {}))
+        pending.sync()
+        pending.publish()
+    finally:
+        pending.discard()
+
+
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
     """Errors of writes, such as a full disk, carry no file name of their own."""

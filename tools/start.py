@@ -1,5 +1,6 @@
 """The entry point. It imports nothing heavy before it can answer Ctrl-C."""
 
+import gc
 import signal
 import sys
 
@@ -16,6 +17,8 @@ def main() -> None:
         signal.signal(signal.SIGINT, interrupt)
     # Unwinding removes unfinished files, which the default action would leave behind.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Imports and vocabularies make many objects and no cycles, and the default would scan them again and again.
+    gc.set_threshold(100_000)
     try:
         import logging
 

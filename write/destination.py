@@ -67,10 +67,11 @@ class Destination:
     def _name(self, label: str, model: Model) -> str:
         if self.filename:
             return self.filename
+        suffix = CONTAINERS[model.format].suffix
+        if self.stem:
+            return f"{self.stem}-{label}{suffix}"
         prefix = _PROJECTOR_PREFIX if model.architecture == projectors.ARCHITECTURE else ""
-        conventional = prefix + file_stem(model.metadata, f"pruned-{label}" if self.pruned else label)
-        stem = f"{self.stem}-{label}" if self.stem else conventional
-        return stem + CONTAINERS[model.format].suffix
+        return prefix + file_stem(model.metadata, f"pruned-{label}" if self.pruned else label) + suffix
 
 
 def _shards_of(model: Model) -> list[list[str]]:

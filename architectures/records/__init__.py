@@ -4,13 +4,11 @@ A record's name must stand in its module as a literal, in double quotes: `find` 
 start-up does not grow with the number of records.
 """
 
-import pkgutil
 from functools import lru_cache
-from importlib import import_module
-from pathlib import Path
 
 from ...formats.gguf import keys
 from ...formats.model import Model
+from ...quant.lazy import modules_of
 from ..architecture import Architecture, Runtime
 from ..hparams import HParams
 
@@ -18,8 +16,8 @@ from ..hparams import HParams
 @lru_cache
 def find(name: str) -> Architecture:
     """The record for a general.architecture. A name that has none gets a partial record with the defaults."""
-    modules = (module.name for module in pkgutil.iter_modules(__path__) if name and _may_hold(module.name, name))
-    found = (record for module in modules for record in _records_in(module) if record.name == name)
+    modules = modules_of(__name__, [f'"{name}"'] if name else [])
+    found = (record for module in modules for record in module.RECORDS if record.name == name)
     return next(found, None) or Architecture(name, runtime=Runtime.OTHER)
 
 
@@ -41,16 +39,4 @@ def kind_of(model: Model) -> str:
 
 
 def all_records() -> list[Architecture]:
-    return [record for module in pkgutil.iter_modules(__path__) for record in _records_in(module.name)]
-
-
-def _records_in(module: str) -> tuple[Architecture, ...]:
-    records: tuple[Architecture, ...] = import_module(f"{__name__}.{module}").RECORDS
-    return records
-
-
-def _may_hold(module: str, name: str) -> bool:
-    try:
-        return f'"{name}"' in Path(__file__).with_name(f"{module}.py").read_text("utf-8")
-    except OSError:  # installed without its source
-        return True
+    return [record for module in modules_of(__name__) for record in module.RECORDS]

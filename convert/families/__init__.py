@@ -1,14 +1,13 @@
 """One module for each family. Every module's `FAMILIES` is found by itself, so there is no list to extend."""
 
-import importlib
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from ...formats.checkpoint import Checkpoint
 from ...quant.errors import UnsupportedError
-from ..family import Converter, Family, text_config
+from ...quant.lazy import modules_of
+from ..family import Converter, Family, spellings, text_config
 from ..mapping import wrappers
 from ..projectors import all_projectors
 from .rwkv.loading import LONE_SUFFIXES, container_of, holds_rwkv
@@ -24,8 +23,17 @@ class CatalogueEntry(NamedTuple):
 
 @cache
 def all_families() -> tuple[Converter, ...]:
-    modules = (importlib.import_module(f".{module.name}", __name__) for module in pkgutil.iter_modules(__path__))
-    return tuple(family for module in modules for family in module.FAMILIES)
+    return tuple(family for module in modules_of(__name__) for family in module.FAMILIES)
+
+
+def families_named(stated: Sequence[Any]) -> list[Converter]:
+    """Those that have one of these classes or model types. The modules that spell one are tried first."""
+
+    def among(families: Iterable[Converter]) -> list[Converter]:
+        return [family for family in families if any(name in family.architectures for name in stated)]
+
+    likely = (family for module in modules_of(__name__, spellings(stated)) for family in module.FAMILIES)
+    return among(likely) or among(all_families())
 
 
 def catalogue() -> list[CatalogueEntry]:
@@ -74,9 +82,8 @@ def find_family(
 def families_of(stated: Sequence[Any], config: Mapping[str, Any]) -> list[Converter]:
     """Those that have one of these classes or model types. One that a flag in the config selects stands alone."""
     by_flag: dict[str | None, list[Converter]] = {}
-    for family in all_families():
-        if any(name in family.architectures for name in stated):
-            by_flag.setdefault(family.selected_by if isinstance(family, Family) else None, []).append(family)
+    for family in families_named(stated):
+        by_flag.setdefault(family.selected_by if isinstance(family, Family) else None, []).append(family)
     return by_flag.get(next((flag for flag in by_flag if flag and config.get(flag) is True), None), [])
 
 

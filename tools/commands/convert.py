@@ -4,7 +4,7 @@ import click
 
 from ... import convert_model
 from ...frontend import FORMATS, MIXES
-from .. import options
+from .. import job_options, options
 from ..help import Sectioned
 from ..outputs import report
 from ..progress import showing_progress
@@ -34,7 +34,7 @@ _EXAMPLES = options.examples(
 @options.of_types(
     "--mmproj-type", metavar="TYPE", help="The projector's type, such as F32 or Q8_0. Implies --mmproj.  [default: F16]"
 )
-@options.recipe
+@job_options.recipe
 @options.of_quality(
     "--calibrate",
     multiple=True,
@@ -50,7 +50,7 @@ _EXAMPLES = options.examples(
     "--base", metavar="MODEL", help="When SOURCE is a LoRA adapter: its base model, or that one's config."
 )
 @options.of_source("--stream", is_flag=True, help="Read a Hub model by range requests, without downloading it to disk.")
-@options.writing
+@job_options.writing
 def command(as_json: bool, **arguments: Any) -> None:
     """Convert and quantize a checkpoint in one pass.
 

@@ -4,7 +4,7 @@ import click
 
 from ... import quantize_model
 from ...frontend import MIXES, is_mix
-from .. import options
+from .. import job_options, options
 from ..help import Sectioned
 from ..outputs import report, report_compression
 from ..progress import showing_progress
@@ -31,9 +31,9 @@ _EXAMPLES = options.examples(
     help="In place of the TYPE argument. Repeat it to write several in one pass; OUT is then a folder.",
 )
 @options.of_types("--allow-requantize", is_flag=True, help="Also take tensors that are already quantized.")
-@options.recipe
+@job_options.recipe
 @options.of_output("--keep-split", is_flag=True, help="Write the same shards as the input has.")
-@options.writing
+@job_options.writing
 def command(
     words: tuple[str, ...], type: tuple[str, ...], threads: int | None, as_json: bool, **arguments: Any
 ) -> None:
