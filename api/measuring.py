@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .arguments import checked, listed
-from .convert.loading import Loaded, load_checkpoint
 from .convert.source import Source, TokenizerChoice
 from .formats import imatrix
 from .formats.containers import read_model
@@ -19,6 +19,9 @@ from .run.scores import Evaluation, summarise
 from .write.guards import check_destinations
 from .write.pipeline import Writers, write_files
 from .write.plan import plan
+
+if TYPE_CHECKING:
+    from .convert.loading import Loaded
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ def evaluate_model(
     return summarise(compare(network, network.bind(model.tensors), tokens, Workers(progress=progress).report))
 
 
-def _load(source: StrPath, tokenizer: StrPath | None, pre_tokenizer: str | None, lora: StrPath | None) -> Loaded:
+def _load(source: StrPath, tokenizer: StrPath | None, pre_tokenizer: str | None, lora: StrPath | None) -> "Loaded":
+    from .convert.loading import load_checkpoint  # slow to import, and `--help` should not wait for it
+
     choice = TokenizerChoice(None if tokenizer is None else Path(tokenizer), pre_tokenizer)
     return load_checkpoint(Source(source, "gguf", choice, lora))
