@@ -89,6 +89,8 @@ def _typed(data: Any, name: str) -> Value:
         raise ValueError
     with np.errstate(over="raise"):
         array = np.array(items, dtype)
+    if dtype.kind in "iu" and array.tolist() != items:  # NumPy 1 wraps around, where NumPy 2 raises
+        raise OverflowError
     if is_array:
         return array
     scalar: np.generic = array[0]
