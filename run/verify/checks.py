@@ -42,14 +42,13 @@ def run_checks(runtime: Runtime, source: Source, projector: Model | None, progre
         "outputs": outputs,
         "projector": media,
     }
-    has_encoder_and_decoder = "dec.blk.0.attn_q.weight" in runtime.model.tensors
-    obstacle = "llama-server does not run encoder-decoder models" if has_encoder_and_decoder else ""
+    obstacle = ""
     for done, (name, check) in enumerate(checks.items()):
         progress("checks", done, len(checks))
         try:
             if obstacle:
                 raise CannotCheckError(obstacle)
-            runtime.server_program()
+            runtime.server_command()
             _require("transformers")
             yield check()
         except CannotCheckError as reason:

@@ -8,7 +8,6 @@ import torch
 import transformers
 from numpy.typing import NDArray
 
-from .check import CannotCheckError
 from .probe import Answer, Probe
 from .runtime import Runtime
 from .samples import ledger
@@ -18,6 +17,7 @@ from .source import Source
 CONTEXT = 1024
 LONGEST_WINDOW = 4096
 """The text runs past a sliding window of up to this many tokens."""
+_ENCODER_CONTEXT = 512  # libllama's default batch, which must hold all of an encoder's input
 _STEP = 256  # llama.cpp rounds a context up to a multiple of this
 _PLACES = 64
 _TOP = 64
@@ -32,8 +32,8 @@ class LogitsProbe(Probe):
         self.context = -(-(len(ids) + 2) // _STEP) * _STEP
         kind = type(source.config)
         if source.config.is_encoder_decoder:
-            raise CannotCheckError("llama-server does not run encoder-decoder models")
-        if source.text_config is not source.config and kind in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+            self.auto_class: Any = transformers.AutoModelForSeq2SeqLM
+        elif source.text_config is not source.config and kind in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
             self.auto_class = transformers.AutoModelForMultimodalLM
         else:
             self.auto_class = transformers.AutoModelForCausalLM
@@ -46,9 +46,9 @@ class LogitsProbe(Probe):
     def complete(self, server: Server, number: int) -> Any:
         return self.continue_from(server, self.ids[: self.lengths[number]])
 
-    def continue_from(self, server: Server, prompt: object) -> Any:
+    def continue_from(self, server: Server, prompt: object, **options: object) -> Any:
         # Each prompt extends the one before, so llama.cpp computes every token once.
-        return server.generate(prompt, self._reply, n_predict=1, n_probs=_TOP, cache_prompt=True)
+        return server.generate(prompt, self._reply, n_predict=1, n_probs=_TOP, cache_prompt=True, **options)
 
     def ask(self, server: Server, number: int) -> Answer:
         reported = self.complete(server, number).get("completion_probabilities") or [{"top_logprobs": []}]
@@ -84,18 +84,36 @@ class LogitsProbe(Probe):
         return f"{place}, llama.cpp gives {token} {np.exp(given.values[at]):.2%} and the source {chances[at]:.2%}"
 
 
+class DecoderProbe(LogitsProbe):
+    """The encoder reads the whole text, and the decoder says it again."""
+
+    def complete(self, server: Server, number: int) -> Any:
+        return self.continue_from(server, self.ids, answer=self.ids[: self.lengths[number] - 1])
+
+    def compute(self, model: Any) -> torch.Tensor:
+        # As `generate` finds it.
+        stated = self.source.stated | self.source.json("generation_config.json")
+        starts = stated.get("decoder_start_token_id"), stated.get("bos_token_id"), 0
+        start = next(each for each in starts if each is not None)
+        ids, said = torch.tensor([self.ids]), torch.tensor([[start, *self.ids[:-1]]])
+        logits: torch.Tensor = model(input_ids=ids, decoder_input_ids=said, use_cache=False).logits[0]
+        return logits[torch.tensor(self.lengths) - 1]
+
+
 def logits_probe(runtime: Runtime, source: Source) -> LogitsProbe:
     config = source.text_config
     windows = getattr(config, "sliding_window", None), runtime.setting("attention.sliding_window")
     window = min((each for each in windows if isinstance(each, int) and 0 < each <= LONGEST_WINDOW), default=0)
     context = max(CONTEXT, -(-(window + window // 4) // _STEP) * _STEP)
     stated = getattr(config, "max_position_embeddings", None), runtime.setting("context_length")
+    context = _ENCODER_CONTEXT if runtime.is_encoder_decoder else context
     length = min([context, *(each for each in stated if isinstance(each, int) and each > 8)]) - 4
     # The first few tokens, where positions matter least; then even steps, with a band of their own past a window.
     ends = [8, length] if window < length // 2 or window >= length else [8, window, length]
     places = [np.linspace(start, end, _PLACES // (len(ends) - 1)) for start, end in pairwise(ends)]
     lengths = {*range(1, 5), *np.concatenate(places).astype(int).tolist()}
-    return LogitsProbe(source, text_ids(source, length), sorted(each for each in lengths if each <= length))
+    kind = DecoderProbe if runtime.is_encoder_decoder else LogitsProbe
+    return kind(source, text_ids(source, length), sorted(each for each in lengths if each <= length))
 
 
 def text_ids(source: Source, length: int) -> list[int]:

@@ -28,7 +28,7 @@ def choose_probe(runtime: Runtime, source: Source) -> Probe:
         return ScoreProbe(runtime, source)
     if source.is_classifier and any(name.startswith("cls.") for name in runtime.model.tensors):
         return ScoreProbe(runtime, source)
-    if "Pooling" in source.modules or source.is_encoder:
+    if "Pooling" in source.modules or source.is_encoder or runtime.is_t5_encoder:
         return EmbeddingProbe(runtime, source)
     return logits_probe(runtime, source)
 
@@ -75,6 +75,8 @@ def _within_reach(trial: Trial) -> list[Answer]:
 
 def _is_at_fault(trial: Trial, suspect: Suspect, answers: list[Answer]) -> bool:
     """Tries the source's value in llama.cpp. The file's stands if that changes nothing, or makes matters worse."""
+    if trial.runtime.is_encoder_decoder:  # its server takes no overrides, and only the epsilon can be suspect
+        return True
     try:
         mended = trial.ask(suspect.edits)
     except ServerError:
@@ -91,7 +93,7 @@ def _is_at_fault(trial: Trial, suspect: Suspect, answers: list[Answer]) -> bool:
 
 
 def _layer(trial: Trial, answers: list[Answer]) -> str:
-    if not isinstance(probe := trial.probe, LogitsProbe):
+    if not isinstance(probe := trial.probe, LogitsProbe) or trial.runtime.is_encoder_decoder:
         return ""
     length = probe.lengths[trial.first_difference(answers)]
     layer = first_diverging_layer(trial.runtime, probe, length, trial.exact, trial.noisy)

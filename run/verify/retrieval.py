@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ...formats.gguf import keys
 from ...quant.errors import note
 from .check import CannotCheckError
+from .dense import Dense
 from .probe import Answer, Probe
 from .runtime import Runtime
 from .samples import QUESTION, TEXTS, ledger
@@ -21,7 +22,7 @@ from .source import Source
 # llama.cpp's numbers, by sentence-transformers' names in older and newer files.
 _POOLINGS = {"mean": 1, "mean_tokens": 1, "cls": 2, "cls_token": 2, "lasttoken": 3}
 RANK_POOLING = 4
-_MODULES = {"Transformer", "Pooling", "Normalize", "LogitScore"}
+_MODULES = {"Transformer", "Pooling", "Dense", "Normalize", "LogitScore"}
 _CONTEXT = 512
 _TEXTS, _PAIRS = 12, 31  # a score is one number, so a steady median takes more of them
 
@@ -62,9 +63,9 @@ class _Batch(Probe):
 
 class EmbeddingProbe(_Batch):
     noun = "embeddings"
-    auto_class = transformers.AutoModel
 
     def __init__(self, runtime: Runtime, source: Source) -> None:
+        self.auto_class = transformers.AutoModelForTextEncoding if runtime.is_t5_encoder else transformers.AutoModel
         self._pooling = pooling_of(source)
         text = "".join(islice(ledger(), 64))
         lengths = np.geomspace(4, _longest(runtime), _TEXTS).astype(int).tolist()
@@ -80,7 +81,10 @@ class EmbeddingProbe(_Batch):
         if getattr(model, "pooler", None) is not None:  # a head for pretraining, which checkpoints often lack
             model.pooler = None
         texts = [each[:n] for each, n in zip(self.forward(model).last_hidden_state, self.lengths, strict=True)]
-        return torch.stack([{2: text[0], 3: text[-1]}.get(self._pooling or 1, text.mean(0)) for text in texts])
+        pooled = torch.stack([{2: text[0], 3: text[-1]}.get(self._pooling or 1, text.mean(0)) for text in texts])
+        for module in model.children():
+            pooled = module(pooled) if isinstance(module, Dense) else pooled
+        return pooled
 
     def error(self, given: Answer, outputs: NDArray[np.float32], number: int) -> float:
         if given.values.shape != outputs[number].shape:

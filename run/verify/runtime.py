@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ _TOO_NEW = re.compile(
 # and repacking would hold the whole model in memory.
 _ARITHMETIC = "--device none --flash-attn off --cache-type-k f32 --cache-type-v f32 --no-repack --fit off --no-warmup"
 _SERVING = "--parallel 1 --cache-ram 0 --ctx-checkpoints 0 --no-webui --jinja --no-mmproj-offload"
+_LIBRARIES = "libllama.so", "libllama.dylib", "llama.dll"
 _OVERRIDE_TYPES = {bool: "bool", int: "int", float: "float", str: "str"}
 
 
@@ -58,11 +60,26 @@ class Runtime:
         places = None if self.folder is None else os.pathsep.join(map(str, (self.folder, self.folder / "bin")))
         return Path(found).absolute() if (found := shutil.which(program, path=places)) else None
 
-    def server_program(self) -> Path:
-        if program := self.find("llama-server"):
-            return program
-        place = "on PATH" if self.folder is None else f"in {self.folder}"
-        raise CannotCheckError(f"there is no llama-server {place}; {_WHERE_TO_GET}")
+    @property
+    def is_t5_encoder(self) -> bool:
+        return self.model.architecture == "t5encoder"
+
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return "dec.blk.0.attn_q.weight" in self.model.tensors
+
+    def server_command(self) -> list[object]:
+        if not (program := self.find("llama-server")):
+            place = "on PATH" if self.folder is None else f"in {self.folder}"
+            raise CannotCheckError(f"there is no llama-server {place}; {_WHERE_TO_GET}")
+        if not self.is_encoder_decoder:
+            return [program]
+        programs = program.resolve().parent
+        for library in (folder / name for folder in (programs, programs.parent / "lib") for name in _LIBRARIES):
+            if library.is_file():
+                return [sys.executable, "-I", "-S", Path(__file__).with_name("library_server.py"), "--library", library]
+        cause = f"llama-server does not run encoder-decoder models, and there is no shared libllama beside {program}"
+        raise CannotCheckError(f"{cause}; {_WHERE_TO_GET}")
 
     def options(self, context: int) -> list[object]:
         """Those that all of llama.cpp's programs take."""
@@ -77,7 +94,7 @@ class Runtime:
             words += ["--override-kv", f"{key}={_OVERRIDE_TYPES[type(value)]}:{spelled(value)}"]
         with ExitStack() as stack:
             try:
-                server = stack.enter_context(serving(self.server_program(), words, self.patience))
+                server = stack.enter_context(serving([*self.server_command(), *words], self.patience))
             except OSError as error:
                 raise CannotCheckError(f"llama-server cannot be started ({one_line(error)}); {_WHERE_TO_GET}") from None
             except ServerError as error:

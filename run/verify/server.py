@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
-from pathlib import Path
 from typing import Any
 
 from .process import Child, running
@@ -98,13 +97,13 @@ class Server:
 
 
 @contextmanager
-def serving(program: Path, options: Sequence[object], patience: float) -> Iterator[Server]:
+def serving(command: Sequence[object], patience: float) -> Iterator[Server]:
     """`patience` is how many seconds loading, or one request, may take."""
     with socket.create_server((_HOST, 0)) as unused:
         port = unused.getsockname()[1]
     key = secrets.token_hex(16)
     # Other users can read a command line, but not an environment.
-    with running([program, *options, "--host", _HOST, "--port", port], {"LLAMA_API_KEY": key}) as child:
+    with running([*command, "--host", _HOST, "--port", port], {"LLAMA_API_KEY": key}) as child:
         server = Server(child, port, key, patience)
         server.wait_until_loaded()
         yield server

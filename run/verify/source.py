@@ -81,16 +81,19 @@ class Source:
         return {index: token.content for index, token in self.added_tokens.items() if token.special}
 
     @cached_property
-    def modules(self) -> dict[str, dict[str, Any]]:
-        """The config of each of sentence-transformers' modules, by its class."""
+    def module_folders(self) -> list[tuple[str, str]]:
+        """The class and the folder of each of sentence-transformers' modules."""
         path = self.folder / "modules.json"
         listed = parse_json(f'{{"all": {read_text(path)}}}', path)["all"] if path.is_file() else []
         try:
-            return {
-                each["type"].rpartition(".")[2]: self.json(Path(each["path"]).name, "config.json") for each in listed
-            }
+            return [(each["type"].rpartition(".")[2], Path(each["path"]).name) for each in listed]
         except (TypeError, KeyError, AttributeError):
             raise CannotCheckError(f"{path} is not a list of modules, each with a type and a path") from None
+
+    @cached_property
+    def modules(self) -> dict[str, dict[str, Any]]:
+        """Their configs, by class."""
+        return {kind: self.json(folder, "config.json") for kind, folder in self.module_folders}
 
     @property
     def is_classifier(self) -> bool:

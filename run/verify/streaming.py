@@ -12,6 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from .check import CannotCheckError, one_line
+from .dense import dense_modules, dense_tensors
 from .source import Source
 from .weights import Weights
 
@@ -43,7 +44,8 @@ class Rounding(Protocol):
 class StreamedModel:
     def __init__(self, source: Source, auto_class: Any) -> None:
         self.module = _hollow(source, auto_class)
-        self.weights = Weights(self.module, source.checkpoint.tensors)
+        self.weights = Weights(self.module, {**source.checkpoint.tensors, **dense_tensors(source)})
+        _untie(self.module, self.weights)
         # Parameters are known by their identity, so they must outlive any part that a probe takes off the model.
         self._slots = slots = self.module.state_dict(keep_vars=True)
         # Of tied parameters, which are one object, the checkpoint may hold either.
@@ -102,6 +104,21 @@ def _is_one_matrix(stack: torch.Tensor, index: object) -> bool:
     return stack.ndim == 3 and (type(index) is int or (isinstance(index, torch.Tensor) and index.ndim == 0))
 
 
+def _untie(model: Any, weights: Weights) -> None:
+    """transformers ties no two parameters that the checkpoint holds apart, as Flan-T5's does its embedding and head."""
+    seen: set[int] = set()
+    for name, slot in list(model.named_parameters(remove_duplicate=False)):
+        if name in weights and id(slot) in seen:
+            _replace(model, name, nn.Parameter(slot.data, False))
+        elif name in weights:
+            seen.add(id(slot))
+
+
+def _replace(model: Any, name: str, parameter: nn.Parameter) -> None:
+    owner, _, attribute = name.rpartition(".")
+    setattr(model.get_submodule(owner), attribute, parameter)
+
+
 def _hollow(source: Source, auto_class: Any) -> Any:
     def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         return None if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
@@ -114,12 +131,13 @@ def _hollow(source: Source, auto_class: Any) -> Any:
         # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
         with nn.modules.module.register_module_parameter_registration_hook(emptied):
             model = auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False, **plain)
+            for name, module in dense_modules(source).items():
+                model.add_module(name, module)
     except Exception as error:
         raise CannotCheckError(f"transformers cannot build the source's model ({one_line(error)})") from None
     # A stand-in takes no memory, but lies on the CPU as its values will. One that was used unread would give NaN.
     slots = list(model.named_parameters(remove_duplicate=False))
     stand_ins = {id(slot): nn.Parameter(torch.tensor(torch.nan).expand(slot.shape), False) for _, slot in slots}
     for name, slot in slots:
-        owner, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(owner), attribute, stand_ins[id(slot)])
+        _replace(model, name, stand_ins[id(slot)])
     return model.eval()

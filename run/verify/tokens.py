@@ -30,7 +30,9 @@ def check_tokens(runtime: Runtime, source: Source) -> Check:
     try:
         with runtime.serve_without_chat() as server:
             differing = _differing(server, source, texts)
-            example = _example(server, source, differing[0]) if differing else ""
+            # What becomes of spaces at the very end is llama.cpp's own choice.
+            grave = _differing(server, source, [text.rstrip() for text in differing if text in strict])
+            example = _example(server, source, (grave or differing)[0]) if differing else ""
             frame, frame_edits = _frame_fault(server, source)
     except ServerError as error:
         if runtime.has_odd_pre and "pre-tokenizer" in error.log:
@@ -38,7 +40,7 @@ def check_tokens(runtime: Runtime, source: Source) -> Check:
         raise
     edits = _edits_that_help(runtime, source, texts, len(differing)) if differing else {}
     faults = [frame] if frame else []
-    if edits or set(differing) & set(strict):
+    if edits or grave:
         stated = ", ".join(f"{key} is {runtime.model.metadata.get(key, 'not set')}" for key in edits)
         cause = stated or _vocabulary_fault(runtime, source) or "llama.cpp cannot split text as this tokenizer does"
         faults.append(f"{len(differing)} of {len(texts)} texts get other ids: {example}. Likely cause: {cause}.")

@@ -148,9 +148,9 @@ def test_an_interruption_leaves_nothing(mock, verify):
 @pytest.mark.parametrize("number", ["SIGTERM", "SIGKILL"])
 def test_the_server_dies_with_us(number, mock):
     script = """
-import pathlib, sys
+import sys
 from ggufsmith.run.verify.server import serving
-with serving(pathlib.Path(sys.argv[1]), [], 90) as server:
+with serving(sys.argv[1:], 90) as server:
     server.tokenize("a")
 """
     folder = mock(HANG)

@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import ggufsmith
 from ggufsmith.quant.errors import collecting_warnings
@@ -128,3 +129,31 @@ def test_a_reranker_must_give_its_sources_scores(converted, spoiled, rows_of, ou
     assert outputs(converted(folder, "Q8_0"), folder).status == "pass"
     swap(*rows_of(path := spoiled(folder, "Q8_0"), "^cls.output")[0])
     assert "The scores differ" in outputs(path, folder).detail
+
+
+def test_an_embedder_must_have_its_sources_dense_modules(converted, outputs, tmp_path):
+    bare = with_module(CASES["embeddinggemma"].save(tmp_path / "bare"), "Pooling", pooling_mode="mean")
+    folder = shutil.copytree(bare, tmp_path / "dense")
+    modules = [("Transformer", ""), ("Pooling", "1"), ("Dense", "2"), ("Dense", "3")]
+    tokenizers.write_json(folder / "modules.json", [{"type": kind, "path": path} for kind, path in modules])
+    for path, shape in {"2": (512, 256), "3": (256, 512)}.items():
+        (folder / path).mkdir()
+        settings = {"out_features": shape[0], "in_features": shape[1], "bias": False}
+        tokenizers.write_json(folder / path / "config.json", settings | {"activation_function": "torch.nn.Identity"})
+        matrix = np.random.default_rng(int(path)).normal(0, 0.07, shape).astype(np.float32)
+        save_file({"linear.weight": matrix}, folder / path / "model.safetensors")
+    found = outputs(converted(folder, "Q4_K_M"), folder)
+    assert (found.status, found.limit < 0.2) == ("pass", True)
+    assert outputs(converted(bare, "Q4_K_M"), folder).status == "fail"
+
+
+def test_an_encoder_decoder_runs_in_the_users_libllama(saved, converted, spoiled, rows_of, outputs, programs):
+    found = ggufsmith.verify_model(converted(saved("t5"), "Q4_K_M"), saved("t5"), llama_cpp=programs)
+    assert [check.name for check in found.checks if check.status == "pass"] == ["tokens", "stop", "outputs"]
+    swap(*rows_of(path := spoiled(saved("t5"), "Q4_K_M"), r"enc\.blk\.1\.attn_[qk]\."))
+    assert "The logits differ" in outputs(path, saved("t5")).detail
+
+
+def test_t5s_encoder_alone_is_an_embedder(saved, converted, outputs):
+    found = outputs(converted(saved("t5 encoder"), "Q8_0"), saved("t5 encoder"))
+    assert (found.status, "embeddings" in found.detail) == ("pass", True)
