@@ -41,6 +41,7 @@ _FLOATS_ONLY_BY_KIND = {
 }
 # These kinds take rows from `v.position_embd`. The others add it, or interpolate it first.
 _LOOK_UP_POSITIONS = re.compile(r"mlp|ldp|ldpv2|adapter|resampler|minicpm.*|gemma4u?v")
+_WHISPERS = frozenset({"qwen2a", "voxtral", "musicflamingo"})
 
 
 def kinds_of(metadata: Mapping[str, object]) -> frozenset[str]:
@@ -61,7 +62,7 @@ def needs_floats(name: str, shape: tuple[int, ...], kinds: Collection[str]) -> b
 
 def needs_f16(name: str, kinds: Collection[str]) -> bool:
     """Build 9222 aborts on a kernel of Whisper's convolutions in any other type."""
-    return bool(re.fullmatch(r"a\.conv1d\.\d\.weight", name)) and any(kind in kinds for kind in ("qwen2a", "voxtral"))
+    return bool(re.fullmatch(r"a\.conv1d\.\d\.weight", name)) and not _WHISPERS.isdisjoint(kinds)
 
 
 def unusable(name: str, shape: tuple[int, ...], type: TensorType, kinds: Collection[str]) -> bool:

@@ -1,5 +1,6 @@
 """Divides a checkpoint among its components, and converts those that were asked for."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -113,7 +114,9 @@ def _no_projector(checkpoint: Checkpoint) -> UnsupportedError:
 
 def _projector_model(checkpoint: Checkpoint, plan: ProjectorPlan, *, alone: bool) -> Model:
     model, owns = plan.convert(checkpoint), plan.projector.owns
-    text_parameters = sum(tensor.size for name, tensor in checkpoint.tensors.items() if not owns(name))
+    text_parameters = sum(
+        tensor.size for name, tensor in checkpoint.tensors.items() if re.match(decoder.TEXT_WEIGHTS, name)
+    )
     described = describe_projector(checkpoint, text_parameters or sum(t.size for t in model.tensors.values()))
     if isinstance(checkpoint, Merged):
         described |= adapted_name(described, checkpoint.adapter.title)

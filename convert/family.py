@@ -99,6 +99,7 @@ class Family(Generic[C]):
         keys = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
         keys |= pooling.read_pooling(checkpoint.folder, self.head_modules)
         vocabulary = _vocabulary(checkpoint.folder, tokenizer, raw, config)
+        vocabulary |= wrappers.template_keys(checkpoint.config)
         head = self.head(checkpoint, config, keys, vocabulary)
 
         # Only now are the weights opened, which may download them.
@@ -137,6 +138,7 @@ def spellings(stated: Iterable[object]) -> set[str]:
 
 def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of the language model, which some checkpoints nest."""
+    raw = wrappers.with_thinker_lifted(raw)
     nested = raw.get("text_config")
     if not isinstance(nested, dict):
         return dict(raw)

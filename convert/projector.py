@@ -13,7 +13,7 @@ from ..formats.metadata import Metadata
 from ..formats.model import Model
 from ..quant.errors import FormatError
 from .family import in_working_precision, with_prefix
-from .mapping import decoder
+from .mapping import decoder, wrappers
 from .mapping.config import FILENAME, MAX_LAYERS, checked, stated_in, unsupported
 from .mapping.rules import Drop, Rename, Rule, apply_rules
 from .mapping.towers import TowerConfig
@@ -31,7 +31,7 @@ class Encoder(Generic[C]):
     target: str
     """llama.cpp's projector type."""
     modules: tuple[str, ...]
-    """Those of the checkpoint that hold its weights. The rules see them without any `model.` prefix."""
+    """Those of the checkpoint that hold its weights. The rules see them without any `thinker.` or `model.` prefix."""
     applies: Callable[[Mapping[str, Any]], bool] = lambda _: True
     """Whether the checkpoint has this encoder, by its section of the config, where a class has a choice."""
     config: type[C]
@@ -79,12 +79,13 @@ class Projector:
     @property
     def weights(self) -> str:
         """A pattern for the names of its tensors in a checkpoint."""
-        return rf"^(model\.)?({'|'.join(module for encoder in self.encoders for module in encoder.modules)})\b"
+        return rf"{decoder.ROOT}({'|'.join(module for encoder in self.encoders for module in encoder.modules)})\b"
 
     def read(self, raw: Mapping[str, Any], text_size: int, folders: Sequence[Path]) -> "ProjectorPlan":
         """From the small files alone, so that a projector is refused before any weight is downloaded."""
+        raw = wrappers.with_thinker_lifted(raw)
         keys: Metadata = {}
-        rules: list[Rule] = [Rename(r"^model\.", "")]
+        rules: list[Rule] = [Rename(decoder.ROOT, "")]
         if not (encoders := [encoder for encoder in self.encoders if encoder.applies(encoder.section(raw))]):
             raise unsupported("it describes no vision or audio tower", "leave out --mmproj to convert the text model")
         for encoder in encoders:
@@ -93,6 +94,7 @@ class Projector:
             keys |= {type_key: encoder.target, f"has_{encoder.modality}_encoder": True, **own_keys}
             rules += own_rules
         rules.append(Drop(decoder.TEXT_WEIGHTS, "belongs to the text model"))
+        rules.append(Drop(decoder.GENERATORS, "belongs to no component"))
         return ProjectorPlan(self, with_prefix(projectors.ARCHITECTURE, keys), rules)
 
     def owns(self, name: str) -> bool:

@@ -8,7 +8,7 @@ from ..family import Family, classes
 from ..mapping import decoder, patterns, rope
 from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Rule
+from ..mapping.rules import Drop, Rule
 from .olmo import POST_NORMS
 
 # llama.cpp has a sliding window at this depth, and at no other.
@@ -51,6 +51,7 @@ def metadata(c: Exaone4Config) -> Metadata:
 
 def rules(c: Exaone4Config) -> Iterator[Rule]:
     c.require_heads_fill_width()
+    yield Drop(r"^mtp\.", "llama.cpp does not run this architecture's MTP layers", warns=True)
     yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,

@@ -24,7 +24,8 @@ _SPARE_COPY = re.compile(r"\.(original_module|tied_adapter)\.")
 _TRAINER_FOLDER = re.compile(r"checkpoint-\d+")
 # transformers names modules otherwise in memory than in some checkpoints: by these wrappers, and these renamings.
 _WRAPPERS = frozenset(
-    {"model", "transformer", "language_model", "vision_model", "bert", "roberta", "distilbert", "nomic_bert"}
+    {"model", "transformer", "language_model", "vision_model", "thinker"}
+    | {"bert", "roberta", "distilbert", "nomic_bert"}
 )
 _RENAMED = {
     "block_sparse_moe": "mlp",

@@ -16,13 +16,17 @@ from .steps import Interleave, Step
 
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 TEXT_ONLY = "only the text model is converted"
-TEXT_WEIGHTS = r"^(model\.)?((language|text)_model|lm_head|embed_tokens|layers|(embedding_)?norm|per_layer_|mtp)"
+ROOT = r"^(thinker\.)?(model\.)?"
+"""What may stand before the names of a multimodal model's parts."""
+TEXT_WEIGHTS = rf"{ROOT}((language|text)_model|lm_head|embed_tokens|layers|(embedding_)?norm|per_layer_|mtp)"
 """The language model's tensors in a multimodal checkpoint, in each of the layouts that `text_model` reads."""
+GENERATORS = rf"{ROOT}(talker|token2wav|code2wav|vqmodel|generation_(embeddings|aligner|head))\b"
+"""The parts that make speech or images, for which llama.cpp has no graph."""
 
 _MAX_HEAD_SIZE = 1 << 16
 _PROJECTOR_WEIGHTS = (
-    r"^(model\.)?(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
-    r"|connector|vision_embedder|image_newline)\b"
+    rf"{ROOT}(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
+    r"|connector|aligner|vision_embedder|image_newline)\b"
 )
 
 
@@ -203,6 +207,8 @@ def layer_norm(source: str, target: str, size: int) -> Rule:
 def text_model() -> Iterator[Rule]:
     """Finds the language model in a multimodal checkpoint, or in one that was saved without its prefix."""
     yield Drop(_PROJECTOR_WEIGHTS, TEXT_ONLY, warns=True)
+    yield Drop(GENERATORS, "llama.cpp gives only text with this model", warns=True)
+    yield Rename(r"^thinker\.", "")
     yield Rename(r"^(model\.)?language_model\.(?=(model|lm_head)\.)", "")
     yield Rename(r"^(model\.)?(language|text)_model\.", "model.")
     yield Rename(r"^(?=embed_tokens|layers\.|(embedding_)?norm\.|per_layer_)", "model.")

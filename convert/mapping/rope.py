@@ -62,6 +62,11 @@ class Rope(Config):
         if self.rope_type in ("linear", "llama3") and self.factor is None:
             raise invalid(f"RoPE of type {self.rope_type!r} needs a factor")
 
+    def unknown_keys(self, raw: Mapping[str, Any]) -> dict[str, Any]:
+        """Qwen's audio models repeat `mrope_interleaved` under a shorter name."""
+        unknown = super().unknown_keys(raw)
+        return {name: value for name, value in unknown.items() if not (self.mrope_section and name == "interleaved")}
+
     @property
     def original_context(self) -> int:
         return self.original_max_position_embeddings or self.max_position_embeddings

@@ -140,6 +140,19 @@ class PadRows(Step):
 
 
 @dataclass(frozen=True)
+class AppendZeros(Step):
+    """Adds blocks of zeros at the end, each as large as the tensor."""
+
+    blocks: int
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return views.concatenate([tensor, *[views.apply(tensor, "multiply", 0)] * self.blocks])
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return views.narrow(tensor, 0, 0, tensor.shape[0] // (1 + self.blocks))
+
+
+@dataclass(frozen=True)
 class Add(Step):
     amount: float
 

@@ -1,6 +1,6 @@
 """Qwen2.5-VL: Qwen2-VL's tower with RMS norms and a gated MLP, in which most blocks attend within windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -52,25 +52,21 @@ def preprocessing(c: Qwen25VLVisionConfig, folders: Sequence[Path]) -> Metadata:
     return keys | smart_resize.area_keys(least, most)
 
 
-def rules(c: Qwen25VLVisionConfig) -> Iterator[Rule]:
+def tower(c: Qwen25VLVisionConfig, attention: Iterable[Rule]) -> Iterator[Rule]:
     mlp = decoder.mlp("mlp", c.hidden_size, c.intermediate_size, bias=True)
-    return qwen2_vl.tower(c, decoder.norm, c.intermediate_size, *mlp)
+    return qwen2_vl.tower(c, decoder.norm, c.intermediate_size, attention, mlp)
 
 
+VISION = Encoder(
+    modality="vision",
+    target="qwen2.5vl_merger",
+    modules=("visual",),
+    config=Qwen25VLVisionConfig,
+    keys=qwen_vit.KEYS,
+    metadata=metadata,
+    preprocessing=preprocessing,
+    rules=lambda c: tower(c, qwen_vit.split_attention(c)),
+)
 PROJECTORS = [
-    Projector(
-        architectures=("qwen2_5_vl", "Qwen2_5_VLForConditionalGeneration", "Qwen2_5_VLModel"),
-        encoders=(
-            Encoder(
-                modality="vision",
-                target="qwen2.5vl_merger",
-                modules=("visual",),
-                config=Qwen25VLVisionConfig,
-                keys=qwen_vit.KEYS,
-                metadata=metadata,
-                preprocessing=preprocessing,
-                rules=rules,
-            ),
-        ),
-    )
+    Projector(architectures=("qwen2_5_vl", "Qwen2_5_VLForConditionalGeneration", "Qwen2_5_VLModel"), encoders=(VISION,))
 ]

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from ...quant.errors import warn
 from ..mapping import decoder, whisper_encoder, wrappers
 from ..mapping.rules import Rule
 from ..projector import Encoder, Projector
 
 
 def rules(c: whisper_encoder.WhisperEncoderConfig) -> Iterator[Rule]:
-    cause = "llama.cpp pads a sound to 30 seconds and encodes the silence too, which transformers masks and leaves out"
-    warn("runtime-differs", "--mmproj", cause)
+    whisper_encoder.warn_of_silence()
     yield from whisper_encoder.rules(c, "audio_tower")
     yield decoder.linear("multi_modal_projector.linear", "mm.a.fc", (c.text_hidden_size, c.hidden_size), bias=True)
 

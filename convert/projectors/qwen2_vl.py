@@ -1,6 +1,6 @@
 """Qwen2-VL's tower, and what Qwen2.5-VL's shares with it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -35,14 +35,20 @@ def preprocessing(c: Qwen2VLVisionConfig, folders: Sequence[Path]) -> Metadata:
     return keys | smart_resize.area_keys(least, most)
 
 
-def tower(c: qwen_vit.VitConfig, norm: Callable[[str, str, int], Rule], width: int, *mlp: Rule) -> Iterator[Rule]:
+def tower(
+    c: qwen_vit.VitConfig,
+    norm: Callable[[str, str, int], Rule],
+    width: int,
+    attention: Iterable[Rule],
+    mlp: Iterable[Rule],
+) -> Iterator[Rule]:
     if width == (hidden := c.hidden_size):
         raise unsupported("the MLP is as wide as the tower", "llama.cpp would swap its matrices")
     yield from qwen_vit.patch_embedding(c, bias=False)
     yield from qwen_vit.blocks(
         c,
         norm("norm1", "ln1", hidden),
-        *qwen_vit.split_attention(c),
+        *attention,
         norm("norm2", "ln2", hidden),
         *mlp,
     )
@@ -53,7 +59,7 @@ def tower(c: qwen_vit.VitConfig, norm: Callable[[str, str, int], Rule], width: i
 def rules(c: Qwen2VLVisionConfig) -> Iterator[Rule]:
     up = decoder.linear("mlp.fc1", "ffn_up", (c.intermediate_size, c.hidden_size), bias=True)
     down = decoder.linear("mlp.fc2", "ffn_down", (c.hidden_size, c.intermediate_size), bias=True)
-    return tower(c, decoder.layer_norm, c.intermediate_size, up, down)
+    return tower(c, decoder.layer_norm, c.intermediate_size, qwen_vit.split_attention(c), (up, down))
 
 
 PROJECTORS = [

@@ -40,8 +40,10 @@ def auto_class(config):
         return transformers.AutoModelForSequenceClassification
     if is_encoder(config.model_type, vars(config)):
         return transformers.AutoModelForTextEncoding if config.model_type in T5S else transformers.AutoModel
-    if config.model_type in T5S:
+    if config.model_type in (*T5S, "audioflamingo3"):
         return transformers.AutoModelForSeq2SeqLM
+    if hasattr(config, "thinker_config"):
+        return transformers.AutoModelForMultimodalLM
     if hasattr(config, "audio_config") and not hasattr(config, "vision_config"):
         return transformers.AutoModelForMultimodalLM
     return (

@@ -45,8 +45,11 @@ TOWER = {"depth": 2, "hidden_size": 64, "num_heads": 2, "patch_size": PATCH}
 WIDTHS = {"intermediate_size": 80, "out_hidden_size": 256}
 QWEN3 = WIDTHS | {"num_position_embeddings": 16}
 DEEPSTACK = {"depth": 3, "deepstack_visual_indexes": [0, 2]}
+EXAONE = {"model_type": "exaone4", "sliding_window": None, "layer_types": ["full_attention"] * 2}
+GROUPED_HEADS = {"num_heads": 4, "num_key_value_heads": 2, "fullatt_block_indexes": [1]}
 
 CASES = {
+    "exaone 4.5": qwen("exaone4_5", EXAONE, **WIDTHS | GROUPED_HEADS)._replace(older=False),
     "glm 4v": glm("glm4v", text.GLM4V, image_size=4 * PATCH),
     "qwen2 vl": qwen("qwen2_vl", text.QWEN2, embed_dim=64, hidden_size=256, mlp_ratio=2),
     "qwen2.5 vl": qwen("qwen2_5_vl", text.QWEN2, **WIDTHS, fullatt_block_indexes=[1]),

@@ -45,6 +45,20 @@ class Shifted(Case):
         return np.vstack([tokens[2:], tokens[:1]])
 
 
+class Llama4(Case):
+    def expected(self, model):
+        """llama.cpp gives the tokens column by column."""
+        with torch().no_grad():
+            tower = model.vision_model(**self.inputs(self.image, self.processor))
+            tokens = model.multi_modal_projector(tower.last_hidden_state)[0].numpy()
+        return tokens.reshape(4, 4, -1).swapaxes(0, 1).reshape(tokens.shape)
+
+
+class Janus(Case):
+    def expected(self, model):
+        return super().expected(model.model)
+
+
 class Tiled(Case):
     def expected(self, model):
         """The image is its own overview, as well as its only tile."""
@@ -88,6 +102,11 @@ class Qwen2Audio(Heard):
         return model.multi_modal_projector(model.audio_tower(input_features).last_hidden_state)[0]
 
 
+class Flamingo(Qwen2Audio):
+    def features(self, model, input_features):
+        return model.get_audio_features(input_features, torch().ones(input_features.shape[::2])).pooler_output
+
+
 class Voxtral(Heard):
     def features(self, model, input_features):
         """With the pooling that llama.cpp adds, of whose 750 frames the last two fill no token."""
@@ -123,10 +142,10 @@ def with_positions(image, processor, side=PATCH):
     return {"pixel_values": pixels, "image_position_ids": torch().tensor([positions])}
 
 
-def extracted(kind, *names):
+def extracted(kind, *names, **options):
     def inputs(sound, processor):
         extractor = getattr(needs.module("transformers"), kind)(**processor)
-        features = extractor([sound], sampling_rate=RATE, return_tensors="pt")
+        features = extractor([sound], sampling_rate=RATE, return_tensors="pt", **options)
         return {name: features[name] for name in ("input_features", *names)}
 
     return inputs
@@ -178,8 +197,24 @@ GEMMA4_AUDIO = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads"
 GEMMA4_AUDIO |= {"subsampling_conv_channels": [32, 8]}
 EMBEDDER = {"patch_size": PATCH, "pooling_kernel_size": 2, "mm_embed_dim": 64, "output_proj_dims": 64}
 EMBEDDER |= {"mm_posemb_size": 12}
+LLAMA4 = VIT | {"image_size": 64, "patch_size": 8, "intermediate_size": 256}
+LLAMA4 |= dict.fromkeys(("projector_input_dim", "projector_output_dim", "vision_output_dim"), 96)
+LLAMA4_TEXT = {"num_hidden_layers": 4, "head_dim": 32, "intermediate_size": 32, "num_local_experts": 2}
+JANUS = {name: size for name, size in SQUARE.items() if name != "intermediate_size"}
+JANUS |= {"mlp_ratio": 1.5, "projection_dim": 256}
+VQVAE = {"base_channels": 32, "channel_multiplier": [1], "num_res_blocks": 1, "latent_channels": 8}
+VQVAE |= {"num_embeddings": 8, "projection_dim": 256, "image_token_embed_dim": 256}
+WHISPER = {"d_model": 64, "encoder_layers": 1, "encoder_attention_heads": 1, "encoder_ffn_dim": 96}
 
 CASES = {
+    "audio flamingo 3": whisper(Flamingo, "audioflamingo3", {}, "silence", **WHISPER),
+    "command a vision": Case(
+        "cohere2_vision",
+        model({}, vision_config=SQUARE, alignment_intermediate_size=192),
+        older=False,
+        sensitivity=2,
+        tokens=("<|IMG_LINE_BREAK|>",),
+    ),
     "gemma 4": gemma4(Clipped, "gemma4", GEMMA4, GEMMA4_VISION, None, RESCALED, with_positions, sensitivity=4),
     "gemma 4, audio": gemma4(
         Heard,
@@ -207,8 +242,18 @@ CASES = {
     "internvl": Case(
         "internvl", model({"model_type": "qwen3"}, **INTERN), older=False, sensitivity=1.5, warning="grid of tiles"
     ),
+    "janus": Janus(
+        "janus", model({}, vision_config=JANUS, vq_config=VQVAE), warning="begin and end an image|gives only text"
+    ),
     "lfm2 vl": Oblong(
         "lfm2_vl", model(CONVOLUTIONS, **LFM2), inputs=with_shape, sensitivity=1.5, tokens=("<|img_thumbnail|>",)
+    ),
+    "llama 4": Llama4(
+        "llama4",
+        model(LLAMA4_TEXT, vision_config=LLAMA4),
+        load_warning="degraded quality|pull/13282",
+        sensitivity=1.5,
+        warning="3 by 3 tiles|column by column",
     ),
     "llava": llava(Shifted, "llama", "clip_vision_model", "class token|crops it"),
     "llava, SigLIP": llava(
@@ -221,16 +266,7 @@ CASES = {
     ),
     "mistral 3": pixtral("mistral3", "silu"),
     "pixtral": pixtral("llava", "gelu", vision_feature_layer=-1, vision_feature_select_strategy="full"),
-    "qwen2 audio": whisper(
-        Qwen2Audio,
-        "qwen2_audio",
-        {},
-        "silence",
-        d_model=64,
-        encoder_layers=1,
-        encoder_attention_heads=1,
-        encoder_ffn_dim=96,
-    ),
+    "qwen2 audio": whisper(Qwen2Audio, "qwen2_audio", {}, "silence", **WHISPER),
     "smolvlm": idefics("smolvlm", scale_factor=4),
     # llama.cpp rounds the number of tokens by a mask of bits, which works for 1280 and for an eighth of it.
     "voxtral": whisper(
