@@ -99,7 +99,6 @@ class Family(Generic[C]):
         keys = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
         keys |= pooling.read_pooling(checkpoint.folder, self.head_modules)
         vocabulary = _vocabulary(checkpoint.folder, tokenizer, raw, config)
-        vocabulary |= wrappers.template_keys(checkpoint.config)
         head = self.head(checkpoint, config, keys, vocabulary)
 
         # Only now are the weights opened, which may download them.
@@ -107,6 +106,7 @@ class Family(Generic[C]):
         keys |= head.keys | self.tensor_metadata(config, tensors)
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(FOR_KEY)}
         metadata = with_prefix(self.target_of(config), keys) | vocabulary | head.tokenizer_keys
+        metadata = wrappers.revised(checkpoint.config, metadata)
         return Model("gguf", metadata, in_working_precision(tensors), (*checkpoint.sources, *head.sources()))
 
 

@@ -26,7 +26,7 @@ GENERATORS = rf"{ROOT}(talker|token2wav|code2wav|vqmodel|generation_(embeddings|
 _MAX_HEAD_SIZE = 1 << 16
 _PROJECTOR_WEIGHTS = (
     rf"{ROOT}(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
-    r"|connector|aligner|vision_embedder|image_newline)\b"
+    r"|connector|aligner|merger|vision_embedder|image_newline)\b"
 )
 
 

@@ -51,11 +51,17 @@ def metadata(c: SiglipConfig) -> Metadata:
     return ACTIVATIONS[c.hidden_act]
 
 
-def layer(c: SiglipConfig, up: str, down: str) -> Iterator[Rule]:
-    hidden, width = c.hidden_size, c.intermediate_size
+def attention(c: SiglipConfig) -> Iterator[Rule]:
+    """With the norm before it."""
+    hidden = c.hidden_size
     yield layer_norm("layer_norm1", "ln1", hidden)
     for source, target in _ATTENTION.items():
         yield linear(f"self_attn.{source}", target, (hidden, hidden), bias=True)
+
+
+def layer(c: SiglipConfig, up: str, down: str) -> Iterator[Rule]:
+    hidden, width = c.hidden_size, c.intermediate_size
+    yield from attention(c)
     yield layer_norm("layer_norm2", "ln2", hidden)
     yield linear("mlp.fc1", up, (width, hidden), bias=True)
     yield linear("mlp.fc2", down, (hidden, width), bias=True)

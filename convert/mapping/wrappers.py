@@ -1,11 +1,10 @@
 """Multimodal classes that take any language model, whose family is then that of their `text_config`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from ...formats.gguf.keys import TEMPLATE
 from ...formats.metadata import Metadata
-from ...quant.errors import warn
+from .revisions import asr_template, unscaled_logits
 
 
 class Wrapper(NamedTuple):
@@ -16,8 +15,8 @@ class Wrapper(NamedTuple):
     own_keys: tuple[str, ...] = ()
     """Settings that are not the language model's, though some configs repeat them there."""
     text_defaults: Mapping[str, Any] = {}
-    chat_template: str = ""
-    """For llama.cpp, where the published one cannot carry an image or a sound."""
+    revisions: Callable[[Metadata], Metadata] = lambda _: {}
+    """From the keys that the family wrote, to those that must be otherwise."""
 
     def text_config(self, raw: Mapping[str, Any], nested: Mapping[str, Any]) -> dict[str, Any]:
         merged = {**raw, "model_type": self.text_types[0], **self.text_defaults, **nested}
@@ -48,21 +47,13 @@ _THINKER_KEYS = (
 _TIED = {"tie_word_embeddings": True}
 _OMNI_TEXT = {"num_attention_heads": 28, "num_key_value_heads": 4, "max_position_embeddings": 32768}
 _OMNI_TEXT |= {"rms_norm_eps": 1e-6, "rope_theta": 1e6, "tie_word_embeddings": False}
-# llama.cpp marks a sound's place in the user's text, all of which the published template leaves out. It parts what the
-# model says of the language from the transcript, if the template shows that as reasoning.
-_ASR_TEMPLATE = """\
-{%- if messages[0].role != 'system' %}{{ '<|im_start|>system\\n<|im_end|>\\n' }}{% endif %}
-{%- for turn in messages %}
-    {%- set language = turn.reasoning_content ~ '<asr_text>' if turn.reasoning_content else '' %}
-    {{- '<|im_start|>' ~ turn.role ~ '\\n' ~ language ~ turn.content ~ '<|im_end|>\\n' }}
-{%- endfor %}
-{%- if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"""
 
 AUDIO_FLAMINGO = Wrapper(("audioflamingo3", "AudioFlamingo3ForConditionalGeneration"), ("qwen2",))
 COHERE2_VISION = Wrapper(
     ("cohere2_vision", "Cohere2VisionForConditionalGeneration"),
     ("cohere2",),
     ("downsample_factor", "alignment_intermediate_size"),
+    revisions=unscaled_logits,
 )
 EXAONE4_5 = Wrapper(("exaone4_5", "Exaone4_5_ForConditionalGeneration"), ("exaone4",))
 JANUS = Wrapper(("janus", "JanusForConditionalGeneration"), ("llama",), ("vq_config",), _TIED)
@@ -73,6 +64,14 @@ INTERNVL = Wrapper(
 )
 LLAVA = Wrapper(
     ("llava", "LlavaForConditionalGeneration"), ("llama", "mistral", "qwen2"), ("ignore_index", "is_composition")
+)
+MINICPM_V = Wrapper(
+    ("minicpmv4_6", "MiniCPMV4_6ForConditionalGeneration"),
+    ("qwen3_5_text",),
+    ("insert_layer_id", "downsample_mode", "merge_kernel_size", "merger_times", "patch_size"),
+)
+MINICPM_OCR = MINICPM_V._replace(
+    architectures=("minicpm_ocr", "MiniCPMOcrForConditionalGeneration"), text_defaults=_TIED
 )
 QWEN2_AUDIO = Wrapper(("qwen2_audio", "Qwen2AudioForConditionalGeneration"), ("qwen2",), ("ignore_index",))
 QWEN2_5_OMNI = Wrapper(
@@ -89,7 +88,7 @@ QWEN3_ASR = Wrapper(
     ("qwen3",),
     (*_THINKER_KEYS, "token_classification_bias"),
     _TIED,
-    _ASR_TEMPLATE,
+    asr_template,
 )
 QWEN3_OMNI = Wrapper(
     (
@@ -102,7 +101,7 @@ QWEN3_OMNI = Wrapper(
 )
 VOXTRAL = Wrapper(("voxtral", "VoxtralForConditionalGeneration"), ("llama",), text_defaults=_VOXTRAL_TEXT)
 ALL = (
-    *(COHERE2_VISION, EXAONE4_5, IDEFICS3, SMOLVLM, INTERNVL, JANUS, LLAVA),
+    *(COHERE2_VISION, EXAONE4_5, IDEFICS3, SMOLVLM, INTERNVL, JANUS, LLAVA, MINICPM_V, MINICPM_OCR),
     *(AUDIO_FLAMINGO, QWEN2_AUDIO, QWEN2_5_OMNI, QWEN3_ASR, QWEN3_OMNI, VOXTRAL),
 )
 
@@ -125,9 +124,7 @@ def with_thinker_lifted(raw: Mapping[str, Any]) -> Mapping[str, Any]:
     return outer | thinker | {"model_type": raw.get("model_type"), "architectures": None}
 
 
-def template_keys(raw: Mapping[str, Any]) -> Metadata:
-    if not ((wrapper := named(raw.get("model_type"))) and wrapper.chat_template):
-        return {}
-    cause = "the file has a chat template of its own, since the published one would leave the sound out in llama.cpp"
-    warn("chat-template", TEMPLATE, cause, f"to replace it, run `ggufsmith edit FILE --set-file {TEMPLATE}=TEMPLATE`")
-    return {TEMPLATE: wrapper.chat_template}
+def revised(raw: Mapping[str, Any], metadata: Metadata) -> Metadata:
+    """A text model's keys, as the class around it needs them."""
+    wrapper = named(raw.get("model_type"))
+    return metadata | wrapper.revisions(metadata) if wrapper else metadata

@@ -1,5 +1,6 @@
 """Tiny multimodal models, with settings that bring out their projectors. The rows are in `projector_cases/`."""
 
+import wave
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,6 +20,16 @@ def normalized(image, processor):
     if processor.get("do_normalize", True):
         values = (values - processor["image_mean"]) / processor["image_std"]
     return {"pixel_values": needs.module("torch").tensor(values.transpose(2, 0, 1)[None]).float()}
+
+
+def save_image(image, path):
+    path.write_bytes(f"P6 {image.shape[1]} {image.shape[0]} 255\n".encode() + image.tobytes())
+
+
+def save_sound(samples, path):
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes((samples * 30000).astype("<i2").tobytes())
 
 
 class Case(NamedTuple):

@@ -1,7 +1,6 @@
 """Each projector against transformers, with llama.cpp's libmtmd as the judge."""
 
 import re
-import wave
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ from ggufsmith.convert.projectors import all_projectors
 from support import llama
 from support.checkpoints import stored_tensors
 from support.projector_cases import CASES
-from support.projectors import TOLERANCE
+from support.projectors import TOLERANCE, save_image, save_sound
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
@@ -60,16 +59,6 @@ def test_smaller_types_load_and_stay_close(tiny, type, tolerance, tmp_path):
     assert {tensors[name].type for name in matrices} == {type or "F16"}
     assert ggufsmith.check_model(path).findings == ()
     assert worst_error(tiny, path) < tolerance * tiny.case.sensitivity
-
-
-def save_image(image, path):
-    path.write_bytes(f"P6 {image.shape[1]} {image.shape[0]} 255\n".encode() + image.tobytes())
-
-
-def save_sound(samples, path):
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, 16000, 0, "NONE", ""))
-        file.writeframes((samples * 30000).astype("<i2").tobytes())
 
 
 def test_llama_mtmd_cli_takes_an_image_or_a_sound_with_both_files(tiny, tmp_path):

@@ -11,7 +11,7 @@ import ggufsmith
 from support import llama, tiny_models
 from support.cli import refusal
 from support.families import EXACT, GELU_TABLE, PROMPT, worst_error
-from support.projector_cases.towers import CASES
+from support.projector_cases import CASES
 from support.projectors import TOLERANCE
 from support.tokenizers import save_bpe, update_json, write_json
 
@@ -47,12 +47,17 @@ def projector(folder):
 
 
 @pytest.mark.parametrize(
-    "name", ["gemma 4 unified", "idefics3", "internvl", "llava", "pixtral", "qwen2 audio", "smolvlm", "voxtral"]
+    "name",
+    [
+        *("command a vision", "exaone 4.5", "gemma 4 unified", "idefics3", "internvl", "janus", "llama 4", "llava"),
+        *("audio flamingo 3", "minicpm ocr", "minicpm v 4.6", "pixtral", "qwen2 audio", "smolvlm", "voxtral"),
+    ],
 )
 def test_the_language_model_inside_gives_the_logits_of_transformers(name, saved, tmp_path):
     model, folder = saved(name)
     result = ggufsmith.convert_model(folder, tmp_path, "F32")
-    assert [warning.code for warning in result.warnings] == ["left-out"]
+    more = {"command a vision": ["unknown-config-key"], "janus": ["left-out"]}
+    assert [warning.code for warning in result.warnings] == ["left-out", *more.get(name, ())]
     assert worst_error(llama.evaluate(result.path, PROMPT), model) < (GELU_TABLE if "gemma" in name else EXACT)
 
 
@@ -67,6 +72,8 @@ PIXTRAL = {"is_composition": True, "rope_parameters": None, "rope_theta": 10000.
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
+        ("exaone 4.5", {"text_config": {"model_type": "exaone4_5_text"}}),
+        ("llama 4", {"vision_config": {"rope_parameters": None, "rope_theta": 10000, "vision_feature_layer": -1}}),
         ("llava", {"ignore_index": -100, "vision_config": {"vocab_size": 32000}}),
         ("pixtral", {"text_config": PIXTRAL, "vision_config": PIXTRAL}),
         ("smolvlm", SMOLVLM),
@@ -86,6 +93,7 @@ def test_the_spellings_of_published_configs_change_nothing(name, changes, source
 @pytest.mark.parametrize(
     ("name", "filename", "changes", "said"),
     [
+        ("audio flamingo 3", CONFIG, {"projector_bias": False}, "projector_bias"),
         ("gemma 4", CONFIG, {"vision_config": None}, "no vision or audio tower"),
         ("gemma 4", CONFIG, {"vision_config": {"rope_parameters": {"rope_theta": 1e4}}}, "rope_base is 10000"),
         ("gemma 4, audio", CONFIG, {"audio_config": {"attention_context_right": 1}}, "attention_context_right"),
@@ -93,10 +101,14 @@ def test_the_spellings_of_published_configs_change_nothing(name, changes, source
         ("internvl", CONFIG, {"vision_config": {"norm_type": "rms_norm"}}, "norm_type"),
         ("internvl", CONFIG, {"vision_config": {"image_size": [32, 64]}}, "only squares"),
         ("internvl", CONFIG, {"text_config": {"model_type": "nonesuch"}}, "unknown architecture 'nonesuch'"),
+        ("janus", CONFIG, {"vision_config": {"use_qk_norm": True}}, "use_qk_norm"),
         ("lfm2 vl", PROCESSOR, {"min_tiles": 11}, "from 11 to 10 tiles"),
+        ("llama 4", CONFIG, {"vision_config": {"rope_parameters": {"rope_theta": 100}}}, "rope_base is 100"),
         ("llava", CONFIG, {"vision_feature_layer": [2, 1]}, "vision_feature_layer"),
         ("llava", CONFIG, {"vision_feature_layer": -9}, "vision_feature_layer"),
         ("llava", CONFIG, {"vision_feature_select_strategy": "full"}, "vision_feature_select_strategy"),
+        ("minicpm v 4.6", CONFIG, {"insert_layer_id": 2}, "insert_layer_id is 2"),
+        ("minicpm v 4.6", PROCESSOR, {"downsample_mode": "4x"}, "downsample_mode is '4x'"),
         ("mistral 3", CONFIG, {"vision_feature_layer": -2}, "vision_feature_layer"),
         ("mistral 3", PROCESSOR, {"size": {"height": 96}}, "longest_edge"),
         ("smolvlm", CONFIG, {"scale_factor": 3}, "multiple of 3"),
@@ -120,6 +132,22 @@ def test_llama_cpp_tiles_as_the_processor_says(source, tmp_path):
     assert tokens(do_image_splitting=True, tile_size=32, max_tiles=3) == overview + 2 * 16
     update_json(source / PROCESSOR, max_image_tokens=512)
     assert "--image-max-tokens 512" in projector(source).warnings[0].remedy
+
+
+@pytest.mark.parametrize("name", ["command a vision"])
+@pytest.mark.parametrize(("settings", "tiles"), [({}, 4), ({"max_patches": 2}, 3), ({"crop_to_patches": False}, 1)])
+def test_command_a_vision_gets_as_many_tiles_as_its_processor_allows(source, settings, tiles, tmp_path):
+    update_json(source / PROCESSOR, **settings)
+    result = ggufsmith.convert_model(source, tmp_path / "m.gguf", "F16", mmproj=True)
+    image = CASES["command a vision"].image.repeat(3, 1)
+    assert len(llama.embed_image(*(output.path for output in result.outputs), image).values) == 16 * tiles
+
+
+@pytest.mark.parametrize("name", ["exaone 4.5"])
+def test_exaones_mtp_layer_is_left_out(source, tmp_path):
+    tiny_models.rewrite(source, lambda weights: weights | {"mtp.fc.weight": weights["lm_head.weight"]})
+    (warning,) = ggufsmith.convert_model(source, tmp_path, "F16", mmproj=True).warnings
+    assert "MTP layers" in warning.cause
 
 
 @pytest.mark.parametrize("name", ["mistral 3"])

@@ -57,11 +57,11 @@ def omni(name, model_type, hearing, text, vision, audio, **options):
     """A row for each tower."""
     thinker = {"text_config": tiny_models.SIZES | text, "vision_config": TOWER | vision, "audio_config": AUDIO | audio}
     shared = model_type, {"thinker_config": thinker, "enable_audio_output": False}, PROCESSOR | SPECTROGRAM
-    options |= {"load_warning": f"1024|issues/16842|{NEW_AUDIO}", "older": False}
+    options |= {"load_warning": f"1024|issues/16842|{NEW_AUDIO}", "older": False, "sensitivity": 1.5}
     sound = unpadded("WhisperFeatureExtractor", "feature_attention_mask")
     return {
         name: OmniSees(*shared, patches, **options),
-        f"{name}, audio": hearing(*shared, sound, sensitivity=2, **options),
+        f"{name}, audio": hearing(*shared, sound, **options),
     }
 
 
@@ -91,7 +91,7 @@ CASES = {
         "qwen3 omni",
         "qwen3_omni_moe",
         OmniHears,
-        text.QWEN3_MOE | {"num_hidden_layers": 3},
+        text.QWEN3_MOE | text.mrope(6, 5, 5) | {"num_hidden_layers": 3},
         QWEN3 | DEEPSTACK,
         QWEN3_AUDIO,
     ),

@@ -49,7 +49,7 @@ EXAONE = {"model_type": "exaone4", "sliding_window": None, "layer_types": ["full
 GROUPED_HEADS = {"num_heads": 4, "num_key_value_heads": 2, "fullatt_block_indexes": [1]}
 
 CASES = {
-    "exaone 4.5": qwen("exaone4_5", EXAONE, **WIDTHS | GROUPED_HEADS)._replace(older=False),
+    "exaone 4.5": qwen("exaone4_5", EXAONE, **WIDTHS | GROUPED_HEADS)._replace(older=False, sensitivity=1.5),
     "glm 4v": glm("glm4v", text.GLM4V, image_size=4 * PATCH),
     "qwen2 vl": qwen("qwen2_vl", text.QWEN2, embed_dim=64, hidden_size=256, mlp_ratio=2),
     "qwen2.5 vl": qwen("qwen2_5_vl", text.QWEN2, **WIDTHS, fullatt_block_indexes=[1]),

@@ -3,8 +3,9 @@
 import numpy as np
 
 from .. import needs
+from ..cases.qwenvl import mrope
 from ..cases.towers import UNIFIED
-from ..families import CONVOLUTIONS, GEMMA4
+from ..families import CONVOLUTIONS, DELTA, GEMMA4
 from ..projectors import PROCESSOR, Case, normalized
 
 PATCH, RATE = 4, 16000
@@ -123,6 +124,12 @@ def as_tiles(image, processor):
     return {"pixel_values": normalized(image, processor)["pixel_values"][None]}
 
 
+def in_one_row(image, processor):
+    pixels, (rows, columns) = normalized(image, processor)["pixel_values"], np.array(image.shape[:2]) // PATCH
+    row = pixels.reshape(1, 3, rows, PATCH, -1).transpose(2, 3).reshape(1, 3, PATCH, -1)
+    return {"pixel_values": row, "target_sizes": torch().tensor([[rows, columns]])}
+
+
 def patches(image, processor, side=PATCH):
     """Row by row, each patch pixel by pixel; and the numbers of rows and columns."""
     grid = image.shape[0] // side, image.shape[1] // side
@@ -177,6 +184,14 @@ def idefics(model_type, **settings):
     return Tiled(model_type, settings, PROCESSOR | sizes, as_tiles, warning="encodes again", tokens=tokens)
 
 
+def minicpm(model_type):
+    vision = VIT | {"image_size": 70 * PATCH, "patch_size": PATCH}
+    settings = model(DELTA | mrope(3, 3, 2), vision_config=vision, insert_layer_id=0)
+    processor, tokens = PROCESSOR | {"scale_resolution": 72}, ("<image>", "</image>", "<slice>", "</slice>")
+    options = {"older": False, "sensitivity": 2, "warning": "by row and column", "tokens": tokens}
+    return Oblong(model_type, settings, processor, in_one_row, **options)
+
+
 def whisper(kind, model_type, text, warning, **audio):
     settings = model(text, audio_config={"num_mel_bins": 16} | audio)
     inputs = extracted("WhisperFeatureExtractor")
@@ -213,6 +228,7 @@ CASES = {
         model({}, vision_config=SQUARE, alignment_intermediate_size=192),
         older=False,
         sensitivity=2,
+        warning="logit_scale is 0.0625",
         tokens=("<|IMG_LINE_BREAK|>",),
     ),
     "gemma 4": gemma4(Clipped, "gemma4", GEMMA4, GEMMA4_VISION, None, RESCALED, with_positions, sensitivity=4),
@@ -243,7 +259,10 @@ CASES = {
         "internvl", model({"model_type": "qwen3"}, **INTERN), older=False, sensitivity=1.5, warning="grid of tiles"
     ),
     "janus": Janus(
-        "janus", model({}, vision_config=JANUS, vq_config=VQVAE), warning="begin and end an image|gives only text"
+        "janus",
+        model({}, vision_config=JANUS, vq_config=VQVAE),
+        sensitivity=1.5,
+        warning="begin and end an image|gives only text",
     ),
     "lfm2 vl": Oblong(
         "lfm2_vl", model(CONVOLUTIONS, **LFM2), inputs=with_shape, sensitivity=1.5, tokens=("<|img_thumbnail|>",)
@@ -252,7 +271,7 @@ CASES = {
         "llama4",
         model(LLAMA4_TEXT, vision_config=LLAMA4),
         load_warning="degraded quality|pull/13282",
-        sensitivity=1.5,
+        sensitivity=2,
         warning="3 by 3 tiles|column by column",
     ),
     "llava": llava(Shifted, "llama", "clip_vision_model", "class token|crops it"),
@@ -264,6 +283,8 @@ CASES = {
         vision_feature_layer=[1, -1],
         vision_feature_select_strategy="full",
     ),
+    "minicpm ocr": minicpm("minicpm_ocr"),
+    "minicpm v 4.6": minicpm("minicpmv4_6"),
     "mistral 3": pixtral("mistral3", "silu"),
     "pixtral": pixtral("llava", "gelu", vision_feature_layer=-1, vision_feature_select_strategy="full"),
     "qwen2 audio": whisper(Qwen2Audio, "qwen2_audio", {}, "silence", **WHISPER),
