@@ -14,6 +14,7 @@ from torch import nn
 from ..convert.families import find_family
 from ..convert.family import Family, text_config
 from ..convert.loading import Loaded
+from ..convert.mapping.wrappers import with_thinker_lifted
 from ..formats.checkpoint import Checkpoint
 from ..formats.model import Model
 from ..formats.slabs import slabs
@@ -53,7 +54,7 @@ class Network:
             raise self._refusal("it is not a decoder-only language model")
         # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
         raw = text_config(checkpoint.config) | {"tie_word_embeddings": HEAD not in model.tensors, "architectures": None}
-        self.shell = self._build(checkpoint.config, tied=HEAD not in model.tensors)
+        self.shell = self._build(with_thinker_lifted(checkpoint.config), tied=HEAD not in model.tensors)
         stacks = [
             (name, module)
             for name, module in self.shell.named_modules()

@@ -9,8 +9,10 @@ _STAND_INS: dict[str, tuple[str, dict[str, Any]]] = {
     "glm4v_moe_text": ("glm4_moe", {"use_qk_norm": False}),
     "glm4v_text": ("glm4", {"attention_bias": True}),
     "glm_ocr_text": ("glm4", {"attention_bias": False}),
+    "qwen2_5_omni_text": ("qwen2", {}),
     "qwen2_5_vl_text": ("qwen2", {}),
     "qwen2_vl_text": ("qwen2", {}),
+    "qwen3_omni_moe_text": ("qwen3_moe", {"use_sliding_window": False}),
     "qwen3_vl_moe_text": ("qwen3_moe", {"norm_topk_prob": True, "use_sliding_window": False}),
     "qwen3_vl_text": ("qwen3", {"use_sliding_window": False}),
 }

@@ -42,10 +42,10 @@ _VOXTRAL_TEXT = {
 _THINKER_KEYS = (
     *("talker_config", "token2wav_config", "code2wav_config", "enable_talker"),  # for speech
     *("position_id_per_seconds", "seconds_per_chunk"),  # for video
-    *("ignore_index", "support_languages"),
+    *("thinker_config", "ignore_index", "support_languages"),
 )
 _TIED = {"tie_word_embeddings": True}
-_OMNI_TEXT = {"num_attention_heads": 28, "num_key_value_heads": 4, "max_position_embeddings": 32768}
+_OMNI_TEXT: dict[str, Any] = {"num_attention_heads": 28, "num_key_value_heads": 4, "max_position_embeddings": 32768}
 _OMNI_TEXT |= {"rms_norm_eps": 1e-6, "rope_theta": 1e6, "tie_word_embeddings": False}
 
 AUDIO_FLAMINGO = Wrapper(("audioflamingo3", "AudioFlamingo3ForConditionalGeneration"), ("qwen2",))
@@ -119,9 +119,8 @@ def with_thinker_lifted(raw: Mapping[str, Any]) -> Mapping[str, Any]:
     """Qwen's audio models nest a whole multimodal model, the thinker, beside the parts that speak."""
     if not isinstance(thinker := raw.get("thinker_config"), dict):
         return raw
-    outer = {key: value for key, value in raw.items() if key != "thinker_config"}
     # Qwen2.5-Omni is published under a class whose name would say that it has no output head.
-    return outer | thinker | {"model_type": raw.get("model_type"), "architectures": None}
+    return {**raw, **thinker} | {"model_type": raw.get("model_type"), "architectures": None}
 
 
 def revised(raw: Mapping[str, Any], metadata: Metadata) -> Metadata:

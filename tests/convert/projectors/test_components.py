@@ -149,7 +149,7 @@ def test_a_model_with_no_projector_to_write_is_refused_before_anything_is_writte
     other = save_llama(tmp_path / "other", vision_config={"hidden_size": 32})
     causes = {
         save_llama(tmp_path / "llama"): "has no vision or audio tower",
-        other: "its vision tower cannot be converted; projectors are written only for gemma3",
+        other: "its vision tower cannot be converted; projectors are written only for audioflamingo3, ",
         source: "its weights are only the text model's",
     }
     (out := tmp_path / "out").mkdir()

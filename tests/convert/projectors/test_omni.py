@@ -49,6 +49,18 @@ def contents(result):
     return settings, [stored_tensors(output.path) for output in result.outputs]
 
 
+def assert_measured_as_in_llama_cpp(model, source):
+    """At the last matrix of attention, which every setting of the layers before it reaches."""
+    text, ours, theirs = (source.parent / name for name in ("text.txt", "ours.gguf", "theirs.gguf"))
+    text.write_text(PROMPT * 4)
+    ggufsmith.compute_imatrix(source, text, ours, chunks=1, context=64)
+    exactly = "-ctk", "f32", "-ctv", "f32", "-fa", "off", "-t", 1
+    llama.run("llama-imatrix", "-m", model, "-f", text, "--chunks", 1, "-c", 64, "-b", 64, *exactly, "-o", theirs)
+    ours, theirs = (ggufsmith.open_model(path).tensors for path in (ours, theirs))
+    last = max(name for name in ours if name.endswith("attn_output.weight.in_sum2"))
+    assert llama.relative_error(ours[last].numpy().ravel(), theirs[last].numpy().ravel()) < 1e-3
+
+
 def config_of(folder):
     return json.loads((folder / "config.json").read_text())
 
@@ -66,6 +78,11 @@ def test_text_and_an_image_give_the_logits_of_transformers(name, saved, source):
         output = model.thinker(input_ids=ids, **places, **case.inputs(case.image, case.processor))
     logits = llama.logits_of_image(path, embeddings, COLUMNS // 2)
     assert llama.row_errors(logits, output.logits[0].numpy()).max() < EXACT
+
+
+@pytest.mark.parametrize("name", OMNIS)
+def test_the_importance_matrix_is_that_of_llama_imatrix(source):
+    assert_measured_as_in_llama_cpp(convert(source).path, source)
 
 
 @pytest.mark.parametrize("name", OMNIS)
@@ -121,7 +138,9 @@ def test_qwen3_asr_gives_the_logits_of_transformers_in_qwens_own_layout_too(name
         return "thinker." + bare.replace("multi_modal_projector.linear_", "audio_tower.proj")
 
     tiny_models.rewrite(source, lambda weights: {as_qwen_names_it(name): each for name, each in weights.items()})
-    assert (contents(after := convert(source)), after.warnings) == (expected, before.warnings)
+    after = convert(source)
+    assert (contents(after), after.warnings) == (expected, before.warnings)
+    assert_measured_as_in_llama_cpp(after.path, source)
 
 
 @pytest.mark.parametrize("name", ["qwen3 asr"])
