@@ -106,6 +106,7 @@ class Family(Generic[C]):
         keys |= head.keys | self.tensor_metadata(config, tensors)
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith(FOR_KEY)}
         metadata = with_prefix(self.target_of(config), keys) | vocabulary | head.tokenizer_keys
+        metadata = wrappers.revised(checkpoint.config, metadata)
         return Model("gguf", metadata, in_working_precision(tensors), (*checkpoint.sources, *head.sources()))
 
 
@@ -137,6 +138,7 @@ def spellings(stated: Iterable[object]) -> set[str]:
 
 def text_config(raw: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of the language model, which some checkpoints nest."""
+    raw = wrappers.with_thinker_lifted(raw)
     nested = raw.get("text_config")
     if not isinstance(nested, dict):
         return dict(raw)
