@@ -30,13 +30,7 @@ class LogitsProbe(Probe):
     def __init__(self, source: Source, ids: list[int], lengths: list[int]) -> None:
         self.source, self.ids, self.lengths = source, ids, lengths
         self.context = -(-(len(ids) + 2) // _STEP) * _STEP
-        kind = type(source.config)
-        if source.config.is_encoder_decoder:
-            self.auto_class: Any = transformers.AutoModelForSeq2SeqLM
-        elif source.text_config is not source.config and kind in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
-            self.auto_class = transformers.AutoModelForMultimodalLM
-        else:
-            self.auto_class = transformers.AutoModelForCausalLM
+        self.auto_class = _auto_class(source)
         # After a token that ends in half a character, llama-server reports no probabilities.
         self._reply = source.encode("a")[-1]
 
@@ -98,6 +92,18 @@ class DecoderProbe(LogitsProbe):
         ids, said = torch.tensor([self.ids]), torch.tensor([[start, *self.ids[:-1]]])
         logits: torch.Tensor = model(input_ids=ids, decoder_input_ids=said, use_cache=False).logits[0]
         return logits[torch.tensor(self.lengths) - 1]
+
+
+def _auto_class(source: Source) -> Any:
+    kind = type(source.config)
+    # A model with towers may be listed as a causal one too, and is then built without them.
+    if source.text_config is source.config and kind in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    if kind in transformers.MODEL_FOR_MULTIMODAL_LM_MAPPING:
+        return transformers.AutoModelForMultimodalLM
+    if kind in transformers.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForSeq2SeqLM
+    return transformers.AutoModelForCausalLM
 
 
 def logits_probe(runtime: Runtime, source: Source) -> LogitsProbe:

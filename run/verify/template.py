@@ -9,7 +9,7 @@ from ...formats.metadata import whole_number
 from ...quant.errors import note
 from .check import CannotCheckError, Check, Edits, failed
 from .runtime import Runtime
-from .samples import CONVERSATIONS, Conversation
+from .samples import CONVERSATIONS, QUESTION, Conversation
 from .server import RefusedError, Server, ServerError
 from .source import Source
 
@@ -19,7 +19,8 @@ NAME = "template"
 def check_template(runtime: Runtime, source: Source) -> Check:
     if not source.tokenizer.chat_template:
         raise CannotCheckError("the source has no chat template")
-    prompts = [(each, prompt) for each in CONVERSATIONS if (prompt := render(source, each)) is not None]
+    # A template that leaves out what the user says, as a transcriber's may, is of no use to llama.cpp.
+    prompts = [(each, text) for each in CONVERSATIONS if QUESTION["content"] in (text := render(source, each) or "")]
     if not prompts:
         raise CannotCheckError("the source's chat template takes none of the built-in conversations")
     edits = _template_edits(runtime, source)

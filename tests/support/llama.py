@@ -102,12 +102,18 @@ def _stop_runners():
         runner.communicate()
 
 
-def run(program, *arguments, older=False):
-    """Runs a program of llama.cpp, which must succeed, and returns all that it printed."""
+def run(program, *arguments, older=False, until=""):
+    """Runs a program of llama.cpp, which must succeed, and returns all that it printed.
+
+    A program may exit before its log is written out, so it is run again while the log lacks `until`.
+    """
     command = [needs.llama_cpp(f"bin/{program}", older=older), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return done.stdout + done.stderr
+    for _ in range(8):
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
+        assert done.returncode == 0, done.stderr[-3000:]
+        if until in (said := done.stdout + done.stderr):
+            break
+    return said
 
 
 @contextmanager

@@ -66,8 +66,8 @@ def test_llama_mtmd_cli_takes_an_image_or_a_sound_with_both_files(tiny, tmp_path
     save(tiny.case.image, tmp_path / kind)
     files = "-m", tiny.text, "--mmproj", tiny.projector, f"--{kind}", tmp_path / kind
     quickly = "--ctx-size", 1024, "--predict", 2, "--threads", 1, "--no-warmup", "--fit", "off"
-    said = llama.run("llama-mtmd-cli", *files, "-p", "What is it?", "--chat-template", "chatml", "--verbose", *quickly)
-    assert f"{kind} decoded" in said
+    asking = "-p", "What is it?", "--chat-template", "chatml", "--verbose"
+    assert f"{kind} decoded" in llama.run("llama-mtmd-cli", *files, *asking, *quickly, until=f"{kind} decoded")
 
 
 def test_the_names_that_transformers_has_in_memory_give_the_same_tensors(tiny, tmp_path):

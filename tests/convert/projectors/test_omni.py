@@ -150,7 +150,8 @@ def test_qwen3_asrs_template_keeps_the_place_of_the_sound(name, source, tmp_path
     text, projector = (output.path for output in convert(source).outputs)
     save_sound(CASES[name].image[:16000], sound := tmp_path / "sound")
     quickly = "--ctx-size", 256, "--predict", 1, "--threads", 1, "--no-warmup", "--fit", "off", "--jinja"
-    said = llama.run("llama-mtmd-cli", "-m", text, "--mmproj", projector, "--audio", sound, "-p", "?", "-v", *quickly)
+    files = "-m", text, "--mmproj", projector, "--audio", sound
+    said = llama.run("llama-mtmd-cli", *files, "-p", "?", "-v", *quickly, until="audio decoded")
     assert "prompt: <|im_start|>system\n<|im_end|>\n<|im_start|>user\n<__media__>?<|im_end|>\n" in said
     assert "audio decoded" in said
     assert "reasoning_end: '<asr_text>'" in said
