@@ -4,6 +4,7 @@ llama-server does not give out a projector's embeddings, so they are judged by t
 """
 
 from base64 import b64encode
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from .trial import Trial, measured
 
 NAME = "projector"
 _CAPTION = "Describe it in detail. It has a red part and a blue part, and the one on the left is the larger"
+_MOST_TILES = 20  # one request encodes all of an image's tiles, and SmolVLM makes 17
 _SECONDS = 30  # Whisper's encoder takes this much, and the two sides pad a shorter sound differently.
 
 
@@ -77,6 +79,7 @@ def check_projector(runtime: Runtime, source: Source, projector: Model, progress
         return failed(NAME, f"{projector.sources[0].name} has neither a vision nor an audio encoder.")
     if source.text_config is source.config:
         return failed(NAME, "The source is a text model, so the projector is not from it.")
+    runtime = replace(runtime, slowness=_MOST_TILES)
     checks = [_check(runtime, source, projector, kind, progress) for kind in kinds]
     return max(checks, key=lambda check: (check.status == "fail", check.error or 0))
 

@@ -40,6 +40,8 @@ class Runtime:
     model: Model
     folder: Path | None
     """Of llama.cpp's programs. None searches PATH."""
+    slowness: float = 1
+    """How many times as long as usual a request may take."""
 
     @property
     def file(self) -> str:
@@ -47,7 +49,7 @@ class Runtime:
 
     @property
     def patience(self) -> float:
-        return PATIENCE * (1 + sum(source.size for source in self.model.sources) / 1e9)
+        return PATIENCE * self.slowness * (1 + sum(source.size for source in self.model.sources) / 1e9)
 
     def key(self, name: str) -> str:
         return f"{self.model.architecture}.{name}"

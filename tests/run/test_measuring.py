@@ -62,7 +62,7 @@ def test_eval_agrees_with_llama_perplexity(tmp_path):
     half, small = (output.path for output in ggufsmith.convert_model(folder, tmp_path, ["F16", "Q4_0"]).outputs)
     common = "-f", short, "--chunks", 2, "-c", 256, "-b", 256, "--kl-divergence-base", tmp_path / "logits"
     llama.run("llama-perplexity", "-m", half, *common)
-    said = llama.run("llama-perplexity", "-m", small, *common, "--kl-divergence")
+    said = llama.run("llama-perplexity", "-m", small, *common, "--kl-divergence", until="Same top p:")
     ours = json.loads(
         succeed("eval", small, "--base", folder, "--text", short, "--chunks", 2, "--context", 256, "--json").stdout
     )
