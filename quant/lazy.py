@@ -17,11 +17,11 @@ def attribute(name: str, homes: Mapping[str, str], package: str) -> object:
 
 def modules_of(package: str, mentioning: Collection[str] | None = None) -> Iterator[ModuleType]:
     """Imports a package's modules: all, or those whose source holds one of these texts."""
-    (folder,) = import_module(package).__path__
-    for _, name, is_package in pkgutil.iter_modules([folder]):
-        source = Path(folder, name, "__init__.py") if is_package else Path(folder, f"{name}.py")
-        if mentioning is None or _may_mention(source, mentioning):
-            yield import_module(f"{package}.{name}")
+    for folder in import_module(package).__path__:
+        for _, name, is_package in pkgutil.iter_modules([folder]):
+            source = Path(folder, name, "__init__.py") if is_package else Path(folder, f"{name}.py")
+            if mentioning is None or _may_mention(source, mentioning):
+                yield import_module(f"{package}.{name}")
 
 
 def _may_mention(source: Path, texts: Collection[str]) -> bool:

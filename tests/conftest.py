@@ -1,5 +1,6 @@
 """Fixtures that several rooms' tests share."""
 
+import signal
 from functools import cache
 
 import numpy as np
@@ -9,6 +10,9 @@ import ggufsmith
 from support import loading, rwkv, tiny_models
 from support.cases import CASES
 from support.checkpoints import save_llama
+
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
