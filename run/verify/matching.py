@@ -86,7 +86,7 @@ class Link(NamedTuple):
     is_rounded: torch.Tensor
     """For each row, whether rounding explains its difference."""
     products: torch.Tensor
-    """Over all the rows: source · source, source · file and file · file."""
+    """Over all the rows: source · source, source · file, file · file, and the part of that along the source's row."""
 
     @property
     def is_most(self) -> bool:
@@ -96,7 +96,7 @@ class Link(NamedTuple):
     @property
     def scale(self) -> float:
         """A factor on all the rows that rounding does not explain. Rounding shrinks them by its squared error."""
-        ours, shared, theirs = self.products.tolist()
+        ours, shared, theirs, _ = self.products.tolist()
         if min(ours, shared, theirs) <= 0:
             return 1.0
         scale, shrunk, slack = shared / ours, shared**2 / (ours * theirs), typical_error(self.matrix.tensor.type) / 3
@@ -148,7 +148,7 @@ class _Search:
         self._distances = torch.full((len(rows),), _RESEMBLES)
         self._owners, self._file_rows = torch.full((2, len(rows)), -1)
         self._is_rounded = torch.zeros(len(rows), dtype=torch.bool)
-        self._products = torch.zeros(len(rows), 3, dtype=torch.float64)
+        self._products = torch.zeros(len(rows), 4, dtype=torch.float64)
 
     @property
     def is_started(self) -> bool:
@@ -193,7 +193,9 @@ class _Search:
             our_size, their_size, apart = (each.norm(dim=1).double() for each in (ours, theirs, ours - theirs))
             # A row of nearly nothing is lost in the rounding of its scale, and does not matter.
             distances = (apart / our_size.clamp(min=self._least_size)).float()
-            products = torch.stack([our_size**2, (our_size**2 + their_size**2 - apart**2) / 2, their_size**2], 1)
+            shared = (our_size**2 + their_size**2 - apart**2) / 2
+            along = (shared / our_size).square().nan_to_num(0, 0)
+            products = torch.stack([our_size**2, shared, their_size**2, along], 1)
             is_nearer = distances < self._distances[rows]
             rows = rows[is_nearer]
             self._distances[rows], self._products[rows] = distances[is_nearer], products[is_nearer]

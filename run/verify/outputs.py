@@ -28,7 +28,7 @@ def choose_probe(runtime: Runtime, source: Source) -> Probe:
         return ScoreProbe(runtime, source)
     if source.is_classifier and any(name.startswith("cls.") for name in runtime.model.tensors):
         return ScoreProbe(runtime, source)
-    if "Pooling" in source.modules or source.is_encoder or runtime.is_t5_encoder:
+    if "Pooling" in source.modules or source.is_encoder or runtime.is_encoder:
         return EmbeddingProbe(runtime, source)
     return logits_probe(runtime, source)
 
@@ -36,7 +36,7 @@ def choose_probe(runtime: Runtime, source: Source) -> Probe:
 def judge(trial: Trial) -> Check:
     runtime, answers = trial.runtime, _within_reach(trial)
     found, provenance = trial.compare(answers), Provenance(trial.twin, trial.tensors)
-    if evidence := provenance.other_weights():
+    if evidence := provenance.other_weights(outputs_differ=found.excess > 1):
         detail = f"The weights are not the source's: {evidence}. Likely cause: the file was made from another "
         return measured(failed(NAME, detail + "fine-tune or revision, or with an adapter merged."), found)
     wrong = [each for each in suspects(runtime, trial.source) if _is_at_fault(trial, each, answers)]

@@ -91,7 +91,7 @@ def _check(runtime: Runtime, source: Source, projector: Model, kind: str, progre
     # The other encoder's tensors were not looked for.
     others = ("a.", "mm.a.") if kind == "image" else ("v.",)
     provenance = Provenance(trial.twin, {n: t for n, t in projector.tensors.items() if not n.startswith(others)})
-    if evidence := provenance.other_weights():
+    if evidence := provenance.other_weights(outputs_differ=found.excess > 1):
         return measured(failed(NAME, f"The projector's weights are not the source's: {evidence}."), found)
     if found.excess <= 1:
         return trial.passed(NAME, trial.answers, f"after a generated {kind}")

@@ -21,7 +21,7 @@ class Provenance:
     def __init__(self, twin: Twin, tensors: Mapping[str, Tensor]) -> None:
         self._twin, self._tensors = twin, tensors
 
-    def other_weights(self) -> str:
+    def other_weights(self, *, outputs_differ: bool) -> str:
         """Why the weights are not the source's. The twin would take a small change for rounding, and hide it."""
         errors = dict(self._errors())
         if beyond := [name for name, error in errors.items() if error > allowed_error(self._tensors[name].type)]:
@@ -33,7 +33,8 @@ class Provenance:
             )
         if 2 * len(unknown := [name for name, origin in self._norms.items() if not origin]) > len(self._norms):
             return f"{len(unknown)} of {len(self._norms)} norms, such as {unknown[0]}, are none of the source's"
-        if 2 * len(self._unfound) > len(self._matrices):
+        # With Falcon-H1's multipliers folded in, a sound matrix resembles none.
+        if outputs_differ and 2 * len(self._unfound) > len(self._matrices):
             return f"{len(self._unfound)} of {len(self._matrices)} matrices are none of the source's"
         return ""
 
@@ -64,7 +65,7 @@ class Provenance:
         return is_matrix and not any(link.is_rounded.any() for link in links)
 
     def _errors(self) -> Iterator[tuple[str, float]]:
-        """Of each tensor that mostly resembles the source, after any scale that a converter has folded in."""
+        """Of each tensor that mostly resembles the source, after any scales that a converter has folded into rows."""
         links = [link for _, link in self._twin.all_links() if link.is_most and link.matrix.name in self._tensors]
         # A matrix that is one parameter, rounded, may also resemble another.
         placed = {link.matrix for link in links if link.is_rounded.all()}
@@ -72,8 +73,8 @@ class Provenance:
         for link in links:
             if link.matrix not in placed or link.is_rounded.any():
                 products[link.matrix.name] = link.products + products.get(link.matrix.name, 0)
-        for name, (ours, shared, theirs) in products.items():
-            yield name, float((1 - shared**2 / (ours * theirs)).nan_to_num().clamp(min=0).sqrt())
+        for name, (_, _, theirs, along) in products.items():
+            yield name, float((1 - along / theirs).nan_to_num().clamp(min=0).sqrt())
 
     @cached_property
     def _matrices(self) -> list[str]:

@@ -67,6 +67,10 @@ class Runtime:
         return self.model.architecture == "t5encoder"
 
     @property
+    def is_encoder(self) -> bool:
+        return self.is_t5_encoder or self.setting("attention.causal") is False
+
+    @property
     def is_encoder_decoder(self) -> bool:
         return "dec.blk.0.attn_q.weight" in self.model.tensors
 

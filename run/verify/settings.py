@@ -67,7 +67,8 @@ def _wanted(runtime: Runtime, source: Source) -> Iterator[Edits]:
     if pooling := pooling_of(source):
         yield {"pooling_type": pooling}
     rope, local = _ropes(source)
-    if (base := rope.get("rope_theta")) and base != runtime.setting("rope.freq_base", 10000):
+    base = max(getattr(source.text_config, "layer_rope_theta", None) or [rope.get("rope_theta")])
+    if base and base != runtime.setting("rope.freq_base", 10000):
         yield {"rope.freq_base": float(base)}
     if (base := local.get("rope_theta")) and base != runtime.setting("rope.freq_base_swa", 10000):
         yield {"rope.freq_base_swa": float(base)}

@@ -15,7 +15,7 @@ _ROLES = "eos", "eot", "eom"
 
 def check_stop(runtime: Runtime, source: Source) -> Check:
     is_pooled = "Pooling" in source.modules or runtime.setting("pooling_type")
-    if source.is_encoder or source.is_classifier or runtime.is_t5_encoder or is_pooled:
+    if source.is_encoder or source.is_classifier or runtime.is_encoder or is_pooled:
         raise CannotCheckError("the model generates no text")
     if not (ends := _ends(source)):
         raise CannotCheckError("the source names no end token")

@@ -11,6 +11,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 
 from ...formats.slabs import slabs
 from ...formats.tensors import Tensor
+from ...quant.types import TensorType
 
 
 class _Input(NamedTuple):
@@ -73,8 +74,10 @@ class Weights:
         return torch.as_tensor(made[0] if isinstance(made, list) else made).contiguous()
 
     def _load(self, key: str, expert: int | None = None) -> torch.Tensor:
-        if key in self._tensors:
-            return _floats(self._tensors[key], expert)
+        if (tensor := self._tensors.get(key)) and tensor.type == TensorType.I64:  # a table of hashes or of experts
+            return torch.tensor(tensor.rows(0, tensor.row_count)).view(torch.int64).reshape(tensor.shape)
+        if tensor:
+            return _floats(tensor, expert)
         from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
         blocks, scales = (_bytes(self._tensors[f"{key}_{part}"], expert) for part in ("blocks", "scales"))

@@ -37,6 +37,13 @@ def test_a_sound_file_passes_with_its_rounding_cancelled(case, saved, converted,
     assert found.error < 0.1  # Q2_K itself changes these models' logits by half their size
 
 
+# Scales folded into rows, a table of integers, and a RoPE base for each layer.
+@pytest.mark.parametrize("case", ["falcon-h1", "qwen4 exp", "granite swa"])
+def test_a_sound_file_passes_whatever_its_converter_had_to_change(case, saved, converted, outputs):
+    found = outputs(converted(saved(case), "Q4_K_M"), saved(case))
+    assert found.status == "pass", found.detail
+
+
 def test_a_calibrated_file_passes(chat, text, outputs, tmp_path):
     path = ggufsmith.convert_model(chat, tmp_path / "m.gguf", "Q2_K", calibrate=text, chunks=2, context=64).path
     assert outputs(path, chat).status == "pass"
@@ -147,11 +154,12 @@ def test_an_embedder_must_have_its_sources_dense_modules(converted, outputs, tmp
     assert outputs(converted(bare, "Q4_K_M"), folder).status == "fail"
 
 
-def test_an_encoder_decoder_runs_in_the_users_libllama(saved, converted, spoiled, rows_of, outputs, programs):
-    found = ggufsmith.verify_model(converted(saved("t5"), "Q4_K_M"), saved("t5"), llama_cpp=programs)
+def test_an_encoder_decoder_runs_in_the_users_libllama(converted, spoiled, rows_of, outputs, programs, tmp_path):
+    tokenizers.save_unigram(folder := CASES["t5"].save(tmp_path / "t5"))
+    found = ggufsmith.verify_model(converted(folder, "Q4_K_M"), folder, llama_cpp=programs)
     assert [check.name for check in found.checks if check.status == "pass"] == ["tokens", "stop", "outputs"]
-    swap(*rows_of(path := spoiled(saved("t5"), "Q4_K_M"), r"enc\.blk\.1\.attn_[qk]\."))
-    assert "The logits differ" in outputs(path, saved("t5")).detail
+    swap(*rows_of(path := spoiled(folder, "Q4_K_M"), r"enc\.blk\.1\.attn_[qk]\."))
+    assert "The logits differ" in outputs(path, folder).detail
 
 
 def test_t5s_encoder_alone_is_an_embedder(saved, converted, outputs):
