@@ -6,8 +6,8 @@ from ..architecture import Architecture, Pruning, Runtime
 from ..cache import Cache
 from ..experts import Experts
 from ..hparams import Block, HParams
-from ..layers import Windows
-from ..requirements import attention, blocks, keys, model, moe, own_cache
+from ..layers import Mtp, Windows
+from ..requirements import attention, blocks, keys, model, moe, mtp, own_cache
 from ..shapes import Shapes, Table
 
 # Sizes that llama.cpp fixes for Gemma 3n.
@@ -33,6 +33,12 @@ def _gemma3n_outside(hparams: HParams, vocabulary: int) -> Table:
 def _gemma4_outside(hparams: HParams, vocabulary: int) -> Table:
     per_layer = _per_layer_embeddings(hparams, vocabulary, hparams.number(_PER_LAYER_LENGTH))
     return shapes.whole_head_rope_factors(hparams, vocabulary) | per_layer
+
+
+def _assistant_outside(hparams: HParams, vocabulary: int) -> Table:
+    width, backbone = hparams.width, hparams.number("embedding_length_out")
+    projections: Table = {"nextn.pre_projection": (width, 2 * backbone), "nextn.post_projection": (backbone, width)}
+    return shapes.whole_head_rope_factors(hparams, vocabulary) | projections
 
 
 def _embedding2_outside(hparams: HParams, vocabulary: int) -> Table:
@@ -103,7 +109,19 @@ RECORDS = (
         shapes=Shapes(outside=_gemma4_outside, residual=_per_layer_input),
         cache=Cache(block_count=lambda hparams: hparams.block_count - hparams.number("attention.shared_kv_layers")),
     ),
-    Architecture("gemma4-assistant", runtime=Runtime.NEWER_LLAMA_CPP),
+    Architecture(
+        "gemma4-assistant",
+        p.RMS | p.WINDOW_FLAGS | p.POST_NORMS | p.HEADS | p.FFN_NORM
+        | keys("attention.key_length_swa attention.value_length_swa embedding_length_out nextn_predict_layers")
+        | model("nextn.pre_projection nextn.post_projection rope_freqs masked_embd_centroids? masked_embd_ordering!?")
+        | mtp("attn_norm attn_output attn_q attn_q_norm ffn_down ffn_gate ffn_up layer_output_scale"),
+        runtime=Runtime.NEWER_LLAMA_CPP,
+        windows=Windows(),
+        mtp=Mtp(mandatory=True),
+        uneven_blocks=True,
+        shapes=Shapes(outside=_assistant_outside),
+        cache=cache.NONE,  # it reads that of the model that it drafts for
+    ),
     Architecture(
         "gemma-embedding",
         p.QWEN3 | p.POST_NORMS | p.WINDOW | p.TIED | model("dense_2? dense_3?"),

@@ -123,9 +123,11 @@ def metadata(c: DeepSeekConfig) -> Metadata:
     if groups and c.topk_method == "group_limited_greedy":
         cause = "llama.cpp ranks groups of experts by their best two, and this model by their best one"
         warn("runtime-differs", "topk_method", f"{cause}: some choices differ")
+    return rope_metadata(c) | groups | latent_metadata(c)
+
+
+def latent_metadata(c: DeepSeekConfig) -> Metadata:
     return {
-        **rope_metadata(c),
-        **groups,
         "expert_gating_func": experts.SIGMOID if c.scoring_func == "sigmoid" else experts.SOFTMAX,
         "attention.q_lora_rank": c.q_lora_rank or 0,
         "attention.key_length_mla": c.qk_nope_head_dim + c.qk_rope_head_dim,

@@ -12,7 +12,7 @@ from ...formats.tensors import Shape, Stored
 from ...quant.errors import FormatError
 from ...quant.types import TensorType
 from ..family import Family, classes
-from ..mapping import decoder, experts
+from ..mapping import decoder, experts, hyper_connections
 from ..mapping.config import checked, invalid, unsupported
 from ..mapping.rope import Rope
 from ..mapping.rules import Drop, Group, Named, Pool, Rename, Rule, Weight
@@ -20,7 +20,6 @@ from ..mapping.rules import Drop, Group, Named, Pool, Rename, Rule, Weight
 SPARSE, HEAVY = 4, 128
 """How many tokens make one compressed key. llama.cpp has no other rates."""
 RATES = {"compressed_sparse_attention": SPARSE, "heavily_compressed_attention": HEAVY}
-STREAMS = 4
 # From the names of the published checkpoints to those of transformers, in this order.
 RENAMED = {
     r"^(model\.)?embed\.": "model.embed_tokens.",
@@ -55,7 +54,7 @@ class V4Config(decoder.DecoderConfig):
         "scoring_func": "sqrtsoftplus",
         "norm_topk_prob": True,
         "n_shared_experts": 1,
-        "hc_mult": STREAMS,
+        "hc_mult": hyper_connections.MIXED_STREAMS,
         "compress_rates": (None, RATES),
     }
     HARMLESS = ("expert_dtype",)  # shown by the weights
@@ -81,7 +80,7 @@ class V4Config(decoder.DecoderConfig):
     index_n_heads: int = 64
     index_head_dim: int = 128
     index_topk: int = 512
-    hc_mult: int = STREAMS
+    hc_mult: int = hyper_connections.MIXED_STREAMS
     hc_sinkhorn_iters: int = 20
     hc_eps: float = 1e-6
     mlp_layer_types: list[str] | None = None
@@ -145,9 +144,7 @@ KEYS = {
     "attention.indexer.head_count": "index_n_heads",
     "attention.indexer.key_length": "index_head_dim",
     "attention.indexer.top_k": "index_topk",
-    "hyper_connection.count": "hc_mult",
-    "hyper_connection.sinkhorn_iterations": "hc_sinkhorn_iters",
-    "hyper_connection.epsilon": "hc_eps",
+    **hyper_connections.MIXED_KEYS,
 }
 
 
@@ -189,11 +186,6 @@ class ExpertsByToken(Rule):
         yield from ()
 
 
-def hyper_connection(c: V4Config, source: str, target: str, outputs: int, scales: int) -> Iterator[Rule]:
-    shapes = {"fn": (outputs, STREAMS * c.hidden_size), "base": (outputs,), "scale": (scales,)}
-    return (Weight(source + part, f"{target}_{part}.weight", shape) for part, shape in shapes.items())
-
-
 def compressor(c: V4Config, source: str, target: str, rate: int, size: int) -> Iterator[Rule]:
     width = 2 * size if rate == SPARSE else size  # its groups overlap
     yield from (decoder.linear(f"{source}.{x}_proj", f"{target}_{x}", (width, c.hidden_size)) for x in ("kv", "gate"))
@@ -224,8 +216,7 @@ def attention(c: V4Config, rate: int) -> Iterator[Rule]:
 def block(c: V4Config, number: int, rate: int) -> Iterator[Rule]:
     count = c.n_routed_experts
     yield from decoder.pre_norms(c)
-    for part in ("attn", "ffn"):
-        yield from hyper_connection(c, f"{part}_hc.", f"hc_{part}", (2 + STREAMS) * STREAMS, 3)
+    yield from hyper_connections.around_blocks(c.hc_mult, c.hidden_size, mixed=True)
     yield Group("self_attn.", "", attention(c, rate))
     yield from experts.routed(count, c.hidden_size, c.moe_intermediate_size)
     yield from decoder.mlp("mlp.shared_experts", c.hidden_size, c.moe_intermediate_size, suffix="_shexp")
@@ -240,7 +231,7 @@ def rules(c: V4Config) -> Iterator[Rule]:
     yield Drop(r"^(model\.)?mtp\.", "this architecture's MTP layers are not converted", warns=True)
     yield from (Rename(*names) for names in RENAMED.items())
     yield from decoder.embeddings_and_head(c, always_head=True)
-    yield from hyper_connection(c, "model.hc_head.hc_", "output_hc", STREAMS, 1)
+    yield from hyper_connections.head(c.hc_mult, c.hidden_size)
     for number, rate in enumerate(c.kinds):
         yield decoder.layer(number, *block(c, number, rate))
 

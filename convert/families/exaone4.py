@@ -1,4 +1,4 @@
-"""EXAONE 4, whose norms follow its blocks. With a sliding window, its full layers have no RoPE."""
+"""EXAONE 4 and 4.5, whose norms follow their blocks. With a sliding window, the full layers have no RoPE."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,11 +8,12 @@ from ..family import Family, classes
 from ..mapping import decoder, patterns, rope
 from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Rule
+from ..mapping.rules import Drop, Rule
 from .olmo import POST_NORMS
 
 # llama.cpp has a sliding window at this depth, and at no other.
 LAYERS_OF_32B = 64
+WITHOUT_MTP = Drop(r"^mtp\.", "llama.cpp runs no MTP layer of this architecture", warns=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,11 @@ class Exaone4Config(decoder.DecoderConfig):
         return len(pattern)
 
 
+def window_metadata(c: Exaone4Config) -> Metadata:
+    period = patterns.period_of(c.layer_types, c.usual_period, c.num_hidden_layers, patterns.SLIDING)
+    return patterns.window_metadata(c.sliding_window, period)
+
+
 def metadata(c: Exaone4Config) -> Metadata:
     if (c.sliding_window is not None) != (c.num_hidden_layers == LAYERS_OF_32B):
         cause = f"sliding_window is {c.sliding_window}, with {c.num_hidden_layers} layers"
@@ -45,12 +51,12 @@ def metadata(c: Exaone4Config) -> Metadata:
     if c.sliding_window is None:
         c.require(layer_types=(None, [patterns.FULL] * c.num_hidden_layers))
         return decoder.rope_metadata(c)
-    period = patterns.period_of(c.layer_types, c.usual_period, c.num_hidden_layers, patterns.SLIDING)
-    return decoder.rope_metadata(c) | patterns.window_metadata(c.sliding_window, period)
+    return decoder.rope_metadata(c) | window_metadata(c)
 
 
 def rules(c: Exaone4Config) -> Iterator[Rule]:
     c.require_heads_fill_width()
+    yield WITHOUT_MTP
     yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
@@ -70,7 +76,9 @@ def restore(file: Header) -> Settings:
 FAMILIES = [
     Family(
         name="EXAONE 4",
-        architectures=classes("exaone4", "Exaone4"),
+        architectures=classes(
+            "exaone4", "Exaone4", "Exaone4_5_ForConditionalGeneration", "Exaone4_5_Model", "exaone4_5"
+        ),
         target="exaone4",
         config=Exaone4Config,
         keys=decoder.KEYS,

@@ -38,15 +38,23 @@ class GlmMoeDsaConfig(deepseek_v32.V32Config):
     index_skip_topk_offset: int = 2
 
     @property
+    def first_indexed_layer(self) -> int:
+        return 0
+
+    @property
     def indexes(self) -> list[bool]:
         """For each layer, whether it runs an indexer of its own."""
         if stated := self.indexer_types or self.index_topk_pattern:
-            if len(stated) != self.num_hidden_layers or not set(stated) <= _IS_FULL.keys() or not _IS_FULL[stated[0]]:
-                raise invalid("indexer_types must say 'full' or 'shared' for each layer, and 'full' for the first")
-            return [_IS_FULL[kind] for kind in stated]
-        self.require_positive("index_skip_topk_offset")
-        places = (max(number - self.index_skip_topk_offset + 1, 0) for number in range(self.num_hidden_layers))
-        return [place % max(self.index_topk_freq, 1) == 0 for place in places]
+            if len(stated) != self.num_hidden_layers or not set(stated) <= _IS_FULL.keys():
+                raise invalid("indexer_types must say 'full' or 'shared' for each layer")
+            flags = [_IS_FULL[kind] for kind in stated]
+        else:
+            self.require_positive("index_skip_topk_offset")
+            places = (max(number - self.index_skip_topk_offset + 1, 0) for number in range(self.num_hidden_layers))
+            flags = [place % max(self.index_topk_freq, 1) == 0 for place in places]
+        if not flags[self.first_indexed_layer]:
+            raise invalid("the first layer with sparse attention shares an indexer", "indexer_types must say 'full'")
+        return flags
 
 
 def metadata(c: GlmMoeDsaConfig) -> Metadata:

@@ -28,9 +28,9 @@ class HunyuanConfig(decoder.DecoderConfig):
 
     @property
     def stated_rope(self) -> Mapping[str, Any]:
-        """With an `alpha`, RoPE that is called dynamic only has a larger base."""
+        """With an `alpha`, RoPE that is called dynamic, or xdrope, only has a larger base."""
         stated = super().stated_rope
-        if (stated.get("rope_type") or stated.get("type")) != "dynamic" or not stated.get("alpha"):
+        if (stated.get("rope_type") or stated.get("type")) not in ("dynamic", "xdrope") or not stated.get("alpha"):
             return stated
         base = checked("rope_theta", stated.get("rope_theta") or self.rope_theta, float)
         stretch = checked("alpha", stated["alpha"], float) ** (self.head_size / max(self.head_size - 2, 1))
@@ -47,6 +47,10 @@ def model(c: HunyuanConfig, *feed_forward: Rule) -> Iterator[Rule]:
     )
 
 
+def rules(c: HunyuanConfig) -> Iterator[Rule]:
+    return model(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size))
+
+
 FAMILIES = [
     Family(
         name="Hunyuan",
@@ -55,7 +59,7 @@ FAMILIES = [
         config=HunyuanConfig,
         keys=decoder.KEYS,
         metadata=decoder.rope_metadata,
-        rules=lambda c: model(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size)),
+        rules=rules,
         restore=decoder.restore,
     )
 ]

@@ -238,8 +238,8 @@ def layers(c: DecoderConfig, *rules: Rule) -> Iterator[Rule]:
     return (layer(number, *rules) for number in range(c.num_hidden_layers))
 
 
-def pre_norms(c: DecoderConfig) -> Iterator[Rule]:
-    return norms({"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}, c.hidden_size)
+def pre_norms(c: DecoderConfig, steps: Sequence[Step] = ()) -> Iterator[Rule]:
+    return norms({"input_layernorm": "attn_norm", "post_attention_layernorm": "ffn_norm"}, c.hidden_size, steps)
 
 
 def head_norms(c: DecoderConfig, steps: Sequence[Step] = ()) -> Iterator[Rule]:

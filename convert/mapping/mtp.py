@@ -11,7 +11,7 @@ from .rules import Drop, Maybe, Named, Pool, Rule
 NOT_REQUESTED = "MTP layers of this architecture are written only with --mtp, since older llama.cpp builds refuse them"
 LAYER_COUNT = "nextn_predict_layers"
 
-_NORMS = {"enorm": "nextn.enorm", "hnorm": "nextn.hnorm", "shared_head.norm": "nextn.shared_head_norm"}
+_NORMS = {"enorm": "nextn.enorm", "hnorm": "nextn.hnorm"}
 _TABLES = {"embed_tokens": "nextn.embed_tokens", "shared_head.head": "nextn.shared_head_head"}
 
 
@@ -28,12 +28,12 @@ def requested(rules: Iterable[Rule]) -> Iterator[Rule]:
     return (Maybe(rule.rule) if isinstance(rule, OnRequest) else rule for rule in rules)
 
 
-def last_layer(c: decoder.DecoderConfig, block: Iterable[Rule]) -> Rule:
+def last_layer(c: decoder.DecoderConfig, block: Iterable[Rule], head_norm: str = "shared_head.norm") -> Rule:
     """DeepSeek's form: an ordinary `block` with more weights, numbered as one layer more."""
     return decoder.layer(
         c.num_hidden_layers,
         decoder.linear("eh_proj", "nextn.eh_proj", (c.hidden_size, 2 * c.hidden_size)),
-        *decoder.norms(_NORMS, c.hidden_size),
+        *decoder.norms(_NORMS | {head_norm: "nextn.shared_head_norm"}, c.hidden_size),
         *(Maybe(decoder.linear(source, target, (c.vocab_size, c.hidden_size))) for source, target in _TABLES.items()),
         *block,
     )

@@ -57,10 +57,11 @@ def listed_windows(window: int | None, kinds: Sequence[str]) -> Metadata:
     return {"attention.sliding_window": window, "attention.sliding_window_pattern": np.array(kinds) == SLIDING}
 
 
-def restore_listed(file: Header) -> Settings:
+def restore_listed(file: Header, usual: int | None = None) -> Settings:
+    """`usual` is the period that llama.cpp takes where a file states no pattern."""
     if not (window := file.count("attention.sliding_window", 0)):
         return {"layer_types": [FULL] * file.layers}
-    if not isinstance(file.value("attention.sliding_window_pattern"), list):
-        return restore_window(file, 1)
+    if not isinstance(file.value("attention.sliding_window_pattern", usual), list):
+        return restore_window(file, usual or 1)
     kinds = [SLIDING if flag else FULL for flag in file.by_layer("attention.sliding_window_pattern")]
     return {"sliding_window": window, "layer_types": kinds}

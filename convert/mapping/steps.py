@@ -33,6 +33,17 @@ def undo_steps(steps: Sequence[Step], tensor: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
+class Inverse(Step):
+    step: Step
+
+    def forward(self, tensor: Tensor) -> Tensor:
+        return self.step.backward(tensor)
+
+    def backward(self, tensor: Tensor) -> Tensor:
+        return self.step.forward(tensor)
+
+
+@dataclass(frozen=True)
 class Interleave(Step):
     """transformers rotates each head's first half against its second; llama.cpp rotates neighbouring rows."""
 

@@ -21,7 +21,8 @@ from support.loading import SIZES, Loader, save_hollow
 # How many changes are tried on each architecture. Raise it after changing a record.
 SAMPLE = int(os.environ.get("GGUFSMITH_TEST_SAMPLE", "3"))
 FOR_LLAMA_CPP = {record.name: record for record in all_records() if record.is_for_llama_cpp}
-FULL = sorted(name for name, record in FOR_LLAMA_CPP.items() if not record.is_partial)
+# llama.cpp cannot list the tensors of a model that has only MTP layers; test_assistants.py has real files of it.
+FULL = sorted({name for name, record in FOR_LLAMA_CPP.items() if not record.is_partial} - {"gemma4-assistant"})
 
 
 def findings_in(path):

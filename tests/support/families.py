@@ -12,6 +12,7 @@ GELU_TABLE = 2e-3  # llama.cpp looks GELU up in a table of 16-bit floats
 RUN_NOTICES = (
     "n_ctx_train",  # the runner's context is not the model's
     "FA is not enabled",  # by the runner, since it would round
+    "MSA requires it",  # flash attention, in MiniMax-M3
     "setting new yarn_attn_factor",  # said of every DeepSeek with YaRN
 )
 

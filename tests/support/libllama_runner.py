@@ -66,12 +66,15 @@ def tokenize(llama, vocabulary, text):
     return ids[: llama.llama_tokenize(vocabulary, data, len(data), ids, len(ids), True, True)]
 
 
-def decode(llama, context, tokens, states=None, *, function="llama_decode"):
+def decode(llama, context, tokens, states=None, *, function="llama_decode", start=None):
     """Appends tokens to the context's one sequence, and asks for the output of each."""
     ids, wanted = (c_int32 * len(tokens))(*tokens), (c_int8 * len(tokens))(*[1] * len(tokens))
     batch = Batch(len(tokens), token=ctypes.addressof(ids), logits=ctypes.addressof(wanted))
     if states is not None:
         batch.embd = states.ctypes.data
+    if start is not None:
+        positions = np.arange(start, start + len(tokens), dtype=np.int32)
+        batch.pos = positions.ctypes.data
     if status := getattr(llama, function)(context, batch):
         raise RuntimeError(f"{function} returned {status}")
 
@@ -133,6 +136,30 @@ def evaluate_placed(llama, path, embeddings, columns):
         return [], rows(llama.llama_get_logits_ith, context, count, width)
 
 
+def evaluate_draft(llama, send, path, target, tokens, state):
+    with ExitStack() as stack:
+
+        def load(file):
+            if not (model := llama.llama_model_load_from_file(os.fsencode(file), llama.llama_model_default_params())):
+                raise RuntimeError("the model does not load")
+            stack.callback(llama.llama_model_free, model)
+            return model
+
+        def context_of(model, **settings):
+            params = changed(llama.llama_context_default_params(), CONTEXT | settings)
+            stack.callback(llama.llama_free, context := llama.llama_init_from_model(model, params))
+            return context
+
+        drafter, verifier = load(path), load(target)
+        send("loaded", None)
+        other = context_of(verifier)
+        context = context_of(drafter, ctx_other=other, ctx_type=MTP_CONTEXT)
+        decode(llama, other, tokens[:-1])
+        decode(llama, context, tokens[-1:], state, start=len(tokens) - 1)
+        width = llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(drafter))
+        return tokens, rows(llama.llama_get_logits_ith, context, 1, width)
+
+
 def main(library, header):
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -147,6 +174,7 @@ def main(library, header):
     llama.llama_backend_init()
     jobs = {"text": partial(evaluate, llama, send), "image": partial(embed_image, llama, send, on_log)}
     jobs["placed"] = partial(evaluate_placed, llama)
+    jobs["draft"] = partial(evaluate_draft, llama, send)
     while sys.stdin.buffer.peek():
         job, *arguments = pickle.load(sys.stdin.buffer)
         try:

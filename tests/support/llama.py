@@ -49,6 +49,11 @@ def evaluate(model, prompt, *, embeddings=False, exact_products=False, mtp_state
     return _ask(older, "text", Path(model).absolute(), prompt, embeddings, exact_products, mtp_states)
 
 
+def draft(model, target, tokens, state):
+    """The logits that a draft model gives for the last token, once `target` has the others in its KV cache."""
+    return _ask(False, "draft", Path(model).absolute(), Path(target).absolute(), tokens, state)
+
+
 def embed_image(model, projector, image, *, older=False):
     """What a projector makes of an RGB array, or of a vector of samples at 16 kHz: a row for each token."""
     library = needs.llama_cpp("lib/libmtmd.so", older=older)

@@ -42,6 +42,8 @@ def auto_class(config):
         return transformers.AutoModelForTextEncoding if config.model_type in T5S else transformers.AutoModel
     if config.model_type in T5S:
         return transformers.AutoModelForSeq2SeqLM
+    if config.model_type.endswith("_assistant"):
+        return transformers.AutoModelForCausalLM
     if hasattr(config, "audio_config") and not hasattr(config, "vision_config"):
         return transformers.AutoModelForMultimodalLM
     return (

@@ -55,7 +55,13 @@ def keys_of(config, family=None):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_absent_keys_take_the_defaults_of_transformers(family):
     ours, model_type = FAMILIES[family].config, FAMILIES[family].architectures[0]
-    stated = needs.module("transformers").AutoConfig.for_model(model_type).to_dict()
+    auto_config = needs.module("transformers").AutoConfig
+    if model_type.endswith("_assistant"):  # whose own defaults transformers refuses
+        nested = dict.fromkeys(("hidden_size_per_layer_input", "vocab_size_per_layer_input"), 0)
+        stated = text_config(auto_config.for_model(model_type, text_config=nested).to_dict())
+        del stated["num_kv_shared_layers"]  # all of them
+    else:
+        stated = auto_config.for_model(model_type).to_dict()
     required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
     bare, full = ours.read(required), ours.read(stated | required)
     # transformers spells out what these leave to be derived, so it is the derived values that are compared.

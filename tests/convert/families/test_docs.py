@@ -8,6 +8,7 @@ import pytest
 from ggufsmith.convert.families import all_families
 from ggufsmith.convert.family import Family
 from support import needs
+from support.assistants import ASSISTANTS
 from support.cases import CASES
 from support.families import family_of
 
@@ -17,7 +18,7 @@ HEADER = ("Family", "`model_type`", "llama.cpp architecture", "Error under", "Ex
 
 def row(family):
     model_types = [name for name in family.architectures if name.islower()]
-    cases = [case for case in CASES.values() if case.model_type in model_types]
+    cases = [case for case in (CASES | ASSISTANTS).values() if case.model_type in model_types]
     tolerances = [case.tolerance for case in cases if family_of(case.config) is family]
     checked = np.format_float_scientific(max(tolerances), trim="-", exp_digits=1) if tolerances else "**unverified**"
     nearest = sorted(FAMILIES, key=lambda other: not issubclass(family.config, other.config))

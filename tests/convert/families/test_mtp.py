@@ -16,6 +16,10 @@ APART = 1, "mtp.layers.0.", "mtp.", "fc", ("pre_fc_norm_embedding", "pre_fc_norm
 ALWAYS_WRITTEN = {"glm 4 moe": AS_A_LAST_LAYER, "qwen3.5": APART, "qwen3.5 moe": APART}
 ON_REQUEST = {"deepseek v3": AS_A_LAST_LAYER, "qwen3 next": APART}
 FORMS = ALWAYS_WRITTEN | ON_REQUEST
+NEWER = {
+    "hy3": (1, "model.layers.2.", "model.layers.2.", "eh_proj", ("enorm", "hnorm", "final_layernorm")),
+    "cohere 2 moe": AS_A_LAST_LAYER,
+}
 
 
 def mtp_layer(weights, like, block, prefix, matrix, norms):
@@ -32,7 +36,7 @@ def saved(case, folder, *, declared=1, stored=True):
     tiny_models.save(model, folder)
     update_json(folder / "config.json", num_nextn_predict_layers=declared, mtp_num_hidden_layers=declared)
     if stored:
-        tiny_models.rewrite(folder, lambda weights: weights | mtp_layer(weights, *FORMS[case]))
+        tiny_models.rewrite(folder, lambda weights: weights | mtp_layer(weights, *(FORMS | NEWER)[case]))
     return model
 
 
@@ -64,7 +68,7 @@ def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_p
 
 
 @pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
-@pytest.mark.parametrize("case", FORMS)
+@pytest.mark.parametrize("case", FORMS | NEWER)
 def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
     torch = needs.module("torch")
     model = saved(case, folder := tmp_path / "model")
@@ -73,7 +77,7 @@ def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
     assert ggufsmith.check_model(path).findings == ()
 
     main, tokens = tiny_models.load(folder), torch.tensor([run.tokens])
-    drafter = load_drafter(main, *FORMS[case])
+    drafter = load_drafter(main, *(FORMS | NEWER)[case])
     with torch.no_grad():
         states = main.model(tokens[:, :-1]).last_hidden_state
         drafted = drafter.forward_layer(0, states, torch.arange(states.shape[1])[None], None, input_ids=tokens[:, 1:])

@@ -8,6 +8,7 @@ from ..families import (
     LATENT,
     LLAMA3,
     LOCAL_EXPERTS,
+    QWEN_VISION,
     THIRDS,
     VISION,
     Case,
@@ -45,20 +46,39 @@ V4 = {"num_hidden_layers": 3, "compress_ratios": [0, 4, 128], "num_hash_layers":
 V4 |= {"head_dim": 32, "qk_rope_head_dim": 16, "q_lora_rank": 96, "o_groups": 2, "o_lora_rank": 32, "sliding_window": 8}
 V4 |= {"index_topk": 4, "index_head_dim": 64, "index_n_heads": 32, "swiglu_limit": 1.5, "compress_rope_theta": 700.0}
 V4 |= {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64, "intermediate_size": 64}
+SPARSE = {"num_experts": 4, "num_experts_per_tok": 2, "num_shared_experts": 2, "head_dim": 32}
+COHERE2_MOE = SPARSE | {"intermediate_size": 64, "prefix_dense_intermediate_size": 96, "sliding_window": 5}
+COHERE2_MOE |= {"num_hidden_layers": 3, "first_k_dense_replace": 1, "sliding_window_pattern": 2}
+COHERE2_MOE |= {"expert_selection_fn": "sigmoid", "norm_topk_prob": False, "rms_norm_eps": 1e-6}
+EXAONE4 = {"sliding_window": None, "layer_types": ["full_attention"] * 2} | rope("llama3", **PUBLISHED_LLAMA3)
+EXAONE_MOE = SPARSE | {"moe_intermediate_size": 64, "sliding_window": 5, "sliding_window_pattern": 2}
+GLM5_NEXT = INDEXED | {"qk_rope_head_dim": 0, "index_kpool": 2, "swiglu_limit": 1.5, "linear_lower_bound": -3.0}
+GLM5_NEXT |= {"linear_num_heads": 4, "linear_head_dim": 32, "mlp_layer_types": ["dense", "sparse"]}
+GLM5_NEXT |= {"layer_types": ["linear_attention", "indexed_attention"]}
+HY4 = INDEXED | {"indexer_types": ["full", "shared"], "hc_mult": 2, "swiglu_limit": 1.5, "rms_norm_eps": 1e-6}
+XDROPE = ALPHA | {"rope_parameters": ALPHA["rope_parameters"] | {"mrope_section": [4, 4, 4, 4]}}
+# Its blocks cover the prompt, since llama.cpp attends sparsely only with flash attention, which rounds.
+MINIMAX_M3 = LOCAL_EXPERTS | {"head_dim": 32, "rotary_dim": 16, "partial_rotary_factor": 0.5, "intermediate_size": 64}
+MINIMAX_M3 |= {"dense_intermediate_size": 96, "shared_intermediate_size": 128, "moe_layer_freq": [0, 1]}
+MINIMAX_M3 |= {"layer_types": ["full_attention", "indexed_attention"], "index_n_heads": 2, "index_head_dim": 32}
 
 CASES = {
     "apertus": Case("apertus", {"attention_bias": True} | rope("llama3", **LLAMA3), exports=False),
+    "bamba": Case("bamba", MAMBA | {"attn_layer_indices": [1]}, exports=False),
     "cohere": Case("cohere", {"logit_scale": 0.5}),
     "cohere 2": Case("cohere2", THIRDS | {"sliding_window": 5}),
+    "cohere 2 moe": Case("cohere2_moe", COHERE2_MOE, older=False),
     "deepseek v3.2": Case("deepseek_v32", INDEXED | GROUPS | rope("yarn", **YARN), older=False),
     "deepseek v4": Case("deepseek_v4", V4 | rope("yarn"), older=False, exports=False),
     "ernie 4.5": Case("ernie4_5", {"head_dim": 32}),
     "ernie 4.5 moe": Case("ernie4_5_moe", {"moe_num_experts": 4, "moe_k": 2, "moe_intermediate_size": 64}),
-    "exaone 4": Case(
-        "exaone4", {"sliding_window": None, "layer_types": ["full_attention"] * 2} | rope("llama3", **PUBLISHED_LLAMA3)
-    ),
+    "exaone 4": Case("exaone4", EXAONE4),
+    "exaone 4.5": multimodal("exaone4_5", EXAONE4 | {"model_type": "exaone4"}, QWEN_VISION),
+    "exaone moe": Case("exaone_moe", EXAONE_MOE),
     "falcon-h1": Case("falcon_h1", FALCON_H1, exports=False),
     "gemma 3n": Case("gemma3n_text", GEMMA3N, GELU_TABLE, "unbiased variance", exports=False),
+    "glm": Case("glm", {"head_dim": 64}),
+    "glm 5 next": multimodal("glm5_next", GLM5_NEXT, QWEN_VISION)._replace(older=False, exports=False),
     "glm 4 moe lite": Case("glm4_moe_lite", MLA, warning="latent norms"),
     "glm moe dsa": Case(
         "glm_moe_dsa", INDEXED | {"index_topk_pattern": "FS"}, warning="latent norms", older=False, exports=False
@@ -70,11 +90,15 @@ CASES = {
     ),
     "hunyuan": Case("hunyuan_v1_dense", ALPHA),
     "hunyuan moe": Case("hunyuan_v1_moe", ALPHA | {"num_experts": 4, "moe_topk": [2, 2], "intermediate_size": 64}),
+    "hunyuan vl": multimodal("hunyuan_vl", XDROPE)._replace(exports=False),
+    "hy3": Case("hy_v3", SPARSE | {"moe_intermediate_size": 64}, older=False),
+    "hy4": Case("hy_v4", HY4, older=False, exports=False),
     "jamba": Case("jamba", {"num_experts": 4, "attn_layer_period": 2, "attn_layer_offset": 1}, exports=False),
     "kimi k2.5, multimodal": multimodal("kimi_k25", MLA, VISION)._replace(exports=False),
     "kimi linear": Case("kimi_linear", LATENT | KDA | {"rms_norm_eps": 1e-6}, exports=False),
     "llama 4": Case("llama4_text", LLAMA4),
     "minimax-m2": Case("minimax_m2", LOCAL_EXPERTS | {"head_dim": 32, "rotary_dim": 16, "intermediate_size": 64}),
+    "minimax-m3": multimodal("minimax_m3_vl", MINIMAX_M3)._replace(older=False, exports=False),
     "mistral 4": Case("mistral4", MISTRAL4 | {"max_position_embeddings": 32}, exports=False),
     "nemotron-h": Case("nemotron_h", NEMOTRON | {"hybrid_override_pattern": "M*-"}, exports=False),
     "nemotron-h moe": Case("nemotron_h", NEMOTRON | NEMOTRON_EXPERTS, exports=False),

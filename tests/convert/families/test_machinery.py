@@ -1,0 +1,76 @@
+"""What every family gets without a line of its own: `check`, the memory estimate, LoRA, and calibration or a refusal.
+
+The last two take a second for each row, so they run only with GGUFSMITH_ALL_FAMILIES=1.
+"""
+
+import copy
+import os
+
+import numpy as np
+import pytest
+
+import ggufsmith
+from support import llama, needs, tiny_models
+
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning", "ignore:::peft")
+slow = pytest.mark.skipif(not os.environ.get("GGUFSMITH_ALL_FAMILIES"), reason="needs GGUFSMITH_ALL_FAMILIES=1")
+
+# PEFT refuses these in a Mamba layer, since transformers bypasses them there.
+BYPASSED = "out_proj", "dt_proj"
+
+
+def test_check_calls_it_sound_and_its_memory_is_no_guess(tiny):
+    report = ggufsmith.check_model(tiny.path)
+    assert [finding for finding in report.findings if finding.severity == "error"] == []
+    assert not report.unverified
+    assert not ggufsmith.inspect_model(tiny.path, context=256).memory.guessed
+
+
+def test_export_works_or_names_the_architecture(tiny, tmp_path):
+    if not tiny.case.exports:  # test_export.py has the others
+        with pytest.raises(ggufsmith.UnsupportedError, match="cannot be exported"):
+            ggufsmith.export_model(tiny.path, tmp_path / "back")
+
+
+@slow
+def test_the_memory_estimate_is_what_llama_cpp_allocates(tiny, loader):
+    memory = ggufsmith.inspect_model(tiny.path, context=2048).memory
+    ours = memory.kv_cache / 2**20, memory.recurrent_state / 2**20
+    assert ours == pytest.approx(loader.allocated(tiny.path, 2048), abs=0.0201)
+
+
+@slow
+def test_a_merged_adapter_gives_the_outputs_of_peft(tiny, tmp_path):
+    torch, peft = needs.module("torch"), needs.module("peft")
+    model = copy.deepcopy(tiny.model)
+    linear = torch.nn.Linear, needs.module("transformers.pytorch_utils").Conv1D
+    in_layers = [
+        name for name, module in model.named_modules() if type(module) in linear or "FalconLinear" in str(type(module))
+    ]
+    targets = [name for name in in_layers if any(map(str.isdigit, name.split("."))) and not name.endswith(BYPASSED)]
+    adapted = peft.get_peft_model(model, peft.LoraConfig(r=2, lora_alpha=2, target_modules=targets)).eval()
+    torch.manual_seed(0)
+    for parameter in adapted.parameters():
+        if parameter.requires_grad:
+            parameter.data.normal_(0, 0.1)
+    adapted.save_pretrained(tmp_path / "adapter")
+    merged = ggufsmith.convert_model(tiny.folder, tmp_path, "F32", lora=tmp_path / "adapter").path
+    expected = tiny_models.outputs(model, tiny.tokens)
+    assert llama.row_errors(expected, tiny.expected).max() > 10 * tiny.case.tolerance
+    assert llama.row_errors(tiny.case.evaluate(merged).values, expected).max() < 2 * tiny.case.tolerance
+
+
+@slow
+def test_calibration_gives_a_closer_file_or_refuses_by_name(tiny, text, tmp_path):
+    try:
+        calibrated = ggufsmith.convert_model(tiny.folder, tmp_path / "a", "Q4_0", calibrate=text, chunks=8, context=32)
+    except ggufsmith.UnsupportedError as error:
+        print(f"REFUSED {tiny.name}: {error}")
+        assert "cannot run this model, as " in str(error)
+        return
+    exact = llama.evaluate(tiny.path, seen := text.read_text()[:40]).values
+    plain = ggufsmith.convert_model(tiny.folder, tmp_path / "b", "Q4_0")
+    errors = [
+        np.median(llama.row_errors(llama.evaluate(each.path, seen).values, exact)) for each in (calibrated, plain)
+    ]
+    assert errors[0] < errors[1]
