@@ -30,6 +30,7 @@ _PAIRS = [
 _FUSED = {
     "attn_qkv.weight": ("attn_q.", "attn_k.", "attn_v."),
     "ffn_gate_up_exps.weight": ("ffn_gate_exps.", "ffn_up_exps."),
+    **{f"hc_{x}_down_inject.weight": (f"hc_{x}_down.", f"hc_{x}_inject.") for x in ("attn", "ffn")},
 }
 _CACHE_SCALES = ("attn_k.k_scale", "attn_v.v_scale")
 _NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")

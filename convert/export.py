@@ -44,9 +44,10 @@ class Export:
 
 def reverse(model: Model, type: TensorType | None = None) -> Export:
     """The checkpoint that gives this model: all in `type`, or else as precise as the file is."""
-    _require_readable(model)
+    _require_whole_gguf(model)
     file = Header(model)
     family, settings = _settings(file, model.architecture)
+    _require_decodable(model)
     if type is not None:
         settings.pop("quantization_config", None)
     documents = pooling_files(file)
@@ -64,12 +65,15 @@ def reverse(model: Model, type: TensorType | None = None) -> Export:
     return Export(main, documents, tensors, types)
 
 
-def _require_readable(model: Model) -> None:
+def _require_whole_gguf(model: Model) -> None:
     if model.format != "gguf":
         cause = f"this is a {model.format} file, and only GGUF files can be exported"
         raise UnsupportedError.of("wrong-format", "", cause)
     if model.metadata.get("general.type") == "adapter":
         raise UnsupportedError.of("wrong-format", "", "this is an adapter, and only whole models can be exported")
+
+
+def _require_decodable(model: Model) -> None:
     for name, tensor in model.tensors.items():
         if tensor.type not in codec.DECODABLE:
             raise UnsupportedError.of(

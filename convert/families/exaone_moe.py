@@ -7,7 +7,7 @@ from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns, sparse_layers
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Rename, Rule
+from ..mapping.rules import Either, Rule, Weight
 from . import exaone4
 
 
@@ -35,9 +35,9 @@ def metadata(c: ExaoneMoeConfig) -> Metadata:
 
 def rules(c: ExaoneMoeConfig) -> Iterator[Rule]:
     dense = [*decoder.mlp("mlp", c.hidden_size, c.intermediate_size)]
-    sparse = [*sparse_layers.sparse(c, c.moe_intermediate_size, "exp_probs_b.bias")]
+    biases = (Weight(f"{m}.e_score_correction_bias", "exp_probs_b.bias", (c.num_experts,)) for m in ("mlp", "mlp.gate"))
+    sparse = [*sparse_layers.sparse(c, c.moe_intermediate_size), Either(*biases)]
     yield exaone4.WITHOUT_MTP
-    yield Rename(r"\.gate\.(?=e_score_correction_bias)", ".")
     yield from decoder.embeddings_and_head(c, always_head=True)
     for number in range(c.num_hidden_layers):
         feed_forward = dense if number < c.dense_layers else sparse

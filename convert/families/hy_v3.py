@@ -7,10 +7,10 @@ from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, experts, mtp, sparse_layers
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Maybe, Rename, Rule, Weight
+from ..mapping.rules import Either, Group, Maybe, Rule, Weight
 
-# From the names that transformers has in memory to those of the published checkpoints.
-RENAMED = {"gate": "router.gate", "e_score_correction_bias": "expert_bias", "shared_experts": "shared_mlp"}
+# The router, its bias and the shared experts: in the published checkpoints, and in transformers.
+NAMINGS = ("router.gate", "expert_bias", "shared_mlp"), ("gate", "e_score_correction_bias", "shared_experts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,20 +37,23 @@ def metadata(c: HyV3Config) -> Metadata:
     return decoder.rope_metadata(c) | sparse_layers.shared_metadata(c, c.moe_intermediate_size) | weighing
 
 
-def block(c: HyV3Config, number: int) -> Iterator[Rule]:
+def sparse(c: HyV3Config, router: str, bias: str, shared: str) -> Iterator[Rule]:
     hidden, width = c.hidden_size, c.moe_intermediate_size
+    yield experts.router(router, c.num_experts, hidden)
+    yield Weight(bias, "exp_probs_b", (c.num_experts,))
+    yield experts.weights("experts", c.num_experts, hidden, width)
+    yield from decoder.mlp(shared, hidden, c.num_shared_experts * width, suffix="_shexp")
+
+
+def block(c: HyV3Config, number: int) -> Iterator[Rule]:
     yield from (*decoder.pre_norms(c), *decoder.attention(c), *decoder.head_norms(c))
     if number < c.dense_layers:
-        yield from decoder.mlp("mlp", hidden, c.intermediate_size)
-        return
-    yield experts.router("mlp.router.gate", c.num_experts, hidden)
-    yield Weight("mlp.expert_bias", "exp_probs_b", (c.num_experts,))
-    yield experts.weights("mlp.experts", c.num_experts, hidden, width)
-    yield from decoder.mlp("mlp.shared_mlp", hidden, c.num_shared_experts * width, suffix="_shexp")
+        yield from decoder.mlp("mlp", c.hidden_size, c.intermediate_size)
+    else:
+        yield Either(*(Group("mlp.", "", sparse(c, *names)) for names in NAMINGS))
 
 
 def rules(c: HyV3Config) -> Iterator[Rule]:
-    yield from (Rename(rf"\.mlp\.{name}\b", f".mlp.{published}") for name, published in RENAMED.items())
     yield from decoder.embeddings_and_head(c)
     yield from (decoder.layer(number, *block(c, number)) for number in range(c.num_hidden_layers))
     yield Maybe(mtp.last_layer(c, block(c, c.num_hidden_layers), head_norm="final_layernorm"))

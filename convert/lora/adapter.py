@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from ...formats import views
 from ...formats.checkpoint import Checkpoint
 from ...formats.tensors import FLOATS, Tensor
 from ...quant.errors import FormatError, UnsupportedError
+from ..mapping.rules import Rename
 from .settings import FILENAME, REMEDY, AdapterConfig
 
 _NAME = re.compile(
@@ -28,6 +29,7 @@ _WRAPPERS = frozenset(
 )
 _RENAMED = {
     "block_sparse_moe": "mlp",
+    "shared_mlp": "shared_experts",
     "input_linear.weight": "experts.gate_up_proj",
     "output_linear.weight": "experts.down_proj",
     "router.layer": "router",
@@ -170,15 +172,30 @@ class Adapter(Checkpoint):
 class BaseNames:
     """Finds a base model's tensors by the names that an adapter has for them."""
 
-    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+    def __init__(self, tensors: Mapping[str, Tensor], renames: Sequence[Rename] = ()) -> None:
+        """`renames` are the family's, which bring the names in memory and those in a checkpoint to one form."""
         self._tensors = tensors
+        self._renames = renames
         self._by_core: dict[str, list[str]] = defaultdict(list)
         for name in tensors:
             self._by_core[_core(name)].append(name)
 
     def find(self, name: str) -> str | None:
-        found = [name] if name in self._tensors else self._by_core.get(_core(name), [])
+        found = [name] if name in self._tensors else self._by_core.get(_core(name))
+        found = found or self._by_usual.get(self._usual(name), [])
         return found[0] if len(found) == 1 else None
+
+    @cached_property
+    def _by_usual(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self._tensors:
+            names[self._usual(name)].append(name)
+        return names
+
+    def _usual(self, name: str) -> str:
+        for rename in self._renames:
+            name = re.sub(rename.pattern, rename.replacement, name, count=1)
+        return _core(name)
 
 
 def _core(name: str) -> str:

@@ -1,6 +1,6 @@
 """LoRA on stacked MoE experts (target_parameters). PEFT saves one pair, and does not record for which parameter."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from ...formats import views
 from ...formats.tensors import Shape, Tensor
 from ...quant.types import TensorType
 from ..mapping.mxfp4 import Blocks
+from ..mapping.rules import Rename
 from .adapter import Adapter, BaseNames, LoraPair
 from .updates import Update
 
@@ -34,11 +35,16 @@ class _Stack(NamedTuple):
 
 class Experts:
     def __init__(
-        self, adapter: Adapter, pairs: list[LoraPair], tensors: Mapping[str, Tensor], input_first: bool
+        self,
+        adapter: Adapter,
+        pairs: list[LoraPair],
+        tensors: Mapping[str, Tensor],
+        renames: Sequence[Rename],
+        input_first: bool,
     ) -> None:
         self._adapter = adapter
         self._tensors = tensors
-        self._names = BaseNames(tensors)
+        self._names = BaseNames(tensors, renames)
         self._input_first = input_first
         self._flipped = self._are_flipped(pairs)
 

@@ -1,6 +1,7 @@
 """A base model with an adapter applied: the weights with which the model ran in training."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -10,10 +11,12 @@ from ...formats.checkpoint import Checkpoint
 from ...formats.model import Model
 from ...formats.sources import ByteSource
 from ...formats.tensors import FLOATS, Stored, Tensor
-from ...quant.errors import UnsupportedError, warn
+from ...quant.errors import GGUFSmithError, UnsupportedError, warn
 from ...quant.types import TensorType
 from ..decoding.checkpoint import is_transposed
-from ..family import text_config
+from ..families import find_family
+from ..family import Family, text_config
+from ..mapping.rules import Rename
 from .adapter import Adapter, BaseNames, LoraPair, TrainableTokens
 from .experts import Experts, is_input_first, matrix, unpack_mxfp4
 from .factors import input_tensors
@@ -97,12 +100,21 @@ def _stored_at(made: object) -> set[tuple[ByteSource, int]]:
     return {(part.source, part.offset) for part in input_tensors(made) if isinstance(part, Stored)}
 
 
+def _renames(base: Checkpoint) -> list[Rename]:
+    with suppress(GGUFSmithError):  # the conversion says what is wrong with a config
+        if isinstance(family := find_family(base, None), Family):
+            rules = family.rules(family.read_config(text_config(base.config)))
+            return [rule for rule in rules if isinstance(rule, Rename)]
+    return []
+
+
 class _Merge:
     def __init__(self, base: Checkpoint, adapter: Adapter) -> None:
         self.base = base
         self.adapter = adapter
         self.tensors = dict(base.tensors)
-        self.names = BaseNames(base.tensors)
+        self.renames = _renames(base)
+        self.names = BaseNames(base.tensors, self.renames)
 
     def substitute(self, name: str, tensor: Tensor) -> None:
         if (found := self._find(name)) is None:
@@ -158,7 +170,7 @@ class _Merge:
             else:
                 stacked.append(pair)
                 unpack_mxfp4(self.tensors, pair.module)
-        experts = Experts(self.adapter, stacked, self.tensors, is_input_first(self.base.config))
+        experts = Experts(self.adapter, stacked, self.tensors, self.renames, is_input_first(self.base.config))
         for pair in stacked:
             for name, updates in experts.updates(pair).items():
                 self.tensors[name] = self._experts(name, updates)

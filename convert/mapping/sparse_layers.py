@@ -7,7 +7,7 @@ from typing import ClassVar
 from ...formats.metadata import Metadata
 from . import decoder, experts
 from .header import Header, Settings
-from .rules import Rule, Weight
+from .rules import Rule
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,13 +38,11 @@ def shared_metadata(c: SparseConfig, width: int) -> Metadata:
     return {"expert_shared_count": count, "expert_shared_feed_forward_length": count * width}
 
 
-def sparse(c: SparseConfig, width: int, bias: str = "") -> Iterator[Rule]:
-    """Routed experts of this width, and any shared ones. `bias` is the target's name for the router's, if any."""
+def sparse(c: SparseConfig, width: int) -> Iterator[Rule]:
+    """Routed experts of this width, and any shared ones."""
     yield from experts.routed(c.num_experts, c.hidden_size, width)
     if c.num_shared_experts:
         yield from decoder.mlp("mlp.shared_experts", c.hidden_size, c.num_shared_experts * width, suffix="_shexp")
-    if bias:
-        yield Weight("mlp.e_score_correction_bias", bias, (c.num_experts,))
 
 
 def restore(file: Header) -> Settings:

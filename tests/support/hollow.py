@@ -80,6 +80,8 @@ SETTINGS = {
     "mistral-large4": {"attention.kv_source_map": [0, 1, 2, 3, 4, 4, 6, 6]},
     "muse-spark": {"final_logit_softcapping": 30.0, "post_norm_epsilon": 1e-5},
     "qwen3tts": {"vocab_size": 3100},
+    "qwen4exp": GROUPED | OWN_EXPERTS | INDEXER | {"hyper_connection.count": 2, "hyper_connection.low_rank": 32}
+    | {"attention.compress_ratios": [0, 0, 0, 4] * 2},
     "sensenova_u1": {"rope.freq_base_spatial": 1e4},
     "zonos3": SSM | {"ssm.group_count": 4, "full_attention_interval": 4},
     "afmoe bailingmoe deepseek deepseek2-ocr dots1 exaone-moe": SHARED,

@@ -5,18 +5,24 @@ The last two take a second for each row, so they run only with GGUFSMITH_ALL_FAM
 
 import copy
 import os
+import re
 
 import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.convert.loading import load_checkpoint
+from ggufsmith.convert.source import Source
 from support import llama, needs, tiny_models
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning", "ignore:::peft")
 slow = pytest.mark.skipif(not os.environ.get("GGUFSMITH_ALL_FAMILIES"), reason="needs GGUFSMITH_ALL_FAMILIES=1")
 
-# PEFT refuses these in a Mamba layer, since transformers bypasses them there.
-BYPASSED = "out_proj", "dt_proj"
+EXPORTED_AS_ANOTHER = "kimi k2.5, multimodal", "mt5"
+# PEFT refuses the first two in a Mamba layer, the third is grouped, and towers are no part of the text model.
+UNADAPTED = "out_proj$|dt_proj$|o_a_proj$|vision|visual"
+# transformers fuses or splits these as it loads them, so an adapter of them is refused.
+FUSED_OTHERWISE = dict.fromkeys(("jina v3", "nomicbert"), (r"\.[qkv]_proj",)) | {"minimax-m3": ("gate_up_proj",)}
 
 
 def test_check_calls_it_sound_and_its_memory_is_no_guess(tiny):
@@ -27,7 +33,10 @@ def test_check_calls_it_sound_and_its_memory_is_no_guess(tiny):
 
 
 def test_export_works_or_names_the_architecture(tiny, tmp_path):
-    if not tiny.case.exports:  # test_export.py has the others
+    if tiny.name in EXPORTED_AS_ANOTHER:
+        back = tiny_models.load(ggufsmith.export_model(tiny.path, tmp_path / "back").path)
+        assert llama.row_errors(tiny_models.outputs(back, tiny.tokens), tiny.expected).max() < 2e-5
+    elif not tiny.case.exports:  # test_export.py has the others
         with pytest.raises(ggufsmith.UnsupportedError, match="cannot be exported"):
             ggufsmith.export_model(tiny.path, tmp_path / "back")
 
@@ -44,10 +53,9 @@ def test_a_merged_adapter_gives_the_outputs_of_peft(tiny, tmp_path):
     torch, peft = needs.module("torch"), needs.module("peft")
     model = copy.deepcopy(tiny.model)
     linear = torch.nn.Linear, needs.module("transformers.pytorch_utils").Conv1D
-    in_layers = [
-        name for name, module in model.named_modules() if type(module) in linear or "FalconLinear" in str(type(module))
-    ]
-    targets = [name for name in in_layers if any(map(str.isdigit, name.split("."))) and not name.endswith(BYPASSED)]
+    left_alone = re.compile("|".join((UNADAPTED, *FUSED_OTHERWISE.get(tiny.name, ()))))
+    modules = (name for name, module in model.named_modules() if isinstance(module, linear))
+    targets = [name for name in modules if re.search(r"\.\d+\.", name) and not left_alone.search(name)]
     adapted = peft.get_peft_model(model, peft.LoraConfig(r=2, lora_alpha=2, target_modules=targets)).eval()
     torch.manual_seed(0)
     for parameter in adapted.parameters():
@@ -65,9 +73,11 @@ def test_calibration_gives_a_closer_file_or_refuses_by_name(tiny, text, tmp_path
     try:
         calibrated = ggufsmith.convert_model(tiny.folder, tmp_path / "a", "Q4_0", calibrate=text, chunks=8, context=32)
     except ggufsmith.UnsupportedError as error:
-        print(f"REFUSED {tiny.name}: {error}")
         assert "cannot run this model, as " in str(error)
         return
+    loaded = load_checkpoint(Source(str(tiny.folder)))
+    network = needs.module("ggufsmith.run.network").Network(loaded.checkpoint, loaded.model, "cpu")
+    assert network.shell.state_dict().keys() - network.weights.keys() == set()  # a buffer would stay as it was built
     exact = llama.evaluate(tiny.path, seen := text.read_text()[:40]).values
     plain = ggufsmith.convert_model(tiny.folder, tmp_path / "b", "Q4_0")
     errors = [

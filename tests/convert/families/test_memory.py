@@ -1,27 +1,37 @@
-"""Peak memory at the layer sizes of real models. Their weights are zeros in sparse files, which take no disk.
+"""Peak memory at the layer sizes of published models, whose weights are zeros here.
 
-By default this runs the families that transpose, reorder or repack large tensors; GGUFSMITH_ALL_SIZES=1 runs all.
+A conversion holds its tables, and one chunk on each thread. Every family is held to a bound on those two, which takes
+no file. The families that need most, or that repack large tensors, are then measured as whole commands.
 """
 
-import os
+import json
+import tracemalloc
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
-from ggufsmith.convert.families import all_families
-from ggufsmith.convert.family import Family
-from ggufsmith.formats import safetensors
+from ggufsmith.convert.family import in_working_precision, text_config
+from ggufsmith.convert.mapping.rules import apply_rules, reverse_rules
+from ggufsmith.formats import safetensors, views
 from ggufsmith.formats.model import Entry
+from ggufsmith.formats.tensors import Stored
+from ggufsmith.quant.errors import FormatError
 from ggufsmith.quant.types import TensorType
-from support import needs, tiny_models
+from ggufsmith.write.chunks import CHUNK_VALUES, _row_ranges
+from support import needs, published_sizes
+from support.cases import CASES
+from support.families import family_of
 from support.memory import on_linux, peak_bytes
 from support.tokenizers import save_bpe
 
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+
 LIMIT = 400e6
+TABLES_LIMIT = CHUNK_LIMIT = 50e6
 THREADS = "--threads", 2
-EVERYTHING = os.environ.get("GGUFSMITH_ALL_SIZES")
-# transformers' defaults are the sizes of published models. Only the counts of layers, experts and tokens are cut.
-CUT = {"num_hidden_layers": 1, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
-CUT |= {} if EVERYTHING else {"vocab_size": 320}
+CUT = {"num_hidden_layers": 1, "vocab_size": 320, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
 FEW = {"num_experts": 4, "num_experts_per_tok": 2}
 GROUPED = {"n_routed_experts": 2, "num_experts_per_tok": 2, "first_k_dense_replace": 0, "n_group": 1, "topk_group": 1}
 REARRANGED = {
@@ -31,15 +41,73 @@ REARRANGED = {
     "qwen3_5_moe_text": FEW,
     "qwen3_next": FEW,
 }
-OTHERS = {
-    "deepseek_v2": GROUPED | {"moe_intermediate_size": 1408},
-    "gemma4_text": {"num_hidden_layers": 6},
-    "glm4_moe": GROUPED | {"head_dim": 128},
-    "lfm2_moe": {"layer_types": ["conv"], "num_dense_layers": 0},
-    "qwen3_moe": {"norm_topk_prob": True},
-    "xlm-roberta": {"pad_token_id": 1, "vocab_size": 250002},
-}
-ALL = list(dict.fromkeys(family.architectures[0] for family in all_families() if isinstance(family, Family)))
+
+
+@dataclass(frozen=True)
+class Zeros:
+    name = "zeros"
+    size = 1 << 62
+
+    def read(self, offset, count):
+        return np.zeros(count, np.uint8)
+
+
+@contextmanager
+def allocations():
+    """Gives a function for the most bytes that were held at once, NumPy's among them."""
+    tracemalloc.start()
+    try:
+        yield lambda: tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def chunk_peak(tensor):
+    """Of the first, middle and last chunks in which the writer would read it."""
+    ranges = list(_row_ranges(tensor, max(CHUNK_VALUES, tensor.batch), False))
+    with allocations() as peak:
+        for start, stop in {ranges[0], ranges[len(ranges) // 2], ranges[-1]}:
+            tensor.rows(start, stop)
+        return peak()
+
+
+def chunk_peaks(tensors):
+    """Views of zeros that are equal cost the same, so each is tried once."""
+    distinct = {tensor: name for name, tensor in tensors.items()}
+    return {name: chunk_peak(tensor) for tensor, name in distinct.items()}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_family_holds_much_beside_a_chunk_or_in_one(name):
+    built = published_sizes.config_of(name)
+    model = published_sizes.hollow_model(built)
+    raw = json.loads(json.dumps(built.to_dict())) | {"architectures": built.architectures or [type(model).__name__]}
+    source = {
+        weight: Stored(
+            TensorType.BF16 if tensor.is_floating_point() else TensorType.I64, tuple(tensor.shape), Zeros(), 0
+        )
+        for weight, tensor in model.state_dict().items()
+    }
+    config = (family := family_of(raw)).read_config(text_config(raw))
+    assert getattr(config, family.keys["embedding_length"]) >= 512
+    with allocations() as peak:
+        converted = apply_rules(rules := list(family.rules(config)), source)
+        with suppress(FormatError):  # some hash constants cannot be zeros
+            family.tensor_metadata(config, converted)
+        tables = peak()
+    peaks = chunk_peaks(in_working_precision(converted))
+    if CASES[name].exports:
+        stored = {target: Stored(TensorType.F32, tensor.shape, Zeros(), 0) for target, tensor in converted.items()}
+        peaks |= chunk_peaks(reverse_rules(rules, stored))
+    worst = max(peaks, key=peaks.get)
+    print(f"{name}: tables {tables / 1e6:.1f} MB, a chunk of {worst} {peaks[worst] / 1e6:.0f} MB")
+    assert tables < TABLES_LIMIT
+    assert peaks[worst] < CHUNK_LIMIT, worst
+
+
+def test_a_view_that_reads_a_whole_tensor_for_each_chunk_is_found_out():
+    one_row = Stored(TensorType.BF16, (1, 1 << 25), Zeros(), 0)
+    assert chunk_peak(views.reshape(views.widen(one_row), (1 << 13, 1 << 12))) > CHUNK_LIMIT
 
 
 def packed(entry):
@@ -50,11 +118,9 @@ def packed(entry):
 
 
 def save_zeros(folder, model_type, mxfp4):
-    config = needs.module("transformers").AutoConfig.for_model(
-        model_type, **CUT | (REARRANGED | OTHERS).get(model_type, {})
-    )
-    with needs.module("torch").device("meta"):
-        weights = tiny_models.auto_class(config).from_config(config).state_dict()
+    """As a sparse file, which takes no disk."""
+    config = needs.module("transformers").AutoConfig.for_model(model_type, **CUT | REARRANGED[model_type])
+    weights = published_sizes.hollow_model(config).state_dict()
     entries = [Entry(name, TensorType.BF16, tuple(t.shape), 2 * t.numel()) for name, t in weights.items()]
     layout = safetensors.layout([e for w in entries for e in (packed(w) if mxfp4 and len(w.shape) == 3 else [w])])
     config.save_pretrained(folder)
@@ -66,9 +132,7 @@ def save_zeros(folder, model_type, mxfp4):
 
 
 @on_linux
-@pytest.mark.parametrize(
-    ("model_type", "mxfp4"), [("gpt_oss", True), *((name, False) for name in (ALL if EVERYTHING else REARRANGED))]
-)
+@pytest.mark.parametrize(("model_type", "mxfp4"), [("gpt_oss", True), *((name, False) for name in REARRANGED)])
 def test_convert_and_export_stay_within_400_mb(model_type, mxfp4, tmp_path):
     path, back = tmp_path / "model.gguf", tmp_path / "back"
     try:

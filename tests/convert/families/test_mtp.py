@@ -43,10 +43,14 @@ def saved(case, folder, *, declared=1, stored=True):
 def load_drafter(main, like, block, prefix, *_):
     """transformers' own MTP model, which must be told where a tiny model has the layer, and of what kind it is."""
     main._keys_to_ignore_on_load_unexpected = [prefix]
-    main.config.num_mtp_layers, main.config.mtp_layer_types = 1, ["full_attention"]
+    # llama.cpp gives Cohere's layer RoPE, which transformers has only with a window: here a wide one.
+    kind = "sliding_attention" if main.config.model_type == "cohere2_moe" else "full_attention"
+    main.config.num_mtp_layers, main.config.mtp_layer_types, main.config.mtp_mlp_layer_types = 1, [kind], ["sparse"]
     main.model.layers.append(main.model.layers[like])  # it copies the classes of the last
+    window, main.config.sliding_window = getattr(main.config, "sliding_window", None), 100
     drafter = needs.module("transformers.modeling_layers").MtpModel.from_pretrained(main)
     del main.model.layers[-1]
+    main.config.sliding_window = window
     return drafter
 
 
@@ -76,18 +80,38 @@ def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
     assert worst_error(run, model) < EXACT
     assert ggufsmith.check_model(path).findings == ()
 
+    stored = tiny_models.weights(folder).keys()
+    # transformers knows the last norm of any MTP layer by DeepSeek's name.
+    tiny_models.rewrite(folder, lambda w: {n.replace("final_layernorm", "shared_head.norm"): t for n, t in w.items()})
     main, tokens = tiny_models.load(folder), torch.tensor([run.tokens])
     drafter = load_drafter(main, *(FORMS | NEWER)[case])
     with torch.no_grad():
         states = main.model(tokens[:, :-1]).last_hidden_state
         drafted = drafter.forward_layer(0, states, torch.arange(states.shape[1])[None], None, input_ids=tokens[:, 1:])
-        expected = main.lm_head(drafted)[0].numpy()
+        expected = main.lm_head(drafted)[0].numpy() * getattr(main.config, "logit_scale", 1)
     draft = llama.evaluate(path, run.tokens[1:], mtp_states=np.array(states[0].numpy()))
     assert draft.load_warnings == []
     assert llama.row_errors(draft.values, expected).max() < EXACT
 
     succeed("export", path, "-o", tmp_path / "back")
-    assert tiny_models.weights(tmp_path / "back").keys() == tiny_models.weights(folder).keys()
+    assert tiny_models.weights(tmp_path / "back").keys() == stored
+
+
+def test_glm_5_next_drafts_and_keeps_its_logits(tmp_path):
+    """transformers has no such layer without hyper-connections, so what it drafts has no judge."""
+    model, last = CASES["glm 5 next"].build(), "model.layers.2."
+
+    def with_layer(weights):
+        weights = {name.replace("language_model.", ""): t for name, t in weights.items() if "visual" not in name}
+        added = mtp_layer(weights, 1, last, last, *AS_A_LAST_LAYER[3:])
+        return weights | {name: tensor for name, tensor in added.items() if "hc_" not in name}
+
+    path = convert(tiny_models.rewrite(tiny_models.save(model, tmp_path / "model"), with_layer))
+    assert worst_error(llama.evaluate(path, PROMPT), model) < EXACT
+    assert ggufsmith.check_model(path).findings == ()
+    draft = llama.evaluate(path, range(40, 60), mtp_states=np.ones((20, 256), np.float32))
+    assert draft.load_warnings == []
+    assert np.isfinite(draft.values).all()
 
 
 @pytest.mark.parametrize("case", ON_REQUEST)

@@ -1,5 +1,8 @@
 """Published models that take another path through their family than its row does, and those that llama.cpp lacks."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,7 @@ import ggufsmith
 from ggufsmith.convert.families import all_families
 from support import llama, needs, tiny_models
 from support.cases import CASES
-from support.cases.current import GRANITE4, MISTRAL4
+from support.cases.current import GLM5_NEXT, GRANITE4, MINIMAX_M3, MISTRAL4
 from support.cli import refusal
 from support.families import EXACT, PROMPT, VISION, Case, worst_error
 from support.tokenizers import update_json, write_json
@@ -24,6 +27,14 @@ def changed(name, **settings):
 
 VARIANTS = {
     "command r+": ("command-r", Case("cohere", DEEP | {"use_qk_norm": True})),
+    "cohere 2 moe, LayerNorm and softmax": (
+        "cohere2moe",
+        changed("cohere 2 moe", rms_norm_eps=None, expert_selection_fn="softmax", num_shared_experts=0),
+    ),
+    "glm 5 next, unbounded decay": (
+        "glm5-next",
+        changed("glm 5 next", text_config=GLM5_NEXT | {"linear_lower_bound": None}),
+    ),
     "exaone 4 32b": ("exaone4", Case("exaone4", DEEP | {"sliding_window": 5})),
     "falcon-h1 0.5b": ("falcon-h1", changed("falcon-h1", tie_word_embeddings=False, mamba_rms_norm=False)),
     "granite 4 h micro": ("granitehybrid", changed("granite hybrid", num_local_experts=0)),
@@ -57,6 +68,24 @@ def test_gemma_3n_shares_keys_and_values_past_its_20th_layer(tmp_path):
             norm.weight.data *= 0.1
     path = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "source"), tmp_path, "F32").path
     assert worst_error(case.evaluate(path), model) < case.tolerance
+
+
+def test_minimax_m3_picks_blocks_under_flash_attention_from_its_published_config(tmp_path):
+    """Flash attention rounds keys and values to 16 bits. Without it llama.cpp attends to every token."""
+    model = changed("minimax-m3", text_config=MINIMAX_M3 | {"index_block_size": 4, "index_topk_blocks": 3}).build()
+    config = json.loads((tiny_models.save(model, folder := tmp_path / "source") / "config.json").read_text())
+    text = {key: value for key, value in config["text_config"].items() if not re.match("index_|.*layer_types", key)}
+    sparse = {"sparse_num_index_heads": 2, "sparse_index_dim": 32, "sparse_block_size": 4, "sparse_topk_blocks": 3}
+    sparse |= {"sparse_local_block": 1, "sparse_attention_freq": [0, 1], "sparse_score_type": "max"}
+    update_json(
+        folder / "config.json", text_config=text | {"sparse_attention_config": sparse, "moe_layer_freq": [0, 1]}
+    )
+    result = ggufsmith.convert_model(folder, tmp_path, "F32")
+    assert "unknown-config-key" not in [warning.code for warning in result.warnings]
+    tokens, picked = llama.logits(result.path, PROMPT, "--flash-attn", "on")
+    expected = tiny_models.logits(model, tokens)
+    assert llama.relative_error(picked, expected) < 2e-3
+    assert llama.relative_error(llama.logits(result.path, PROMPT)[1], expected) > 0.05
 
 
 def test_deepseek_v4_attends_to_its_heavily_compressed_keys(tmp_path):
