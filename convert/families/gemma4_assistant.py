@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from ...formats.metadata import Metadata
-from ...quant.errors import warn
+from ...quant.errors import note, warn
 from ..family import Family
 from ..mapping import decoder, mtp
 from ..mapping.config import unsupported
@@ -47,6 +47,8 @@ def metadata(c: AssistantConfig) -> Metadata:
     c.require(num_kv_shared_layers=(0, c.num_hidden_layers))
     if c.backbone_hidden_size == c.hidden_size:
         raise unsupported("backbone_hidden_size equals hidden_size", "llama.cpp needs them to differ")
+    cause = "past its window, llama.cpp drafts from slightly fewer tokens than transformers"
+    note("runtime-differs", "sliding_window", cause)
     if c.use_ordered_embeddings:
         cause = "llama.cpp drafts from all tokens, and transformers only from those of the nearest centroids"
         warn("runtime-differs", "use_ordered_embeddings", cause)

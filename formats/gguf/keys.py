@@ -72,7 +72,8 @@ _NAMES = {
         .expert_feed_forward_length .expert_gating_func .expert_group_count .expert_group_used_count
         .expert_latent_length .expert_shared_count .expert_shared_feed_forward_length .expert_used_count
         .experts_per_group .features_length .feed_forward_length .full_attention_interval .hash_layer_count
-        .hyper_connection.count .hyper_connection.sinkhorn_iterations .interleave_moe_layer_step .kda.head_dim
+        .hyper_connection.count .hyper_connection.low_rank .hyper_connection.sinkhorn_iterations
+        .interleave_moe_layer_step .kda.head_dim
         .leading_dense_block_count .moe_every_n_layers .moe_latent_size .n_deepstack_layers .nextn_predict_layers
         .pooling_type .posnet.block_count .posnet.embedding_length .rescale_every_n_layers .rope.dimension_count
         .rope.dimension_count_swa .rope.scaling.original_context_length .shortconv.l_cache .ssm.conv_kernel

@@ -2,7 +2,7 @@
 
 from .families import GELU_TABLE, GEMMA4, Case
 
-# The window covers the prompt: transformers lets a draft see one token more of a full window than llama.cpp does.
+# The window covers the prompt: past it, llama.cpp lets a draft see slightly fewer tokens than transformers does.
 _ATTENTION = GEMMA4 | {"sliding_window": 100, "hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
 _ATTENTION |= {"layer_types": ["sliding_attention", "full_attention"]}
 _ATTENTION |= {"attention_k_eq_v": True, "num_global_key_value_heads": 1}

@@ -98,6 +98,15 @@ def test_absent_keys_take_the_defaults_of_transformers(family):
             {"global_head_dim": None, "num_global_key_value_heads": None}
             | {"per_layer_config": {"02": {"head_dim": 64, "num_key_value_heads": 1}}},
         ),
+        (
+            "hunyuan vl",
+            {
+                "rope_parameters": None,
+                "rope_theta": 100.0,
+                "rope_scaling": {"type": "xdrope", "alpha": 50.0, "factor": 1.0, "xdrope_section": [4, 4, 4, 4]},
+            },
+            {},
+        ),
         ("lfm2", {"layer_types": None, "full_attn_idxs": [1], "block_ff_dim": 600, "intermediate_size": 1}, {}),
         ("llama, YaRN", rope("yarn", factor=None, max_position_embeddings=64), rope("yarn")),
         ("phi 3, long", {"rope_scaling": CASES["phi 3, long"].config["rope_parameters"] | {"rope_type": "su"}}, {}),

@@ -8,6 +8,7 @@ import json
 import tracemalloc
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pytest
@@ -62,8 +63,9 @@ def allocations():
         tracemalloc.stop()
 
 
+@cache
 def chunk_peak(tensor):
-    """Of the first, middle and last chunks in which the writer would read it."""
+    """Of the first, middle and last chunks in which the writer would read it. Equal views of zeros cost the same."""
     ranges = list(_row_ranges(tensor, max(CHUNK_VALUES, tensor.batch), False))
     with allocations() as peak:
         for start, stop in {ranges[0], ranges[len(ranges) // 2], ranges[-1]}:
@@ -72,9 +74,7 @@ def chunk_peak(tensor):
 
 
 def chunk_peaks(tensors):
-    """Views of zeros that are equal cost the same, so each is tried once."""
-    distinct = {tensor: name for name, tensor in tensors.items()}
-    return {name: chunk_peak(tensor) for tensor, name in distinct.items()}
+    return {name: chunk_peak(tensor) for name, tensor in tensors.items()}
 
 
 @pytest.mark.parametrize("name", CASES)
