@@ -2,7 +2,7 @@
 
 from .. import cache, experts, shapes
 from .. import parts as p
-from ..architecture import Architecture, Quantizing, Runtime
+from ..architecture import Architecture, Faults, Quantizing, Runtime
 from ..cache import Cache
 from ..experts import Experts
 from ..hparams import Block, HParams
@@ -24,6 +24,15 @@ def _gated_queries(hparams: HParams, block: Block) -> Table:
         "attn_q": (queries, hparams.width),
         "attn_qkv": (queries + keys_and_values, hparams.width),
     }
+
+
+def _qwen4_faults(hparams: HParams) -> Faults:
+    sizes = "attention.indexer.top_k", "attention.indexer.head_count", "attention.indexer.key_length", "ssm.inner_size"
+    yield from ((key, "it is 0") for key in (*sizes, "hyper_connection.low_rank") if hparams.number(key, 1) == 0)
+    if hparams.number("hyper_connection.count", 2) < 2:
+        yield "hyper_connection.count", "it must be at least 2"
+    if (ratio := hparams.largest("attention.compress_ratios")) and hparams.number("attention.indexer.top_k") % ratio:
+        yield "attention.indexer.top_k", f"it must be a multiple of the compression ratio, {ratio}"
 
 
 def _stream_mixer(hparams: HParams, name: str) -> Table:
@@ -130,13 +139,14 @@ RECORDS = (
         | blocks("hc_attn_norm hc_attn_up hc_attn_down hc_attn_inject hc_attn_down_inject?")
         | blocks("hc_ffn_norm hc_ffn_up hc_ffn_down hc_ffn_inject hc_ffn_down_inject?")
         | attention("indexer.k_norm indexer.k_proj indexer.q_norm indexer.q_proj")
-        | recurrent("ssm_dt' ssm_norm attn_gate? attn_qkv? attn_qkv_gate? ssm_beta_alpha_cat?")
+        | recurrent("ssm_dt' ssm_norm attn_qkv_gate? ssm_beta_alpha_cat?") | recurrent.together("attn_gate attn_qkv")
         | recurrent.together("ssm_alpha ssm_beta") | moe("ffn_gate_inp_shexp")
         | recurrent.together("ple_conv1d ple_key ple_norm_conv ple_norm_key ple_norm_query ple_value")
         | mtp("nextn.eh_proj nextn.enorm nextn.hnorm nextn.hc_head_down nextn.hc_head_norm nextn.hc_head_up"),
         runtime=Runtime.NEWER_LLAMA_CPP,
         recurrence=Recurrence(Recurs.BETWEEN_ATTENTION, interval=4),
         experts=Experts(shared_length=experts.stated_or_feed_forward, divide_feed_forward=True),
+        key_faults=_qwen4_faults,
         uneven_blocks=True,
         shapes=Shapes(
             outside=_qwen4_outside, residual=_low_rank_streams, attention=_gated_queries, recurrent=_qwen4_delta_net

@@ -33,6 +33,7 @@ class AssistantConfig(gemma4.Gemma4Config):
 class UnifiedAssistantConfig(AssistantConfig):
     max_position_embeddings: int = 262144
     sliding_window: int = 1024
+    use_bidirectional_attention: bool | str | None = "vision"
     backbone_hidden_size: int = 3840
 
 

@@ -50,7 +50,8 @@ class Case(NamedTuple):
 
 def family_of(config):
     """By its classes, or else its model type."""
-    found = (families_of(names, config) for names in (config.get("architectures") or (), [config["model_type"]]))
+    # A search for no name would read every family's source.
+    found = (families_of(names, config) for names in (config.get("architectures"), [config["model_type"]]) if names)
     return next((families[0] for families in found if families), None)
 
 

@@ -204,7 +204,7 @@ def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
 @pytest.mark.parametrize("case", TEXT_CASES)
 def test_no_value_of_any_setting_gives_a_traceback(case):
     config = CASES[case].config
-    kind = family_of(config).config
+    kind = (family := family_of(config)).config
     changes = [{field.name: value} for field, value in product(fields(kind), ODD_VALUES)]
     if issubclass(kind, DecoderConfig):
         nested = product(fields(kind.read(config).rope), ODD_VALUES)
@@ -212,7 +212,7 @@ def test_no_value_of_any_setting_gives_a_traceback(case):
     refused = 0
     for change in random.Random(case).sample(changes, 120):
         try:
-            keys_of(config | change, family_of(config))
+            keys_of(config | change, family)
         except ggufsmith.GGUFSmithError:
             refused += 1
     assert 0 < refused < 120
