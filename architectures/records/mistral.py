@@ -5,8 +5,19 @@ from .. import parts as p
 from ..architecture import Architecture, Runtime
 from ..cache import Cache
 from ..experts import Experts
+from ..hparams import Block, HParams
 from ..requirements import attention, blocks, keys, own_cache
-from ..shapes import Shapes
+from ..shapes import Shapes, Table
+
+
+def _mla_with_or_without_rope(hparams: HParams, block: Block) -> Table:
+    """In a block without RoPE, the whole key comes out of the latent."""
+    table, rank = shapes.mla(hparams, block), hparams.number("attention.kv_lora_rank")
+    if hparams.number("attention.rope_pattern", 1, block.number):
+        return table
+    key = hparams.number("attention.key_length_mla")
+    return table | {"attn_kv_a_mqa": (rank, hparams.width), "attn_k_b": (block.heads, rank, key)}
+
 
 RECORDS = (
     Architecture(
@@ -25,7 +36,7 @@ RECORDS = (
         runtime=Runtime.NEWER_LLAMA_CPP,
         experts=Experts(shared_length=experts.counted),
         uneven_blocks=True,
-        shapes=Shapes(attention=shapes.mla),
+        shapes=Shapes(attention=_mla_with_or_without_rope),
         cache=Cache(indexer_vectors=cache.where_indexed),
     ),
 )  # fmt: skip

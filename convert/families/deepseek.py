@@ -152,18 +152,27 @@ def rope_metadata(c: DeepSeekConfig) -> Metadata:
 
 
 def attention(c: DeepSeekConfig) -> Iterator[Rule]:
-    hidden, heads, rank = c.hidden_size, c.num_attention_heads, c.kv_lora_rank
-    queries = heads * (c.qk_nope_head_dim + c.qk_rope_head_dim)
+    hidden = c.hidden_size
+    queries = c.num_attention_heads * (c.qk_nope_head_dim + c.qk_rope_head_dim)
     if c.q_lora_rank:
         yield decoder.linear("q_a_proj", "attn_q_a", (c.q_lora_rank, hidden))
         yield decoder.norm("q_a_layernorm", "attn_q_a_norm", c.q_lora_rank)
         yield decoder.linear("q_b_proj", "attn_q_b", (queries, c.q_lora_rank))
     else:
         yield decoder.linear("q_proj", "attn_q", (queries, hidden))
-    yield decoder.linear("kv_a_proj_with_mqa", "attn_kv_a_mqa", (rank + c.qk_rope_head_dim, hidden))
-    yield decoder.norm("kv_a_layernorm", "attn_kv_a_norm", rank)
+    yield from into_latent(c, c.qk_rope_head_dim)
+    yield from out_of_latent(c, c.qk_nope_head_dim)
+
+
+def into_latent(c: DeepSeekConfig, rotated: int) -> Iterator[Rule]:
+    yield decoder.linear("kv_a_proj_with_mqa", "attn_kv_a_mqa", (c.kv_lora_rank + rotated, c.hidden_size))
+    yield decoder.norm("kv_a_layernorm", "attn_kv_a_norm", c.kv_lora_rank)
+
+
+def out_of_latent(c: DeepSeekConfig, unrotated: int) -> Iterator[Rule]:
+    hidden, heads, rank = c.hidden_size, c.num_attention_heads, c.kv_lora_rank
     # llama.cpp takes each query into the latent space, so it needs each head's key matrix transposed.
-    parts = {"attn_k_b.weight": c.qk_nope_head_dim, "attn_v_b.weight": c.v_head_dim}
+    parts = {"attn_k_b.weight": unrotated, "attn_v_b.weight": c.v_head_dim}
     height = sum(parts.values())
     by_head, shape = [Reshape((heads, height, rank))], (heads * height, rank)
     yield Either(

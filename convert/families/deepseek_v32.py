@@ -7,8 +7,11 @@ from typing import ClassVar
 from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, mtp
+from ..mapping.config import unsupported
 from ..mapping.rules import Group, Maybe, Rule
 from . import deepseek
+
+INDEXER_NORM_EPS = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,8 @@ KEYS = deepseek.KEYS | {
 
 def metadata(c: V32Config) -> Metadata:
     c.require_positive("qk_nope_head_dim")
+    if not c.q_lora_rank:
+        raise unsupported("there is no q_lora_rank", "this architecture's indexer needs one")
     c.require_at_most("qk_rope_head_dim", c.index_head_dim)
     c.rope.require(mscale_all_dim=deepseek.USUAL_MSCALES)
     return deepseek.metadata(c)
@@ -38,7 +43,7 @@ def metadata(c: V32Config) -> Metadata:
 def indexer(c: V32Config) -> Rule:
     heads, size = c.index_n_heads, c.index_head_dim
     parts = (
-        decoder.linear("wq_b", "attn_q_b", (heads * size, c.q_lora_rank or 0)),
+        decoder.linear("wq_b", "attn_q_b", (heads * size, c.q_lora_rank or c.hidden_size)),
         decoder.linear("wk", "attn_k", (size, c.hidden_size)),
         decoder.layer_norm("k_norm", "k_norm", size),
         decoder.linear("weights_proj", "proj", (heads, c.hidden_size)),

@@ -15,7 +15,6 @@ from ..mapping.patterns import FULL, LINEAR
 from ..mapping.rules import Group, Maybe, Rename, Rule, Weight
 from . import deepseek, deepseek_v32, glm_moe_dsa
 
-INDEXER_NORM_EPS = 1e-6
 USUAL_LOWER_BOUND = -5.0
 _SPARSE_KINDS = "indexed_attention", "deepseek_sparse_attention"
 
@@ -88,7 +87,7 @@ def metadata(c: Glm5NextConfig) -> Metadata:
         **experts.group_metadata(c),
         **({} if c.fastest_decay is None else {"kda.gate_lower_bound": -c.fastest_decay}),
         "rope.dimension_count": 0,
-        "attention.layer_norm_epsilon": INDEXER_NORM_EPS,
+        "attention.layer_norm_epsilon": deepseek_v32.INDEXER_NORM_EPS,
         "attention.indexer.types": np.array(c.indexes),
     }
 

@@ -65,14 +65,14 @@ def test_absent_keys_take_the_defaults_of_transformers(family):
     required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
     bare, full = ours.read(required), ours.read(stated | required)
     # transformers spells out what these leave to be derived, so it is the derived values that are compared.
-    derived = {"rope", "kv_heads", "head_size", "period", "kinds", "width"}
+    derived = {"rope", "kv_heads", "head_size", "period", "kinds", "width", "indexes", "rotates", "kv_sources"}
     spelled_out = {"num_key_value_heads", "head_dim", "rope_parameters", "layer_types", "per_layer_config"}
     spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
     spelled_out |= {"id2label"}
     spelled_out |= {"ple_embed_dim"}
     spelled_out |= {"num_decoder_layers", "dense_act_fn", "is_gated_act", "scale_decoder_outputs"}
     spelled_out |= {"mlp_layer_types", "indexer_types", "layers_block_type", "moe_layers", "moe_layer_end_index"}
-    spelled_out |= {"compress_rates", "qk_rope_head_dim"}
+    spelled_out |= {"compress_rates", "kv_source_layers", "qk_rope_head_dim"}
     spelled_out |= {"activation_sparsity_pattern", "mamba_dt_rank", "mlp_multipliers", "ssm_multipliers"}
     names = {field.name for field in fields(ours)} - spelled_out - {*ours.STATED_AS.values()} | derived
     names |= {*ours.STATED_AS}

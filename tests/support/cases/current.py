@@ -55,6 +55,9 @@ EXAONE_MOE = SPARSE | {"moe_intermediate_size": 64, "sliding_window": 5, "slidin
 GLM5_NEXT = INDEXED | {"qk_rope_head_dim": 0, "index_kpool": 2, "swiglu_limit": 1.5, "linear_lower_bound": -3.0}
 GLM5_NEXT |= {"linear_num_heads": 4, "linear_head_dim": 32, "mlp_layer_types": ["dense", "sparse"]}
 GLM5_NEXT |= {"layer_types": ["linear_attention", "indexed_attention"]}
+LARGE4 = {name: value for name, value in INDEXED.items() if name != "q_lora_rank"} | {"num_hidden_layers": 3}
+LARGE4 |= {"no_rope_layers": [1, 0, 1], "kv_source_layers": [0, 1, 0], "indexer_types": ["full", "full", "shared"]}
+LARGE4 |= {"final_logit_softcapping": 3.0} | rope("yarn", attention_factor=1.0)
 HY4 = INDEXED | {"indexer_types": ["full", "shared"], "hc_mult": 2, "swiglu_limit": 1.5, "rms_norm_eps": 1e-6}
 XDROPE = ALPHA | {"rope_parameters": ALPHA["rope_parameters"] | {"mrope_section": [4, 4, 4, 4]}}
 # Its blocks cover the prompt, since llama.cpp attends sparsely only with flash attention, which rounds.
@@ -100,6 +103,7 @@ CASES = {
     "minimax-m2": Case("minimax_m2", LOCAL_EXPERTS | {"head_dim": 32, "rotary_dim": 16, "intermediate_size": 64}),
     "minimax-m3": multimodal("minimax_m3_vl", MINIMAX_M3)._replace(older=False, exports=False),
     "mistral 4": Case("mistral4", MISTRAL4 | {"max_position_embeddings": 32}, exports=False),
+    "mistral large 4": multimodal("mistral_large4", LARGE4)._replace(older=False, exports=False),
     "nemotron-h": Case("nemotron_h", NEMOTRON | {"hybrid_override_pattern": "M*-"}, exports=False),
     "nemotron-h moe": Case("nemotron_h", NEMOTRON | NEMOTRON_EXPERTS, exports=False),
     "olmo 3": Case("olmo3", THIRDS | {"sliding_window": 5, "rope_parameters": OLMO3_ROPE}),
