@@ -12,6 +12,7 @@ GELU_TABLE = 2e-3  # llama.cpp looks GELU up in a table of 16-bit floats
 RUN_NOTICES = (
     "n_ctx_train",  # the runner's context is not the model's
     "FA is not enabled",  # by the runner, since it would round
+    "MSA requires it",  # flash attention, in MiniMax-M3
     "setting new yarn_attn_factor",  # said of every DeepSeek with YaRN
 )
 
@@ -49,7 +50,8 @@ class Case(NamedTuple):
 
 def family_of(config):
     """By its classes, or else its model type."""
-    found = (families_of(names, config) for names in (config.get("architectures") or (), [config["model_type"]]))
+    # A search for no name would read every family's source.
+    found = (families_of(names, config) for names in (config.get("architectures"), [config["model_type"]]) if names)
     return next((families[0] for families in found if families), None)
 
 

@@ -44,6 +44,8 @@ def auto_class(config):
         return transformers.AutoModelForSeq2SeqLM
     if hasattr(config, "thinker_config"):
         return transformers.AutoModelForMultimodalLM
+    if config.model_type.endswith("_assistant"):
+        return transformers.AutoModelForCausalLM
     if hasattr(config, "audio_config") and not hasattr(config, "vision_config"):
         return transformers.AutoModelForMultimodalLM
     return (

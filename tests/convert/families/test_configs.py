@@ -55,18 +55,24 @@ def keys_of(config, family=None):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_absent_keys_take_the_defaults_of_transformers(family):
     ours, model_type = FAMILIES[family].config, FAMILIES[family].architectures[0]
-    stated = needs.module("transformers").AutoConfig.for_model(model_type).to_dict()
+    auto_config = needs.module("transformers").AutoConfig
+    if model_type.endswith("_assistant"):  # whose own defaults transformers refuses
+        nested = dict.fromkeys(("hidden_size_per_layer_input", "vocab_size_per_layer_input"), 0)
+        stated = text_config(auto_config.for_model(model_type, text_config=nested).to_dict())
+        del stated["num_kv_shared_layers"]  # all of them
+    else:
+        stated = auto_config.for_model(model_type).to_dict()
     required = {field.name: 1 for field in fields(ours) if field.default is MISSING}
     bare, full = ours.read(required), ours.read(stated | required)
     # transformers spells out what these leave to be derived, so it is the derived values that are compared.
-    derived = {"rope", "kv_heads", "head_size", "period", "kinds", "width"}
+    derived = {"rope", "kv_heads", "head_size", "period", "kinds", "width", "indexes", "rotates", "kv_sources"}
     spelled_out = {"num_key_value_heads", "head_dim", "rope_parameters", "layer_types", "per_layer_config"}
     spelled_out |= {"no_rope_layers", "full_attn_idxs", "mlp_only_layers", "time_step_limit", "partial_rotary_factor"}
     spelled_out |= {"id2label"}
     spelled_out |= {"ple_embed_dim"}
     spelled_out |= {"num_decoder_layers", "dense_act_fn", "is_gated_act", "scale_decoder_outputs"}
     spelled_out |= {"mlp_layer_types", "indexer_types", "layers_block_type", "moe_layers", "moe_layer_end_index"}
-    spelled_out |= {"compress_rates", "qk_rope_head_dim"}
+    spelled_out |= {"compress_rates", "kv_source_layers", "qk_rope_head_dim"}
     spelled_out |= {"activation_sparsity_pattern", "mamba_dt_rank", "mlp_multipliers", "ssm_multipliers"}
     names = {field.name for field in fields(ours)} - spelled_out - {*ours.STATED_AS.values()} | derived
     names |= {*ours.STATED_AS}
@@ -91,6 +97,15 @@ def test_absent_keys_take_the_defaults_of_transformers(family):
             {},
             {"global_head_dim": None, "num_global_key_value_heads": None}
             | {"per_layer_config": {"02": {"head_dim": 64, "num_key_value_heads": 1}}},
+        ),
+        (
+            "hunyuan vl",
+            {
+                "rope_parameters": None,
+                "rope_theta": 100.0,
+                "rope_scaling": {"type": "xdrope", "alpha": 50.0, "factor": 1.0, "xdrope_section": [4, 4, 4, 4]},
+            },
+            {},
         ),
         ("lfm2", {"layer_types": None, "full_attn_idxs": [1], "block_ff_dim": 600, "intermediate_size": 1}, {}),
         ("llama, YaRN", rope("yarn", factor=None, max_position_embeddings=64), rope("yarn")),
@@ -189,7 +204,7 @@ def test_only_ministral_gets_its_yarn_inside_the_multimodal_class(stated):
 @pytest.mark.parametrize("case", TEXT_CASES)
 def test_no_value_of_any_setting_gives_a_traceback(case):
     config = CASES[case].config
-    kind = family_of(config).config
+    kind = (family := family_of(config)).config
     changes = [{field.name: value} for field, value in product(fields(kind), ODD_VALUES)]
     if issubclass(kind, DecoderConfig):
         nested = product(fields(kind.read(config).rope), ODD_VALUES)
@@ -197,7 +212,7 @@ def test_no_value_of_any_setting_gives_a_traceback(case):
     refused = 0
     for change in random.Random(case).sample(changes, 120):
         try:
-            keys_of(config | change, family_of(config))
+            keys_of(config | change, family)
         except ggufsmith.GGUFSmithError:
             refused += 1
     assert 0 < refused < 120
