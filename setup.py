@@ -62,7 +62,7 @@ class BuildKernels(build_ext):
 setup(
     packages=list(PACKAGES),
     package_dir=PACKAGES,
-    package_data={"": ["py.typed", "*.pyi", "*.jinja"]},
+    package_data={"": ["py.typed", "*.pyi", "*.jinja", "*.toml"]},
     include_package_data=False,
     ext_modules=[
         Extension(

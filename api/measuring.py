@@ -10,10 +10,11 @@ from .convert.source import Source, TokenizerChoice
 from .formats import imatrix
 from .formats.containers import read_model
 from .formats.locations import StrPath, open_file
-from .quant.errors import Notice
+from .quant.errors import Notice, OptionError
 from .quant.threads import Progress, Workers
 from .recipes.variant import copy_of
 from .results import with_warnings
+from .run.built_in import EVALUATION
 from .run.request import Request
 from .run.scores import Evaluation, summarise
 from .write.guards import check_destinations
@@ -37,8 +38,8 @@ class ImportanceMatrix:
 @checked
 def compute_imatrix(
     source: StrPath,
-    text: StrPath | Sequence[StrPath],
-    output: StrPath,
+    text: StrPath | Sequence[StrPath] | None = None,
+    output: StrPath | None = None,
     *,
     tokenizer: StrPath | None = None,
     pre_tokenizer: str | None = None,
@@ -51,9 +52,12 @@ def compute_imatrix(
     """Measures a checkpoint's importance matrix, and writes it in the GGUF form that llama-quantize reads.
 
     The first `chunks` (32) sequences of `context` (512) tokens of the text are used; several texts take turns.
+    A file is plain text, or conversations in JSON Lines. None, or "auto", is the built-in text. `output` is required.
     `tokenizer`, `pre_tokenizer` and `lora` are those of `convert_model`.
     """
-    request = Request.of("imatrix", listed(text), chunks, context, device)
+    if output is None:
+        raise OptionError.of("bad-option", "output", "it is required", 'pass one such as output="imatrix.gguf"')
+    request = Request.of("imatrix", None if text is None else listed(text), chunks, context, device)
     loaded = _load(source, tokenizer, pre_tokenizer, lora)
     inputs = [*loaded.inputs, *request.text.files]
     check_destinations(plan(copy_of(imatrix.as_gguf({}, "", 0, 0)), Path(output)), inputs)
@@ -73,7 +77,7 @@ def compute_imatrix(
 def evaluate_model(
     path: StrPath,
     base: StrPath,
-    text: StrPath | Sequence[StrPath],
+    text: StrPath | Sequence[StrPath] | None = None,
     *,
     tokenizer: StrPath | None = None,
     pre_tokenizer: str | None = None,
@@ -86,9 +90,10 @@ def evaluate_model(
     """Compares a GGUF's predictions with those of `base`, the checkpoint that it was made from.
 
     As in llama-perplexity, the second half of each of `chunks` (32) sequences of `context` (512) tokens is scored.
+    With no `text`, or "auto", they are 16 of a built-in text that calibration never sees.
     `tokenizer`, `pre_tokenizer` and `lora` are those that `convert_model` was given.
     """
-    request = Request.of("eval", listed(text), chunks, context, device)
+    request = Request.of("eval", None if text is None else listed(text), chunks, context, device, EVALUATION)
     model = read_model(open_file(path))
     loaded = _load(base, tokenizer, pre_tokenizer, lora)
 

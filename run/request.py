@@ -5,10 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 from ..formats.locations import StrPath
 from ..formats.sources import FileSource
 from ..quant.errors import UnsupportedError
+from .built_in import CALIBRATION, BuiltInText
 from .text import CHUNKS, CONTEXT, Text
 
 # The bounds of the `torch` extra, which an environment with older versions can lack and still convert.
@@ -22,16 +24,29 @@ class Request:
 
     @classmethod
     def of(
-        cls, purpose: str, texts: Sequence[StrPath], chunks: int | None, context: int | None, device: str | None
+        cls,
+        purpose: str,
+        texts: Sequence[StrPath] | None,
+        chunks: int | None,
+        context: int | None,
+        device: str | None,
+        built_in: BuiltInText = CALIBRATION,
     ) -> "Request":
+        """`built_in` is what None stands for, and the word `auto` too, unless a file has that name."""
         if lacking := [f"{name} {least}" for name, least in _LIBRARIES.items() if not _has(name, least)]:
             cause = f"{purpose} needs {' and '.join(lacking)} or later"
             remedy = 'run `pip install ".[torch]"` in the source folder'
             raise UnsupportedError.of("missing-dependency", "", cause, remedy)
         # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        lengths = CHUNKS if chunks is None else chunks, CONTEXT if context is None else context
-        return cls(Text(tuple(dict.fromkeys(map(FileSource.open, texts))), *lengths), device)
+        sources = (built_in,) if texts is None else tuple(dict.fromkeys(_source(text, built_in) for text in texts))
+        if chunks is None:
+            chunks = built_in.chunks if sources == (built_in,) else CHUNKS
+        return cls(Text(sources, chunks, CONTEXT if context is None else context), device)
+
+
+def _source(text: StrPath, built_in: BuiltInText) -> FileSource | BuiltInText:
+    return built_in if text == "auto" and not Path(text).is_file() else FileSource.open(text)
 
 
 def _has(library: str, least: str) -> bool:

@@ -1,6 +1,6 @@
-"""Cuts text files into chunks of tokens, as llama-imatrix and llama-perplexity do."""
+"""Cuts texts into chunks of tokens, as llama-imatrix and llama-perplexity do."""
 
-import tempfile
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -14,9 +14,11 @@ from ..formats.model import Model
 from ..formats.sources import FileSource
 from ..formats.text import read_text
 from ..quant.errors import FormatError, OptionError, warn
+from .built_in import BuiltInText
+from .conversations import holds_conversations, read_conversations
 
 if TYPE_CHECKING:
-    from tokenizers import Tokenizer
+    from .tokenizing import ModelTokenizer
 
 CHUNKS = 32
 CONTEXT = 512
@@ -25,60 +27,79 @@ MIN_CONTEXT = 8
 
 @dataclass(frozen=True)
 class Text:
-    """At most `chunks` sequences of `context` tokens, from the start of each file. The files take turns."""
+    """At most `chunks` sequences of `context` tokens, from the start of each source. The sources take turns."""
 
-    files: tuple[FileSource, ...]
+    sources: tuple[FileSource | BuiltInText, ...]
     chunks: int = CHUNKS
     context: int = CONTEXT
 
     def __post_init__(self) -> None:
-        if not self.files:
-            raise OptionError.of("bad-option", "", "there is no text", "give at least one text file")
-        if self.chunks < len(self.files) or self.context < MIN_CONTEXT:
+        if not self.sources:
+            raise OptionError.of("bad-option", "", "there is no text", "give at least one text file, or auto")
+        if self.chunks < len(self.sources) or self.context < MIN_CONTEXT:
             cause = f"--chunks must be at least 1 for each text, and --context at least {MIN_CONTEXT}"
             raise OptionError.of("bad-option", "", cause)
 
     @property
+    def files(self) -> tuple[FileSource, ...]:
+        return tuple(source for source in self.sources if isinstance(source, FileSource))
+
+    @property
     def filenames(self) -> list[str]:
-        return [file.filename for file in self.files]
+        """What an output records of each source."""
+        return [source.filename if isinstance(source, FileSource) else source.name for source in self.sources]
 
     def tokens(self, model: Model) -> NDArray[np.int64]:
         """(chunks, context), by the tokenizer that the model's metadata describes."""
+        from .tokenizing import ModelTokenizer  # with the tokenizer libraries, which are slow to import
+
         longest = whole_number(model.metadata, f"{model.architecture}.context_length", self.context)
         if self.context > longest:
             cause = f"the model takes {longest} tokens at most"
             raise OptionError.of("bad-option", "--context", cause, f"pass --context {longest} or less")
-        tokenizer = _tokenizer_of(model)
-        turns = zip_longest(*(self._chunks_of(file, tokenizer) for file in self.files))
+        tokenizer = ModelTokenizer(model.metadata)
+        cut: dict[FileSource | BuiltInText, NDArray[np.int64]] = {}
+        for file in self.files:
+            cut[file] = self._cut(file, self._read(file, tokenizer), tokenizer)
+        for source in self.sources:
+            if isinstance(source, BuiltInText):  # it is mixed for just the chunks that fall to it
+                wanted = self._built_in_turns(cut) * self.context
+                cut[source] = self._cut(source, source.tokens(tokenizer.passage, wanted), tokenizer)
+        turns = zip_longest(*(cut[source] for source in self.sources))
         chunks = [chunk for turn in turns for chunk in turn if chunk is not None][: self.chunks]
         if len(chunks) < self.chunks:
             cause = f"the text fills only {len(chunks)} of {self.chunks} chunks of {self.context} tokens"
-            warn("bad-text", ", ".join(file.name for file in self.files), cause)
+            warn("bad-text", ", ".join(source.name for source in self.sources), cause)
         return np.stack(chunks)
 
-    def _chunks_of(self, file: FileSource, tokenizer: "Tokenizer") -> NDArray[np.int64]:
-        text = read_text(Path(file.name))
-        # Only the start is tokenized, with a chunk to spare, since the cut may change the tokens just before it.
-        wanted = (self.chunks + 1) * self.context
+    def _built_in_turns(self, cut: Mapping[FileSource | BuiltInText, Sized]) -> int:
+        """An equal share, rounded up, and the turns for which the files are too short."""
+        left, sharing = self.chunks, len(self.sources)
+        for length in sorted(len(cut[file]) for file in self.files):
+            if length * sharing < left:
+                left, sharing = left - length, sharing - 1
+        return -(-left // sharing)
+
+    def _read(self, file: FileSource, tokenizer: "ModelTokenizer") -> list[int]:
+        """Only the start is tokenized, with a chunk to spare, since the cut may change the tokens just before it."""
+        text, wanted = read_text(path := Path(file.name)), (self.chunks + 1) * self.context
+        if holds_conversations(path, text):
+            ids: list[int] = []
+            for conversation in read_conversations(path, text):
+                ids += tokenizer.passage(conversation)
+                if len(ids) >= wanted:
+                    break
+            return ids
         length = 4 * wanted
-        while len(encoded := tokenizer.encode(text[:length])) < wanted and length < len(text):
+        while len(ids := tokenizer.whole(text[:length])) < wanted and length < len(text):
             length *= 4
-        if not (count := min(self.chunks, len(encoded) // self.context)):
-            cause = f"{len(encoded)} tokens do not fill one chunk of {self.context}"
-            raise FormatError.of("bad-text", file.name, cause, "give a longer text, or a smaller --context")
-        chunks = np.array(encoded.ids[: count * self.context], np.int64).reshape(count, self.context)
-        if encoded.special_tokens_mask[0]:  # a BOS token, with which every chunk then starts
-            chunks[:, 0] = chunks[0, 0]
+        return ids
+
+    def _cut(self, source: FileSource | BuiltInText, ids: list[int], tokenizer: "ModelTokenizer") -> NDArray[np.int64]:
+        if not (count := min(self.chunks, len(ids) // self.context)):
+            cause = f"{len(ids)} tokens do not fill one chunk of {self.context}"
+            raise FormatError.of("bad-text", source.name, cause, "give a longer text, or a smaller --context")
+        chunks = np.array(ids[: count * self.context], np.int64).reshape(count, self.context)
+        if (bos := tokenizer.bos) is not None:
+            chunks[:, 0] = bos
         return chunks
-
-
-def _tokenizer_of(model: Model) -> "Tokenizer":
-    from tokenizers import Tokenizer
-
-    from ..convert.vocabulary import write_tokenizer
-
-    with tempfile.TemporaryDirectory() as folder:
-        write_tokenizer(model.metadata, Path(folder))
-        tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
-    tokenizer.encode_special_tokens = True  # as the plain text that spells them
-    return tokenizer

@@ -47,7 +47,11 @@ as_json = click.option(
 )
 threads = click.option("--threads", type=click.IntRange(0), metavar="N", help="Threads to use.  [default: all cores]")
 text = click.option(
-    "--text", required=True, multiple=True, metavar="FILE", help="UTF-8 text to run on. Several files share the chunks."
+    "--text",
+    multiple=True,
+    callback=parsed_by(lambda files: files or None),
+    metavar="FILE",
+    help="UTF-8 text, or conversations in JSON Lines. Several share the chunks.  [default: auto, a built-in text]",
 )
 
 source = together(
@@ -63,7 +67,12 @@ source = together(
 )
 
 running = together(
-    of_quality("--chunks", type=int, metavar="N", help="How many chunks of the text to run.  [default: 32]"),
+    of_quality(
+        "--chunks",
+        type=int,
+        metavar="N",
+        help="How many chunks of the text to run.  [default: 32; 16 of eval's built-in text]",
+    ),
     of_quality("--context", type=int, metavar="N", help="Tokens in each chunk.  [default: 512]"),
     of_quality("--device", metavar="D", help="The torch device to run on.  [default: cuda if there is one, else cpu]"),
 )

@@ -7,8 +7,12 @@ from .. import options
 from ..progress import showing_progress
 from ..terminal import print_result, table
 
+_EXAMPLES = options.examples(
+    "eval model-Q4_K_M.gguf --base ./my-model", "eval model-Q4_K_M.gguf --base ./my-model --text wiki.txt"
+)
 
-@click.command("eval", epilog=options.examples("eval model-Q4_K_M.gguf --base ./my-model --text wiki.txt"))
+
+@click.command("eval", epilog=_EXAMPLES)
 @click.argument("path", metavar="FILE")
 @click.option("--base", required=True, metavar="SOURCE", help="The checkpoint that FILE was made from.")
 @options.text

@@ -7,8 +7,12 @@ from .. import options
 from ..progress import showing_progress
 from ..terminal import say
 
+_EXAMPLES = options.examples(
+    "imatrix ./my-model -o imatrix.gguf", "imatrix ./my-model --text auto --text chats.jsonl -o imatrix.gguf"
+)
 
-@click.command("imatrix", epilog=options.examples("imatrix ./my-model --text wiki.txt -o imatrix.gguf"))
+
+@click.command("imatrix", epilog=_EXAMPLES)
 @click.argument("source")
 @options.text
 @click.option("-o", "--output", required=True, metavar="OUT", help="The file to write.")
