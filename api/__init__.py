@@ -22,7 +22,7 @@ _HOMES = {
     "quantization": "quantize_model",
     "results": "Output Result TensorChoice",
     "run.rwkv.model": "RwkvModel RwkvState",
-    "run.scores": "Evaluation",
+    "run.scores": "Evaluation Retrieval",
     "run.verify.check": "Check",
     "rwkv": "load_rwkv",
     "system": "SystemInfo info",
@@ -58,7 +58,7 @@ if TYPE_CHECKING:
     from .quantization import quantize_model
     from .results import Output, Result, TensorChoice
     from .run.rwkv.model import RwkvModel, RwkvState
-    from .run.scores import Evaluation
+    from .run.scores import Evaluation, Retrieval
     from .run.verify.check import Check
     from .rwkv import load_rwkv
     from .system import SystemInfo, info
@@ -89,6 +89,7 @@ __all__ = [
     "OptionError",
     "Output",
     "Result",
+    "Retrieval",
     "RwkvModel",
     "RwkvState",
     "Statistics",

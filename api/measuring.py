@@ -1,7 +1,7 @@
 """Running a model over text: importance matrices, and what a quantized file has lost. Both need torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from .recipes.variant import copy_of
 from .results import with_warnings
 from .run.built_in import EVALUATION
 from .run.request import Request
-from .run.scores import Evaluation, summarise
+from .run.scores import NO_PREDICTIONS, Evaluation, summarise
 from .write.guards import check_destinations
 from .write.pipeline import Writers, write_files
 from .write.plan import plan
@@ -91,6 +91,7 @@ def evaluate_model(
 
     As in llama-perplexity, the second half of each of `chunks` (32) sequences of `context` (512) tokens is scored.
     With no `text`, or "auto", they are 16 of a built-in text that calibration never sees.
+    An embedder or a reranker is compared by its embeddings or scores, in the result's `retrieval`.
     `tokenizer`, `pre_tokenizer` and `lora` are those that `convert_model` was given.
     """
     request = Request.of("eval", None if text is None else listed(text), chunks, context, device, EVALUATION)
@@ -99,10 +100,17 @@ def evaluate_model(
 
     from .run.evaluation import compare, require_same_model
     from .run.network import open_network
+    from .run.pooled import is_encoder, is_pooled
+    from .run.retrieval import compare_retrieval
 
     require_same_model(model, loaded.model)
-    network, tokens = open_network(loaded, request)
-    return summarise(compare(network, network.bind(model.tensors), tokens, Workers(progress=progress).report))
+    found, report = NO_PREDICTIONS, Workers(progress=progress).report
+    if not is_encoder(loaded.model):
+        network, tokens = open_network(loaded, request)
+        found = summarise(compare(network, network.bind(model.tensors), tokens, report))
+    if is_pooled(loaded.model):
+        found = replace(found, retrieval=compare_retrieval(model, loaded, request, report))
+    return found
 
 
 def _load(source: StrPath, tokenizer: StrPath | None, pre_tokenizer: str | None, lora: StrPath | None) -> "Loaded":

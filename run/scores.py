@@ -1,4 +1,4 @@
-"""From the scores of single tokens to the figures that `eval` reports."""
+"""From the scores of single tokens, or of queries and documents, to the figures that `eval` reports."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,8 +21,30 @@ class Scores(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Retrieval:
+    """How near an embedder or a reranker is to its base model. Each `_error` is one standard error."""
+
+    queries: int
+    documents: int
+    """How many each query ranks."""
+    rank_agreement: float
+    """The share of pairs of documents that both models put in the same order. Chance gives a half."""
+    rank_agreement_error: float
+    cosine: float | None = None
+    """Of an embedder: the mean cosine similarity between the two models' embeddings of a text."""
+    cosine_error: float | None = None
+    cosine_min: float | None = None
+    score_difference: float | None = None
+    """Of a reranker: the mean absolute difference between the two models' scores, as logits."""
+    score_difference_error: float | None = None
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    """Each `_error` is one standard error, with tokens taken as independent, as llama-perplexity takes them."""
+    """Each `_error` is one standard error, with tokens taken as independent, as llama-perplexity takes them.
+
+    An encoder predicts no tokens, so it has 0 `tokens`, and NaN for all but `retrieval`.
+    """
 
     tokens: int
     kld: float
@@ -40,6 +62,11 @@ class Evaluation:
     base_perplexity: float
     base_perplexity_error: float
     warnings: tuple[Notice, ...] = field(default=(), compare=False)
+    retrieval: Retrieval | None = None
+    """For an embedder or a reranker."""
+
+
+NO_PREDICTIONS = Evaluation(0, *(math.nan,) * 11)
 
 
 def summarise(scores: Scores) -> Evaluation:
@@ -54,8 +81,32 @@ def summarise(scores: Scores) -> Evaluation:
     )
 
 
+def summarise_embeddings(own: NDArray[np.float64], base: NDArray[np.float64], queries: int) -> Retrieval:
+    """The first rows are those of the queries, and the rest those of the documents."""
+    own, base = (each / np.linalg.norm(each, axis=1, keepdims=True).clip(min=1e-30) for each in (own, base))
+    cosines = (own * base).sum(1)
+    ranks = _rank_agreement(*(each[:queries] @ each[queries:].T for each in (own, base)))
+    return Retrieval(queries, len(own) - queries, *ranks, *_mean(cosines), float(cosines.min()))
+
+
+def summarise_rankings(own: NDArray[np.float64], base: NDArray[np.float64]) -> Retrieval:
+    """Each is a reranker's scores, as (queries, documents)."""
+    difference, error = _mean(abs(own - base).mean(1))
+    ranks = _rank_agreement(own, base)
+    return Retrieval(len(own), own.shape[1], *ranks, score_difference=difference, score_difference_error=error)
+
+
+def _rank_agreement(own: NDArray[np.float64], base: NDArray[np.float64]) -> tuple[float, float]:
+    first, second = np.triu_indices(own.shape[1], 1)
+    shares = [
+        np.mean(np.sign(given[first] - given[second]) == np.sign(expected[first] - expected[second]))
+        for given, expected in zip(own, base, strict=True)
+    ]
+    return _mean(np.array(shares))
+
+
 def _mean(values: NDArray[np.float64]) -> tuple[float, float]:
-    return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values)))
+    return float(values.mean()), float(values.std(ddof=1) / math.sqrt(len(values))) if len(values) > 1 else math.nan
 
 
 def _quantile(values: NDArray[np.float64], share: float) -> tuple[float, float]:

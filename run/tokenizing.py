@@ -31,13 +31,25 @@ class ModelTokenizer:
         """With any BOS and EOS around it. Special tokens in it are taken as the plain text that spells them."""
         return list(self._encode(text, framed=True).ids)
 
+    def pair(self, first: str, second: str) -> list[int]:
+        return list(self._encode(first, second, framed=True).ids)
+
+    def prompt(self, text: str) -> list[int]:
+        """A filled template, which spells all its special tokens itself."""
+        return list(self._encode(text, parse_special=True).ids)
+
     def passage(self, passage: str | Conversation) -> list[int]:
         """As one of many that are joined end to end."""
         if isinstance(passage, str):
             return list(self._encode(passage.rstrip() + "\n\n").ids)
         # JSON can spell half of a surrogate pair, which no tokenizer takes.
-        return list(self._encode(self._chat.text(passage).encode(errors="replace").decode(), parse_special=True).ids)
+        return self.prompt(self._chat.text(passage).encode(errors="replace").decode())
 
-    def _encode(self, text: str, *, framed: bool = False, parse_special: bool = False) -> Encoding:
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
+
+    def _encode(
+        self, text: str, second: str | None = None, *, framed: bool = False, parse_special: bool = False
+    ) -> Encoding:
         self._tokenizer.encode_special_tokens = not parse_special
-        return self._tokenizer.encode(text, add_special_tokens=framed)
+        return self._tokenizer.encode(text, second, add_special_tokens=framed)

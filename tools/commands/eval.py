@@ -1,8 +1,9 @@
+from dataclasses import asdict
 from typing import Any
 
 import click
 
-from ...measuring import evaluate_model
+from ... import Evaluation, Retrieval, evaluate_model
 from .. import options
 from ..progress import showing_progress
 from ..terminal import print_result, table
@@ -20,12 +21,22 @@ _EXAMPLES = options.examples(
 @options.running
 @options.as_json
 def command(as_json: bool, **arguments: Any) -> None:
-    """Measure KL divergence and perplexity against the checkpoint."""
+    """Measure KL divergence and perplexity against the checkpoint.
+
+    For an embedder or a reranker, measure cosine similarity and rank agreement.
+    """
     with showing_progress() as progress:
         found = evaluate_model(**arguments, progress=progress)
     if as_json:
-        print_result(vars(found))
+        print_result(asdict(found))
         return
+    if found.tokens:
+        _show_predictions(found)
+    if found.retrieval:
+        _show_retrieval(found.retrieval)
+
+
+def _show_predictions(found: Evaluation) -> None:
     rows = [
         ("KL divergence, mean", f"{found.kld:.5f}", f"{found.kld_error:.5f}"),
         ("KL divergence, 99th percentile", f"{found.kld_99:.5f}", f"{found.kld_99_error:.5f}"),
@@ -35,3 +46,19 @@ def command(as_json: bool, **arguments: Any) -> None:
         ("perplexity of the base", f"{found.base_perplexity:.3f}", f"{found.base_perplexity_error:.3f}"),
     ]
     table((f"over {found.tokens} tokens", "value", "standard error"), rows, right={1, 2})
+
+
+def _show_retrieval(found: Retrieval) -> None:
+    figures = (
+        ("cosine similarity, mean", found.cosine, found.cosine_error, ".6f"),
+        ("cosine similarity, minimum", found.cosine_min, None, ".6f"),
+        ("difference of scores, mean", found.score_difference, found.score_difference_error, ".5f"),
+        ("pairs of documents in the same order", found.rank_agreement, found.rank_agreement_error, ".2%"),
+    )
+    rows = [
+        (name, format(value, form), "" if error is None else format(error, form))
+        for name, value, error, form in figures
+        if value is not None
+    ]
+    heading = f"over {found.queries} queries, each with {found.documents} documents"
+    table((heading, "value", "standard error"), rows, right={1, 2})
