@@ -38,7 +38,8 @@ def compare_retrieval(model: Model, base: Loaded, request: Request, progress: Pr
         return np.reshape(outputs, (2, len(inputs), -1))
 
     if not network.is_reranker:
-        return summarise_embeddings(*run(list(map(tokenizer.whole, queries + documents))), len(queries))
+        own, expected = run(list(map(tokenizer.whole, queries + documents)))
+        return summarise_embeddings(own, expected, len(queries))
     prompt = base.model.metadata.get(f"{keys.TEMPLATE}.rerank")
     pairs = [
         _pair(tokenizer, prompt, query, documents[(number * _DOCUMENTS_IN_CHUNK + offset) % len(documents)])
