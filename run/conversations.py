@@ -14,7 +14,7 @@ Message: TypeAlias = dict[str, Any]
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
 _LINE_SUFFIXES = ".jsonl", ".ndjson"
@@ -57,11 +57,12 @@ def read_conversations(path: Path, text: str) -> Iterator[Conversation]:
             line = text.count("\n", 0, start) + 1
             cause = str(error) if isinstance(error, _Fault) else f"not valid JSON ({error})"
             raise FormatError.of("bad-text", path, f"line {line}: {cause}", _FORM) from None
-        yield conversation
+        if conversation.messages:  # scraped data sets have empty ones
+            yield conversation
 
 
 def conversation_of(record: object) -> Conversation:
-    if not isinstance(record, dict) or not (listed := record.get("messages") or record.get("conversations")):
+    if not isinstance(record, dict) or (listed := record.get("messages", record.get("conversations"))) is None:
         raise _Fault("no `messages` or `conversations`")
     messages = []
     for number, stated in enumerate(_objects(listed, "the messages"), 1):
@@ -69,9 +70,7 @@ def conversation_of(record: object) -> Conversation:
             messages.append(_message(stated))
         except _Fault as fault:
             raise _Fault(f"message {number}: {fault}") from None
-    if not messages:
-        raise _Fault("no messages")
-    if (system := record.get("system")) and messages[0]["role"] != "system":
+    if messages and (system := record.get("system")) and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": _text(system)})
     return Conversation(messages, [_function(tool) for tool in _objects(record.get("tools") or [], "`tools`")])
 

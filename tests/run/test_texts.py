@@ -172,6 +172,7 @@ PARTS = [m | {"content": [{"type": "text", "text": m["content"]}], "tool_calls":
     ("name", "content"),
     [
         ("windows.JSONL", f"\ufeff{LINE}\r\n\r\n{LINE}"),
+        ("with empty.jsonl", f'{LINE}\n{{"conversations": []}}\n{LINE}'),
         ("chats.txt", f"{LINE}\n{LINE}\n"),
         ("array.json", json.dumps([{"id": 1, "messages": TALK}] * 2, indent=2)),
         ("sharegpt.jsonl", 2 * (json.dumps({"conversations": SHARE_GPT}) + "\n")),
