@@ -13,6 +13,7 @@ _HOMES = {
     "analyze.statistics": "Statistics",
     "analyze.summary": "Summary",
     "arrays": "dequantize_array quantize_array",
+    "calibrate.effort": "CalibrationCost",
     "conversion": "convert_model",
     "editing": "Written edit_model merge_model split_model",
     "exporting": "export_model",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from .analyze.statistics import Statistics
     from .analyze.summary import Summary
     from .arrays import dequantize_array, quantize_array
+    from .calibrate.effort import CalibrationCost
     from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
     from .exporting import export_model
@@ -73,6 +75,7 @@ else:
 
 
 __all__ = [
+    "CalibrationCost",
     "Check",
     "Difference",
     "Evaluation",

@@ -7,9 +7,12 @@ from pathlib import Path
 
 from .architectures import projectors
 from .arguments import Size, checked, listed
+from .calibrate.effort import Effort
 from .convert.source import Component, Source, TokenizerChoice
+from .formats.gguf.naming import file_stem
 from .formats.locations import StrPath
 from .formats.metadata import Value
+from .formats.model import Model
 from .jobs import Job, destination_of, recipe_of
 from .quant.codec import Search
 from .quant.errors import OptionError
@@ -19,6 +22,7 @@ from .recipes.mixes import parse_mix
 from .recipes.recipe import Recipe
 from .results import Result, with_warnings
 from .run.request import Request
+from .write.destination import Destination
 from .write.pipeline import Executor, Writers
 
 
@@ -55,6 +59,7 @@ def convert_model(
     prune_layers: int | Collection[int] = (),
     override_kv: Mapping[str, Value] | None = None,
     calibrate: StrPath | Sequence[StrPath] | None = None,
+    effort: Effort | None = None,
     chunks: int | None = None,
     context: int | None = None,
     device: str | None = None,
@@ -81,7 +86,8 @@ def convert_model(
     It is F16 unless `mmproj_type` says otherwise.
 
     `calibrate` is one or more text files, of which `chunks` (32) runs of `context` (512) tokens pass through the model
-    on `device`. Weights are then rounded with GPTQ-style error feedback.
+    on `device`. Weights are then rounded with GPTQ-style error feedback. `effort` is "full" unless it is "quick",
+    which takes less time and loses more. A dry run gives what calibration would take, as the result's `calibration`.
     """
     arguments = dict(locals())
     from .convert.loading import load_checkpoint  # with the tokenizer libraries, which no other command waits for
@@ -93,7 +99,7 @@ def convert_model(
     writers = Writers(threads, progress, executor, max_buffer_size)
     recipe = recipe_of(**arguments)
     destination = destination_of(recipe, **arguments)
-    request = _calibration(listed(calibrate), chunks, context, device, resume or bool(recipe.pruned_layers))
+    request = _calibration(listed(calibrate), effort, chunks, context, device, bool(recipe.pruned_layers))
     components = _components(mmproj or mmproj_type is not None, mmproj_only)
     recipe, projector_recipe = _divided(recipe, components, mmproj_type)
     if mmproj_only and (request or recipe != Recipe(search=search)):
@@ -113,15 +119,17 @@ def convert_model(
             application, calibrator = job.apply(recipe, text, calibrated=bool(request)), None
             if request:
                 from .calibrate.calibrator import Calibrator
-                from .calibrate.scratch import scratch_folder
+                from .calibrate.workspace import SUFFIX, temporary_workspace, workspace_at
 
                 # Its work is as large as the output, so it goes on the output's disk.
-                scratch = stack.enter_context(scratch_folder(None if dry_run else destination.folder))
-                calibrator = Calibrator(loaded, request, scratch, search, writers)
+                folder = destination.folder / (_first_name(recipe, destination, text) + SUFFIX)
+                workspace = stack.enter_context(temporary_workspace() if dry_run else workspace_at(folder, resume))
+                calibrator = Calibrator(loaded, request, effort or "full", search, workspace, writers)
+                # Copying the rounded blocks is quick, so a resumed run does all of it again.
                 destination = replace(destination, resume=None)
             job.add(application, destination, "text", calibrator)
         outputs = job.finish(destination)
-    return Result(outputs, loaded.size, written=not dry_run)
+    return Result(outputs, loaded.size, written=not dry_run, calibration=job.calibration)
 
 
 def _components(with_projector: bool, only_projector: bool) -> tuple[Component, ...]:
@@ -140,15 +148,26 @@ def _divided(recipe: Recipe, components: Sequence[Component], projector_type: st
     )
 
 
+def _first_name(recipe: Recipe, destination: Destination, model: Model) -> str:
+    """A name that the same command gets again, and that one with other outputs does not."""
+    labels = [*(mix.name for mix in recipe.mixes), *(target.label for target in recipe.size_targets), "default"]
+    return destination.filename or file_stem(model.metadata, labels[0])
+
+
 def _calibration(
-    texts: Sequence[StrPath], chunks: int | None, context: int | None, device: str | None, resumes_or_prunes: bool
+    texts: Sequence[StrPath],
+    effort: Effort | None,
+    chunks: int | None,
+    context: int | None,
+    device: str | None,
+    prunes: bool,
 ) -> Request | None:
     if not texts:
-        if (chunks, context, device) != (None, None, None):
-            cause = "--chunks, --context and --device are for --calibrate"
+        if (effort, chunks, context, device) != (None, None, None, None):
+            cause = "--effort, --chunks, --context and --device are for --calibrate"
             raise OptionError.of("conflicting-options", "", cause, "add --calibrate TEXT, or leave them out")
         return None
-    if resumes_or_prunes:
-        cause = "a calibration cannot be resumed, and needs every layer"
-        raise OptionError.of("conflicting-options", "--calibrate", cause, "leave out --resume and --prune-layers")
+    if prunes:
+        cause = "a calibration needs every layer"
+        raise OptionError.of("conflicting-options", "--calibrate", cause, "leave out --prune-layers")
     return Request.of("--calibrate", texts, chunks, context, device)

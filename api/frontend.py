@@ -12,6 +12,7 @@ _HOMES = {
     "analyze.summary": "Attention Experts Share Tokenizer",
     "architectures.names": "Place place_of",
     "arguments": "size_in_bytes",
+    "calibrate.effort": "EFFORTS",
     "formats.containers": "FORMATS",
     "formats.gguf.values": "Argument",
     "formats.output": "check_destination write_whole",
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from .analyze.summary import Attention, Experts, Share, Tokenizer
     from .architectures.names import Place, place_of
     from .arguments import size_in_bytes
+    from .calibrate.effort import EFFORTS
     from .formats.containers import FORMATS
     from .formats.gguf.values import Argument
     from .formats.output import check_destination, write_whole
@@ -46,6 +48,7 @@ else:
 
 
 __all__ = [
+    "EFFORTS",
     "EXECUTORS",
     "FORMATS",
     "MIXES",

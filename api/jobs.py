@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .arguments import Size, listed, size_in_bytes
+from .calibrate.effort import CalibrationCost
 from .convert.source import Component
 from .formats.locations import StrPath
 from .formats.metadata import Value
@@ -98,6 +99,8 @@ class Job:
     writers: Writers
     dry_run: bool
     outputs: list[Output] = field(default_factory=list)
+    calibration: CalibrationCost | None = None
+    """What calibration would take, in a dry run."""
     _plans: list[list[PlannedFile]] = field(default_factory=list)
 
     def apply(self, recipe: Recipe, model: Model, *, converted: bool = True, calibrated: bool = False) -> Application:
@@ -121,7 +124,9 @@ class Job:
         for label, files in zip(variants, plans, strict=True):
             self.outputs.append(output := output_of(label, files, component))
             _note_fallbacks(output)
-        if calibrator and not self.dry_run:
+        if calibrator and self.dry_run:
+            self.calibration = calibrator.cost(list(variants.values()))
+        elif calibrator:
             plans = self._calibrated(variants, destination, calibrator, [*chain(*self._plans, *plans)])
         self._plans += plans
 

@@ -7,6 +7,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+from .calibrate.effort import CalibrationCost
 from .convert.source import Component
 from .quant.errors import Notice, collecting_warnings
 
@@ -60,6 +61,8 @@ class Result:
     source_size: int
     written: bool
     warnings: tuple[Notice, ...] = field(default=(), compare=False)
+    calibration: CalibrationCost | None = field(default=None, compare=False)
+    """From a dry run with `calibrate`."""
 
     @property
     def path(self) -> Path:

@@ -26,7 +26,7 @@ def measure_importance(network: Network, tokens: torch.Tensor, progress: Progres
     def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
         for name, expert, _ in site.parts:
             observe(name, expert, inputs)
-        return functional.linear(inputs, site.weight)
+        return functional.linear(inputs, site.reordered(site.parameter))
 
     batches = in_batches(tokens)
     network.prepare(batches)

@@ -1,23 +1,17 @@
 """Holds calibrated blocks until the pipeline copies them into the output."""
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import os
+from itertools import accumulate
 from pathlib import Path
+
+import numpy as np
 
 from ..formats.output import write_at
 from ..formats.sources import Bytes, FileSource
-from ..formats.tensors import Stored, Tensor
+from ..formats.tensors import Floats, Stored, Tensor
+from ..quant import codec
 from ..quant.types import TensorType
 from ..recipes.variant import Variant
-
-
-@contextmanager
-def scratch_folder(parent: Path | None) -> Iterator[Path]:
-    if parent:
-        parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="calibration.", suffix=".partial", dir=parent) as folder:
-        yield Path(folder)
 
 
 def rounded_in(variant: Variant) -> dict[str, TensorType]:
@@ -30,30 +24,36 @@ def rounded_in(variant: Variant) -> dict[str, TensorType]:
 
 
 class Scratch:
-    """The quantized tensors of one variant, in a file of their own."""
+    """The quantized tensors of one variant, in a file of their own. Threads may read and write different rows."""
 
     def __init__(self, variant: Variant, path: Path) -> None:
         self.variant = variant
         self.types = rounded_in(variant)
-        self._path = path
-        self._offsets: dict[str, int] = {}
-        self._end = 0
+        self.written: set[str] = set()
+        self._path, self._sources = path, variant.model.tensors
+        *offsets, size = accumulate((type.nbytes(self._sources[n].size) for n, type in self.types.items()), initial=0)
+        self._offsets = dict(zip(self.types, offsets, strict=True))
         path.touch()
+        os.truncate(path, size)
 
     def write(self, name: str, first_row: int, blocks: Bytes) -> None:
-        if name not in self._offsets:
-            self._offsets[name] = self._end
-            self._end += self.types[name].nbytes(self.variant.model.tensors[name].size)
         write_at(self._path, self._offsets[name] + first_row * blocks.shape[1], blocks)
+        self.written.add(name)
+
+    def values(self, name: str, start: int, stop: int) -> Floats:
+        """Rows as the output will have them. Those of a tensor that is to be rounded must have been written."""
+        if name not in self.types:
+            return self._sources[name].values(start, stop)
+        width = self.types[name].nbytes(self._sources[name].columns)
+        blocks = np.fromfile(self._path, np.uint8, (stop - start) * width, offset=self._offsets[name] + start * width)
+        return codec.decode(blocks.reshape(-1, width), self.types[name])
 
     @property
     def missed(self) -> list[str]:
-        return [name for name in self.types if name not in self._offsets]
+        return [name for name in self.types if name not in self.written]
 
     def tensors(self) -> dict[str, Tensor]:
         """The model's, with those that were written in place of their sources. Valid until the next write."""
-        source, tensors = FileSource.open(self._path), self.variant.model.tensors
-        written = {
-            name: Stored(self.types[name], tensors[name].shape, source, at) for name, at in self._offsets.items()
-        }
-        return {**tensors, **written}
+        file = FileSource.open(self._path)
+        written = {n: Stored(self.types[n], self._sources[n].shape, file, self._offsets[n]) for n in self.written}
+        return {**self._sources, **written}

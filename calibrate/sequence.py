@@ -3,60 +3,39 @@
 Two sets of hidden states pass through each layer: the original model's, then the quantized one's. When the second
 reaches a matrix, all before it is quantized already. The matrix is moved toward giving the original's outputs from
 the inputs that it will really get, is rounded, and the layer goes on with the result.
+
+Beside what the survey left, the store holds:
+
+    quantized, LAYER, VARIANT, BATCH    a variant's input to that layer
+    rounded, LAYER                      the tensors that each variant has so far, and the matrices that saw no token
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import partial
 
 import torch
-from torch.nn import functional
 
 from ..formats.slabs import slabs
-from ..formats.sources import Bytes
-from ..quant import codec, feedback
-from ..quant.errors import WeightError, warn
-from ..quant.threads import Workers
-from ..run.products import MatmulInterceptor, Multiply, Site, in_compute_dtype, outer_sum
-from . import residuals
-from .rounding import InputCovariance, OutputCovariance, quantize
+from ..quant.errors import warn
+from ..quant.threads import Progress
+from ..run.experts import Experts
+from ..run.hollow import Group, HollowLayer
+from ..run.network import EMBEDDING
+from ..run.products import Routing, Site, in_compute_dtype
+from .backward import Key, Record, Statistics
+from .correction import Original, Regression, Target
+from .expert_rounding import ExpertRounding
+from .matrices import Matrices, rows_of
+from .replay import Reached, Replay
+from .residuals import Stream
+from .rounders import Rounder
+from .rounding import InputCovariance, OutputCovariance
 from .scratch import Scratch
-from .survey import EMBEDDING_AND_HEAD, InputRecorder, LayerStatistics, Survey
+from .survey import Survey
 
 _SLAB_ROWS = 8192
-
-
-@dataclass
-class _Inputs:
-    """What the two models give to one or more matrices, each as (tokens, width)."""
-
-    original: torch.Tensor
-    actual: torch.Tensor
-    weights: torch.Tensor
-
-    @cached_property
-    def hessian(self) -> InputCovariance:
-        return InputCovariance.of(self.actual, self.weights)
-
-    @cached_property
-    def input_error(self) -> list[torch.Tensor]:
-        return self.against(self.original - self.actual)
-
-    def against(self, errors: torch.Tensor) -> list[torch.Tensor]:
-        """The mean of outer(error, input), as the shares of the two halves of the text."""
-        halves = zip(*(values.tensor_split(2) for values in (errors, self.actual, self.weights)), strict=True)
-        return [outer_sum(*half) / self.weights.sum().clamp(min=1e-30) for half in halves]
-
-
-@dataclass
-class _OriginalPass:
-    """The original model's pass through a layer."""
-
-    inputs: dict[Site, torch.Tensor]
-    stream: list[torch.Tensor]
-    """The residual stream at each norm."""
-    multipliers: dict[Site, float]
-    """For the sites that write into that stream."""
 
 
 @dataclass
@@ -65,132 +44,169 @@ class SequentialQuantizer:
 
     survey: Survey
     scratches: Sequence[Scratch]
-    search: codec.Search
-    workers: Workers
-    _unreached: set[tuple[str, int]] = field(default_factory=set)
+    rounder: Rounder
 
-    def quantize_all(self) -> None:
-        network = self.survey.network
-        count = len(network.layers)
-        self.workers.report("Calibrating", 0, count + 1)
-        self._round_embedding_and_head()
-        original = self.survey.embedded(network.weights)
-        states = [self.survey.embedded(network.bind(scratch.tensors())) for scratch in self.scratches]
-        for index in range(count):
-            self.workers.report("Calibrating", index + 1, count + 1)
-            original = self._layer(index, original, states)
-        self.workers.report("Calibrating", count + 1, count + 1)
-        if self._unreached:
-            cause = f"{len(self._unreached)} matrices saw no token and go uncalibrated"
+    def quantize_all(self, progress: Progress) -> None:
+        layers = range(len(self.survey.network.layers))
+        steps = {"round ends": partial(self._round_embedding_and_head)}
+        steps |= {f"round {index}": partial(self._round_layer, index) for index in layers}
+        self.survey.workspace.run(steps, partial(progress, "Calibrating"))
+        unreached: set[Key] = set()
+        for written, idle in (self.survey.kept["rounded", step] for step in ("ends", *layers)):
+            unreached.update(idle)
+            for scratch, names in zip(self.scratches, written, strict=True):
+                scratch.written.update(names)
+        if unreached:
+            cause = f"{len(unreached)} matrices saw no token and go uncalibrated"
             warn("calibration-gap", "", cause, "more varied text would reach them")
 
     def _round_embedding_and_head(self) -> None:
         """The head is not corrected. That would chase shifts common to all logits, and spoil a tied embedding."""
-        for name, covariance in self.survey.load(EMBEDDING_AND_HEAD).items():
+        survey, network = self.survey, self.survey.network
+        for name in dict.fromkeys((EMBEDDING, network.head_name)):
             if not (scratches := [scratch for scratch in self.scratches if name in scratch.types]):
                 continue
-            hessian, table = InputCovariance(covariance), self.survey.network.tensors[name]
+            hessian, table = InputCovariance(survey.kept["covariance", name]), network.tensors[name]
             for start, stop in slabs(table.row_count, table.columns, _SLAB_ROWS * table.columns):
-                slab = torch.tensor(table.values(start, stop))
+                slab = Target(name, start, torch.from_numpy(table.values(start, stop)), hessian)
                 for scratch in scratches:
-                    self._round(scratch, name, start, slab, hessian)
+                    self.rounder.round([slab], {}, scratch)
+        for number, scratch in enumerate(self.scratches):
+            survey.embed(network.bind(scratch.tensors()), "quantized", 0, number)
+        self._note_rounded("ends", [])
 
-    def _layer(self, index: int, hidden: torch.Tensor, states: list[torch.Tensor]) -> torch.Tensor:
-        """Advances `states`, and returns the original model's."""
-        network, found = self.survey.network, self.survey.load(index)
-        gradients = {name: list(map(OutputCovariance, blocks)) for name, blocks in found.pop("outputs").items()}
-        recorder = InputRecorder()
-        samples: dict[Site, tuple[torch.Tensor, int]] = {}
+    def _round_layer(self, index: int) -> list[str]:
+        with self.survey.network.hollow_layer(index) as hollow:
+            layer, unreached = _Layer(self.survey, index, hollow, self.rounder), []
+            layer.run_original()
+            for number, scratch in enumerate(self.scratches):
+                unreached += _VariantPass(layer, number, scratch).run()
+        self._note_rounded(index, unreached)
+        return [f"{kind}-{index}-*" for kind in ("original", "record", "quantized")] + [f"statistics-{index}"]
+
+    def _note_rounded(self, step: object, unreached: list[Key]) -> None:
+        self.survey.kept["rounded", step] = [sorted(scratch.written) for scratch in self.scratches], unreached
+
+
+class _Layer:
+    """What the variants share of one layer."""
+
+    def __init__(self, survey: Survey, index: int, hollow: HollowLayer, rounder: Rounder) -> None:
+        self.survey, self.index, self.hollow, self.rounder = survey, index, hollow, rounder
+        self.source = rows_of(survey.network.tensors)
+        self.multipliers: dict[Key, float] = survey.kept["multipliers", index]
+        self.found = Statistics(token_weights={}, samples={}, outputs={})
+        if ("statistics", index) in survey.kept:
+            self.found = survey.kept["statistics", index]
+        outputs = self.found["outputs"]
+        self.gradients = {name: list(map(OutputCovariance, outputs.pop(name))) for name in list(outputs)}
+
+    def record(self, batch: int) -> Record:
+        record: Record = self.survey.kept.mapped(("record", self.index, batch))
+        return record
+
+    def run_original(self) -> None:
+        """Stores the original model's input to each step, and for some the residual stream."""
+        matrices = Matrices(self.source, self.survey.temporary)
+        steps = [step for step in self.hollow.steps if isinstance(step, tuple) or not self.rounder.quick]
+        for batch in range(len(self.survey.batches) if steps else 0):
+            with suppress(Reached), Stream(self.hollow.module) as stream:
+                self._run_original_to(steps[-1], batch, matrices, stream)
+
+    def _run_original_to(self, last: Group | Experts, batch: int, matrices: Matrices, stream: Stream) -> None:
+        store, record = self.survey.temporary, self.record(batch)
+        groups = {step[0]: step for step in self.hollow.steps if isinstance(step, tuple)}
 
         def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
-            outputs = recorder(site, inputs)
-            if stream and not site.is_expert:
-                sample = outputs.flatten(0, -2)[: residuals.SAMPLE_TOKENS].float().clone()
-                samples[site] = sample, len(stream) - 1
-            return outputs
+            if group := groups.get(site):
+                drifts = any(each.key in self.multipliers for each in group)
+                store["original", *site.key, batch] = inputs.flatten(0, -2), stream.states[-1] if drifts else None
+                if group is last:
+                    raise Reached
+            return matrices.multiply(site, inputs)
 
-        with network.layer(index, network.weights) as run:
-            sites = network.sites(index)
-            with (
-                residuals.watching_norms(network.layers[index]) as stream,
-                MatmulInterceptor(sites, multiply, found["routing"]),
-            ):
-                hidden = run(hidden)
-            stream.append(hidden.flatten(0, 1))
-            original = _OriginalPass(
-                {site: inputs for inputs, group in recorder.groups for site in group},
-                stream,
-                {
-                    site: residuals.multiplier(sample, stream[at], stream[at + 1])
-                    for site, (sample, at) in samples.items()
-                },
-            )
-            for number, scratch in enumerate(self.scratches):
-                with residuals.watching_norms(network.layers[index]) as own_stream:
-                    quantizing = self._quantizing(scratch, original, own_stream, found, gradients)
-                    with MatmulInterceptor(sites, quantizing, found["routing"]):
-                        states[number] = run(states[number])
-                for site in set(sites) - set(original.inputs):
-                    self._round_unreached(scratch, site)
-        return hidden
+        def mix(experts: Experts, inputs: torch.Tensor, *_: torch.Tensor) -> torch.Tensor:
+            if not self.rounder.quick:
+                store["original", experts.name, batch] = in_compute_dtype(inputs)
+            if experts is last:
+                raise Reached
+            return record["experts"][experts.name][1].float()
 
-    def _quantizing(
-        self,
-        scratch: Scratch,
-        original: _OriginalPass,
-        stream: list[torch.Tensor],
-        found: LayerStatistics,
-        gradients: dict[str, list[OutputCovariance]],
-    ) -> Multiply:
-        latest: list[_Inputs] = []
+        self.hollow.run(self.survey.kept["original", self.index, batch], multiply, mix, Routing(record["routing"]))
 
-        def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
-            if not latest or latest[0].original is not original.inputs[site]:
-                latest[:] = [
-                    _Inputs(
-                        original.inputs[site], in_compute_dtype(given).flatten(0, -2), found["token_weights"][site.key]
-                    )
-                ]
-            inputs, weight, drift = latest[0], site.weight.clone(), None
-            if multiplier := original.multipliers.get(site):
-                drift = inputs.against((original.stream[len(stream) - 1] - stream[-1]) / multiplier)
-            for name, expert, outputs in (part for part in site.parts if part.name in scratch.types):
-                own_drift = drift and [half[outputs] for half in drift]
-                target = self._corrected(scratch, name, weight[outputs], inputs, own_drift)
-                first = expert * len(outputs)
-                blocks = self._round(scratch, name, first, target, inputs.hessian, gradients.get(name, ()))
-                weight[outputs] = torch.from_numpy(codec.decode(blocks, scratch.types[name])).to(weight.device)
-            return functional.linear(inputs.actual, in_compute_dtype(weight)).view(*given.shape[:-1], -1)
 
-        return multiply
+@dataclass
+class _VariantPass:
+    """One variant's way through one layer."""
 
-    @staticmethod
-    def _corrected(
-        scratch: Scratch, name: str, weight: torch.Tensor, inputs: _Inputs, drift: list[torch.Tensor] | None
-    ) -> torch.Tensor:
-        halves = [(in_compute_dtype(weight) @ in_compute_dtype(half)).float() for half in inputs.input_error]
-        halves = list(map(torch.add, halves, drift)) if drift else halves
-        return weight + inputs.hessian.correction(halves, feedback.group_size(scratch.types[name]))
+    layer: _Layer
+    number: int
+    scratch: Scratch
+    _rounded: dict[Experts, ExpertRounding] = field(default_factory=dict)
 
-    def _round(
-        self,
-        scratch: Scratch,
-        name: str,
-        first: int,
-        target: torch.Tensor,
-        hessian: InputCovariance,
-        outputs: Sequence[OutputCovariance] = (),
-    ) -> Bytes:
-        search, threads = self.search, self.workers.count
-        try:
-            blocks = quantize(target, scratch.types[name], hessian, outputs, search, threads)
-        except WeightError as error:
-            raise WeightError(first + error.row, error.cause, name) from None
-        scratch.write(name, first, blocks)
-        return blocks
+    def run(self) -> list[Key]:
+        """Returns the matrices that no token reached."""
+        layer, survey = self.layer, self.layer.survey
+        self._replay = Replay(layer.hollow, survey.temporary)
+        for at, step in enumerate(layer.hollow.steps):
+            if isinstance(step, Experts):
+                self._round_experts(at, step)
+            else:
+                self._round_group(at, step)
+        for batch, (hidden, *_) in enumerate(self._runs(len(layer.hollow.steps))):
+            survey.kept["quantized", layer.index + 1, self.number, batch] = hidden
+        return [key for rounding in self._rounded.values() for key in rounding.unreached]
 
-    def _round_unreached(self, scratch: Scratch, site: Site) -> None:
-        for name, expert, outputs in (part for part in site.parts if part.name in scratch.types):
-            self._unreached.add((name, expert))
-            uniform = InputCovariance(torch.eye(site.weight.shape[1]))
-            self._round(scratch, name, expert * len(outputs), site.weight[outputs], uniform)
+    def _round_group(self, at: int, group: Group) -> None:
+        layer, survey, key = self.layer, self.layer.survey, group[0].key
+        regression, done = Regression(group, layer.source, survey.tokens.numel()), 0
+        for batch, (inputs, *stream) in enumerate(self._runs(at)):
+            original, original_stream = survey.temporary["original", *key, batch]
+            drift = {
+                site: in_compute_dtype((original_stream - stream[0]).div_(layer.multipliers[site.key]))
+                for site in group
+                if site.key in layer.multipliers
+            }
+            weights = layer.found["token_weights"].get(key)
+            own = torch.ones(len(inputs), device=inputs.device) if weights is None else weights[done:][: len(inputs)]
+            regression.add(inputs, own, Original(original, drift), min(1, max(0, len(survey.batches) / 2 - batch)))
+            done += len(inputs)
+        layer.rounder.round(regression.targets(self.scratch.types), layer.gradients, self.scratch)
+
+    def _round_experts(self, at: int, experts: Experts) -> None:
+        layer, store, routed = self.layer, self.layer.survey.temporary, []
+        for batch, (inputs, chosen, gates) in enumerate(self._runs(at)):
+            store["actual", experts.name, batch] = in_compute_dtype(inputs)
+            routed.append((chosen.clone(), gates))
+        self._rounded[experts] = rounding = ExpertRounding(experts, routed, store, layer.source, self.scratch)
+        layer.rounder.side_by_side(lambda _, e, share: rounding.round(e, layer.found, layer.gradients, share), experts)
+
+    def _runs(self, at: int) -> Iterator[tuple[torch.Tensor, ...]]:
+        """For each micro-batch, what the step with this number is given; or, past the last, the layer's output.
+
+        A group is given its inputs and any residual stream; experts their inputs, choices and routing weights.
+        """
+        matrices = Matrices(self.scratch.values, self.layer.survey.temporary)
+        return (self._run(at, batch, matrices) for batch in range(len(self.layer.survey.batches)))
+
+    def _run(self, at: int, batch: int, matrices: Matrices) -> tuple[torch.Tensor, ...]:
+        layer, hollow, record = self.layer, self.layer.hollow, self.layer.record(batch)
+        step = hollow.steps[at] if at < len(hollow.steps) else ()
+
+        def multiply(site: Site, inputs: torch.Tensor) -> torch.Tensor:
+            if isinstance(step, tuple) and site in step:
+                raise Reached(inputs.flatten(0, -2), *stream.states[-1:])
+            return matrices.multiply(site, inputs)
+
+        def mix(experts: Experts, inputs: torch.Tensor, _: torch.Tensor, gates: torch.Tensor) -> torch.Tensor:
+            chosen = record["experts"][experts.name][0]
+            if experts is step:
+                raise Reached(inputs, chosen, gates)
+            return self._rounded[experts].output(batch, chosen, gates)
+
+        hidden, routing = layer.survey.kept["quantized", layer.index, self.number, batch], Routing(record["routing"])
+        with Stream(hollow.module) as stream, self._replay.before(at, batch, routing):
+            try:
+                return (hollow.run(hidden, multiply, mix, routing),)
+            except Reached as reached:
+                return reached.args

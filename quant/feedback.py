@@ -6,7 +6,7 @@ columns is `-e * U[i, i+1:] / U[i, i]`, after which the loss that remains is `(e
 """
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,7 +38,7 @@ class Feedback:
     importance: Floats
     """The diagonal of H, in the matrix's own order."""
 
-    @property
+    @cached_property
     def pivots(self) -> Floats:
         """What each column's error costs once the later columns have made up for it, in the matrix's own order."""
         return self.factor.diagonal()[np.argsort(self.order)]
@@ -58,8 +58,13 @@ def column_order(importance: Floats, group: int) -> Order:
     return within[np.argsort(-groups.sum(axis=1), kind="stable")].reshape(-1)
 
 
-def encode(values: Floats, type: TensorType, feedback: Feedback, search: codec.Search = "fast") -> NDArray[np.uint8]:
-    """Rows of `type` bytes. `feedback` must be in the `column_order` for the type's `group_size`."""
+def encode(
+    values: Floats, type: TensorType, feedback: Feedback, search: codec.Search = "fast", *, quick: bool = False
+) -> NDArray[np.uint8]:
+    """Rows of `type` bytes. `feedback` must be in the `column_order` for the type's `group_size`.
+
+    `quick` tries a quarter of the scales.
+    """
     if type not in fields.UNPACKABLE:
         return _encode_by_panel(values, type, feedback, search)
     rows, order = len(values), feedback.order
@@ -76,7 +81,7 @@ def encode(values: Floats, type: TensorType, feedback: Feedback, search: codec.S
     given = across_lanes(values)[order]
     scales = across_lanes(np.stack([first.d, first.dmin], axis=-1))[groups // per_block]
     codes = np.empty_like(given)
-    trials = _trials(type, _TRIALS[search])
+    trials = _trials(type, _TRIALS[search] // (4 if quick else 1))
     isa.kernels().round_with_feedback(given, len(order), type.id, feedback.factor, trials, codes, scales)
 
     rounded = replace(first, codes=codes.astype(np.uint8)[np.argsort(order), :rows].T)
@@ -100,6 +105,7 @@ def _encode_by_panel(values: Floats, type: TensorType, feedback: Feedback, searc
     return np.concatenate(panels, axis=1)
 
 
+@cache
 def _empty(type: TensorType) -> fields.Fields:
     return fields.unpack(np.zeros((1, type.block_bytes), np.uint8), type)
 

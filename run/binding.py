@@ -66,7 +66,8 @@ class Binding:
             if transposed := bool(columns[-1, 0] != columns[0, 0]):
                 rows, columns = rows.T, columns.T
             numbers, inputs, straight = rows[:, 0], np.argsort(columns[0]), np.arange(rows.shape[1])
-            is_matrix = (columns[:, inputs] == straight).all() and (rows == numbers[:, None]).all()
+            is_matrix = np.array_equal(columns[0, inputs], straight) and (columns == columns[0]).all()
+            is_matrix = is_matrix and (rows == numbers[:, None]).all()
             if not (is_matrix and numbers.min() >= 1 and numbers.max() < self._firsts[-1]):
                 return []
             if not (parts := self._parts(numbers, len(inputs))):

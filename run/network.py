@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, cast
 
@@ -20,6 +20,7 @@ from ..formats.slabs import slabs
 from ..formats.tensors import Tensor
 from ..quant.errors import FormatError, OptionError, UnsupportedError
 from .binding import Binding, Part, Placement
+from .hollow import HollowLayer, stand_in
 from .products import Site
 from .request import Request
 from .stand_ins import auto_class, causal_config
@@ -76,6 +77,7 @@ class Network:
         self._placements: dict[str, list[Placement]] = {}
         self._arguments: dict[tuple[int, ...], list[tuple[tuple[Any, ...], dict[str, Any]]]] = {}
         self._extras: tuple[None, ...] | None = None
+        self._blank = torch.empty(0)
         self.tensors = model.tensors
         self.head_name = HEAD if HEAD in model.tensors else EMBEDDING
         self.weights = self.bind(model.tensors)
@@ -100,18 +102,22 @@ class Network:
     @contextmanager
     def layer(self, index: int, weights: Weights) -> Iterator[Stage]:
         """One layer, as a function of hidden states. It must have been given their shape by `prepare`."""
-
-        def run(hidden: torch.Tensor) -> torch.Tensor:
-            args, kwargs = self._arguments[hidden.shape[:2]][index]
-            result = self.layers[index](hidden, *args[1:], **kwargs)
-            output: torch.Tensor = result if isinstance(result, torch.Tensor) else result[0]
-            self._extras = None if output is result else (None,) * (len(result) - 1)
-            if not output.detach().sum().isfinite():
-                raise self.not_finite(f"layer {index} gives")
-            return output
-
         with self._filled(self._inside(index), weights):
-            yield run
+            yield partial(self._run_checked, index)
+
+    @contextmanager
+    def hollow_layer(self, index: int) -> Iterator[HollowLayer]:
+        """One layer without its quantizable matrices, by which the caller multiplies. See `layer`."""
+        names, prefix = self._matrices(index), f"{self._prefix}.{index}."
+        with (
+            self._filled([name for name in self._inside(index) if name not in names], self.weights),
+            self._holding((name, stand_in(self._slots[name].shape, self.device)) for name in names),
+        ):
+            sites = {name.removeprefix(prefix): self._sites(name) for name in names}
+            probe = partial(self._run, index, self._blank)
+            layer = HollowLayer(self.layers[index], sites, partial(self._run_checked, index), probe)
+            with self._filled([prefix + name for name in layer.unmultiplied], self.weights):
+                yield layer
 
     def back(self, weights: Weights) -> tuple[Stage, Site]:
         """All that comes after the layers, as a function from (tokens, width) to logits; and its one matrix."""
@@ -134,32 +140,52 @@ class Network:
             # A first run shows the form of a layer's result, which the stand-ins for layers must have too.
             pair = torch.zeros(1, 2, dtype=torch.long)
             self._arguments[pair.shape] = self._calls(pair, 1)
-            with self.layer(0, self.weights) as run:
-                run(embed(pair))
-            for shape, tokens in {tokens.shape: tokens for tokens in batches}.items():
+            self._blank = embed(pair)
+            large = [name for name in self._inside(0) if self._slots[name].is_meta and self._slots[name].ndim > 1]
+            zero = torch.zeros((), device=self.device)
+            with (
+                self._filled([name for name in self._inside(0) if name not in large], self.weights),
+                self._holding((name, zero.expand(self._slots[name].shape)) for name in large),
+            ):
+                self._run(0, self._blank)
+            for shape, tokens in {tokens.shape: tokens for tokens in (pair, *batches)}.items():
                 calls = self._calls(tokens, len(self.layers))
                 self._arguments[shape] = [((None, *args[1:]), kwargs) for args, kwargs in calls]
 
     def sites(self, index: int, *, with_indexers: bool = False) -> list[Site]:
         """The quantizable matrices of a layer that is filled. No gradient reaches those of DeepSeek's indexers."""
-        if self._uncalibrated:
-            raise self._refusal(self._uncalibrated)
-        sites = []
-        for name in self._inside(index):
-            if ".indexer." in name and not with_indexers:
-                continue
-            if name not in self._placements:
-                self._placements[name] = self._binding.placements(name)
-            if placements := self._placements[name]:
-                parameter = self.shell.get_parameter(name)
-                matrices = parameter.unbind() if parameter.ndim == 3 else [parameter]
-                for matrix, (transposed, parts, inputs) in zip(matrices, placements, strict=True):
-                    is_expert = len(self.tensors[parts[0].name].shape) > 2
-                    sites.append(Site(matrix.T if transposed else matrix, parts, is_expert, inputs))
-        return sites
+        return [site for name in self._matrices(index, with_indexers) for site in self._sites(name)]
 
     def not_finite(self, where: str) -> FormatError:
         return FormatError.of("bad-weight", self.name, f"{where} NaN or infinity, so the weights are damaged")
+
+    def _matrices(self, index: int, with_indexers: bool = False) -> list[str]:
+        """The names of a layer's parameters that are made of quantizable matrices."""
+        if self._uncalibrated:
+            raise self._refusal(self._uncalibrated)
+        names = [name for name in self._inside(index) if with_indexers or ".indexer." not in name]
+        self._placements |= {name: self._binding.placements(name) for name in names if name not in self._placements}
+        return [name for name in names if self._placements[name]]
+
+    def _sites(self, name: str) -> list[Site]:
+        parameter = self.shell.get_parameter(name)
+        matrices = parameter.unbind() if parameter.ndim == 3 else [parameter]
+        return [
+            Site(matrix.T if transposed else matrix, parts, inputs)
+            for matrix, (transposed, parts, inputs) in zip(matrices, self._placements[name], strict=True)
+        ]
+
+    def _run(self, index: int, hidden: torch.Tensor) -> torch.Tensor:
+        args, kwargs = self._arguments[hidden.shape[:2]][index]
+        result = self.layers[index](hidden, *args[1:], **kwargs)
+        output: torch.Tensor = result if isinstance(result, torch.Tensor) else result[0]
+        self._extras = None if output is result else (None,) * (len(result) - 1)
+        return output
+
+    def _run_checked(self, index: int, hidden: torch.Tensor) -> torch.Tensor:
+        if not (output := self._run(index, hidden)).detach().sum().isfinite():
+            raise self.not_finite(f"layer {index} gives")
+        return output
 
     def _refusal(self, cause: str) -> UnsupportedError:
         remedy = "convert it without running it"
@@ -207,11 +233,14 @@ class Network:
         owner, _, attribute = name.rpartition(".")
         setattr(shell.get_submodule(owner), attribute, value)
 
+    def _filled(self, names: Iterable[str], weights: Weights) -> AbstractContextManager[None]:
+        return self._holding((name, load(weights[name]).to(self.device)) for name in names if name in weights)
+
     @contextmanager
-    def _filled(self, names: Iterable[str], weights: Weights) -> Iterator[None]:
+    def _holding(self, parameters: Iterable[tuple[str, torch.Tensor]]) -> Iterator[None]:
         with ExitStack() as emptying:
-            for name in filter(weights.__contains__, names):
-                slot, values = self._slots[name], load(weights[name]).to(self.device)
+            for name, values in parameters:
+                slot = self._slots[name]
                 self._put(self.shell, name, nn.Parameter(values, False) if isinstance(slot, nn.Parameter) else values)
                 emptying.callback(self._put, self.shell, name, slot)
             yield

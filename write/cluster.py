@@ -16,15 +16,15 @@ from .chunks import Chunk, Outcome
 # Enough work that a task's millisecond of overhead does not show.
 _CHUNKS_PER_TASK = 16
 _TASKS_PER_CORE = 3
-_RETRIES = 8
+RETRIES = 8
 
 
 def on_ray(chunks: Iterable[Chunk], threads: int) -> Generator[Outcome, None, None]:
     """Yields the chunks' outcomes in their order. `threads` sizes a local Ray; a cluster has its own size."""
     waiting = iter(chunks)
     flying: deque[Any] = deque()
-    with connected(threads) as ray:
-        task = ray.remote(num_cpus=1, max_retries=_RETRIES)(_run)
+    with connected(threads) as ray, reporting_failures(ray):
+        task = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
         try:
             while True:
                 # Asked anew each time, since a cluster may grow.
@@ -36,14 +36,20 @@ def on_ray(chunks: Iterable[Chunk], threads: int) -> Generator[Outcome, None, No
                 if isinstance(outcomes := ray.get(flying.popleft()), Exception):
                     raise outcomes
                 yield from outcomes
-        except ray.exceptions.RayError as error:
-            cause = str(error).strip().rpartition("\n")[2]
-            raise TransferError.of("cluster-failed", "", f"Ray could not finish a task: {cause}") from None
         finally:
             # No task may still be writing when the caller lets go of the files.
             for unfinished in flying:
                 ray.cancel(unfinished)
             ray.wait(list(flying), num_returns=len(flying), timeout=30)
+
+
+@contextmanager
+def reporting_failures(ray: Any) -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise TransferError.of("cluster-failed", "", f"Ray could not finish a task: {cause}") from None
 
 
 @contextmanager

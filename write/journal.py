@@ -85,15 +85,20 @@ class Journal:
     def _job(self) -> str:
         """A hash of all that decides the bytes. Lazy tensors are data, down to each source's size and version."""
         if not self._fingerprint:
-            from importlib.metadata import version  # slow to import
-
-            digest = hashlib.sha256()
-            pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5)
-            pickler.fast = True  # by value, whichever objects happen to be shared
             files = [(file.path.name, file.layout, file.tensors, file.search) for file in self._files]
-            pickler.dump((version("ggufsmith"), self._settings, files))
-            self._fingerprint = digest.hexdigest()
+            self._fingerprint = fingerprint(self._settings, files)
         return self._fingerprint
+
+
+def fingerprint(*values: object) -> str:
+    """A hash of the values, and of ggufsmith's version."""
+    from importlib.metadata import version  # slow to import
+
+    digest = hashlib.sha256()
+    pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5)
+    pickler.fast = True  # by value, whichever objects happen to be shared
+    pickler.dump((version("ggufsmith"), *values))
+    return digest.hexdigest()
 
 
 def _stamp(path: Path) -> list[int]:

@@ -15,8 +15,8 @@ from .plan import PlannedFile
 
 _SYNC_SECONDS = 0.1
 # An interrupted run that lasted this long keeps its work, even if it was not started with --resume.
-_WORTH_KEEPING_SECONDS = 60
-_INTERRUPTIONS = (KeyboardInterrupt, SystemExit, OSError, MemoryError, TransferError)
+WORTH_KEEPING_SECONDS = 60
+INTERRUPTIONS = (KeyboardInterrupt, SystemExit, OSError, MemoryError, TransferError)
 
 
 class Unfinished:
@@ -28,7 +28,7 @@ class Unfinished:
 
     def __init__(self, files: Sequence[PlannedFile], journal: Journal, *, resume: bool | None) -> None:
         self._journal = journal
-        self._keep_from = time.monotonic() + {True: 0, False: _WORTH_KEEPING_SECONDS, None: math.inf}[resume]
+        self._keep_from = time.monotonic() + {True: 0, False: WORTH_KEEPING_SECONDS, None: math.inf}[resume]
         self._stop = threading.Event()
         self._failure: OSError | None = None
         self._syncer = threading.Thread(target=self._keep_syncing)
@@ -57,7 +57,7 @@ class Unfinished:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Files that have no name yet are left for `--resume` if they hold work worth keeping, and else removed."""
         self._stop_syncing()
-        is_worth_keeping = isinstance(error, _INTERRUPTIONS) and time.monotonic() >= self._keep_from
+        is_worth_keeping = isinstance(error, INTERRUPTIONS) and time.monotonic() >= self._keep_from
         if error and self._pending and (is_worth_keeping or self._inherited):
             if self.chunks > self._recorded:
                 self._try_to_sync()

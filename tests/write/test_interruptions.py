@@ -238,7 +238,7 @@ def test_two_runs_cannot_share_an_output(checkpoint, out, tmp_path):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("job", ["split", "merge", "export", "edit"])
 def test_a_job_that_cannot_resume_leaves_nothing_and_does_not_advise_it(checkpoint, out, tmp_path, monkeypatch, job):
-    monkeypatch.setattr(unfinished, "_WORTH_KEEPING_SECONDS", 0)
+    monkeypatch.setattr(unfinished, "WORTH_KEEPING_SECONDS", 0)
     path = ggufsmith.convert_model(checkpoint, tmp_path, "F16", split_max_size="1M").path
     with pytest.raises(KeyboardInterrupt):
         getattr(ggufsmith, f"{job}_model")(path, out / "new", *["1M"] * (job == "split"), progress=stop_halfway)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ... import convert_model
-from ...frontend import FORMATS, MIXES
+from ...frontend import EFFORTS, FORMATS, MIXES
 from .. import job_options, options
 from ..help import Sectioned
 from ..outputs import report
@@ -40,6 +40,11 @@ _EXAMPLES = options.examples(
     multiple=True,
     metavar="TEXT",
     help="Calibrate on this text file (GPTQ-style error feedback). Slower, with lower loss at the same size.",
+)
+@options.of_quality(
+    "--effort",
+    type=click.Choice(EFFORTS, case_sensitive=False),
+    help="For --calibrate: quick takes less time, and full loses less.  [default: full]",
 )
 @options.running
 @options.of_source(

@@ -1,0 +1,128 @@
+"""Calibration's folder, and the journal from which `--resume` goes on."""
+
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..formats.output import PendingFile, naming, space_held, write_whole
+from ..formats.text import read_json
+from ..quant.errors import FormatError, GGUFSmithError, warn
+from ..write import unfinished
+from ..write.journal import fingerprint
+
+SUFFIX = ".calibration.partial"
+
+
+class Workspace:
+    """The work is a series of named steps. A step leaves its results in `kept`, and never changes an earlier one's."""
+
+    def __init__(self, folder: Path, resume: bool) -> None:
+        self.folder, self.kept, self.temporary = folder, folder / "kept", folder / "temporary"
+        self._journal = folder / "journal.json"
+        self._job: dict[str, str] = {}
+        self._synced: dict[str, tuple[int, int]] = {}
+        self.finished: list[str] = []
+        if not (resume and self._inherit()):
+            self._journal.unlink(missing_ok=True)
+            _empty(self.kept)
+        _empty(self.temporary)
+
+    @property
+    def bytes_held(self) -> int:
+        return sum(map(space_held, self.kept.iterdir()))
+
+    def depend_on(self, subject: str, *values: object) -> None:
+        """Names some of what decides the results. Inherited work that had other values is refused, and left alone."""
+        if self._job.setdefault(subject, own := fingerprint(*values)) != own:
+            raise GGUFSmithError.of(
+                "cannot-resume",
+                self.folder,
+                f"the unfinished calibration differs in its {subject}, or is from another version of ggufsmith",
+                "repeat that command with that version, or leave out --resume to start again",
+            )
+
+    def run(self, steps: Mapping[str, Callable[[], Iterable[str] | None]], report: Callable[[int, int], None]) -> None:
+        """Does the steps that are not finished. Each may return patterns for the files that are needed no longer."""
+        for done, (name, step) in enumerate(steps.items()):
+            if name not in self.finished:
+                report(done, len(steps))
+                self._finish(name, step() or ())
+        report(len(steps), len(steps))
+
+    def _finish(self, step: str, obsolete: Iterable[str]) -> None:
+        """Its results reach the disk before the journal names it, and what it used is removed only after that."""
+        _empty(self.temporary)
+        unwanted = {path for pattern in obsolete for path in self.kept.glob(pattern)}
+        sizes = {path.name: self._sync(path) for path in self.kept.iterdir() if path not in unwanted}
+        record = {"job": self._job, "steps": [*self.finished, step], "sizes": sizes}
+        write_whole(self._journal, json.dumps(record).encode())
+        self.finished.append(step)
+        for path in unwanted:
+            path.unlink()
+
+    def _sync(self, path: Path) -> int:
+        status = path.stat()
+        if self._synced.get(path.name) != (stamp := (status.st_size, status.st_mtime_ns)):
+            with naming(path), path.open("r+b") as file:
+                os.fsync(file.fileno())
+            self._synced[path.name] = stamp
+        return status.st_size
+
+    def _inherit(self) -> bool:
+        if not self._journal.exists():
+            return False
+        try:
+            record = read_json(self._journal)
+            if all((self.kept / name).stat().st_size == size for name, size in record["sizes"].items()):
+                self._job, self.finished = dict(record["job"]), list(record["steps"])
+                return True
+        except (FileNotFoundError, FormatError, KeyError):
+            pass
+        warn("cannot-resume", self.folder, "some of its files are missing or changed, so the work starts again")
+        return False
+
+
+@contextmanager
+def workspace_at(folder: Path, resume: bool) -> Iterator[Workspace]:
+    """The folder is removed at the end, unless it holds work that is worth resuming."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock, began = PendingFile(folder / "lock"), time.monotonic()
+    try:
+        workspace = Workspace(folder, resume)
+        inherited = bool(workspace.finished)
+        try:
+            yield workspace
+        except BaseException as error:
+            is_long = resume or time.monotonic() - began >= unfinished.WORTH_KEEPING_SECONDS
+            if workspace.finished and (inherited or (is_long and isinstance(error, unfinished.INTERRUPTIONS))):
+                _empty(workspace.temporary)
+                remedy = "the same command with --resume goes on from there"
+                warn("work-kept", folder, "the finished layers are kept in this folder", remedy)
+            else:
+                _remove(folder, lock)
+            raise
+        _remove(folder, lock)
+    finally:
+        lock.close()
+
+
+@contextmanager
+def temporary_workspace() -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(suffix=SUFFIX) as folder:
+        yield Workspace(Path(folder), resume=False)
+
+
+def _empty(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir()
+
+
+def _remove(folder: Path, lock: PendingFile) -> None:
+    lock.discard()
+    shutil.rmtree(folder)
