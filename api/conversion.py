@@ -118,13 +118,11 @@ def convert_model(
         if text := loaded.components.get("text"):
             application, calibrator = job.apply(recipe, text, calibrated=bool(request)), None
             if request:
-                from .calibrate.calibrator import Calibrator
-                from .calibrate.workspace import SUFFIX, temporary_workspace, workspace_at
+                from .calibrate.calibrator import calibrating
 
-                # Its work is as large as the output, so it goes on the output's disk.
-                folder = destination.folder / (_first_name(recipe, destination, text) + SUFFIX)
-                workspace = stack.enter_context(temporary_workspace() if dry_run else workspace_at(folder, resume))
-                calibrator = Calibrator(loaded, request, effort or "full", search, workspace, writers)
+                folder = None if dry_run else _scratch_folder(recipe, destination, text)
+                calibration = calibrating(loaded, request, effort or "full", search, writers, folder, resume)
+                calibrator = stack.enter_context(calibration)
                 # Copying the rounded blocks is quick, so a resumed run does all of it again.
                 destination = replace(destination, resume=None)
             job.add(application, destination, "text", calibrator)
@@ -148,10 +146,10 @@ def _divided(recipe: Recipe, components: Sequence[Component], projector_type: st
     )
 
 
-def _first_name(recipe: Recipe, destination: Destination, model: Model) -> str:
-    """A name that the same command gets again, and that one with other outputs does not."""
+def _scratch_folder(recipe: Recipe, destination: Destination, model: Model) -> Path:
+    """On the output's disk, as it is as large. It is named after the first output, so that --resume finds it."""
     labels = [*(mix.name for mix in recipe.mixes), *(target.label for target in recipe.size_targets), "default"]
-    return destination.filename or file_stem(model.metadata, labels[0])
+    return destination.folder / f"{destination.filename or file_stem(model.metadata, labels[0])}.calibration.partial"
 
 
 def _calibration(

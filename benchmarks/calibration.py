@@ -1,7 +1,7 @@
 """Loss at equal types and at equal size: `convert --calibrate` against llama-imatrix followed by llama-quantize.
 
 Both calibrate on the first 32 chunks of 512 tokens of one text. Both are judged on two others: `--test`, and a text
-of another kind, which is Python's own code and manual.
+of another kind, which is Python's own code and manual. calibration_cost.py measures time and memory.
 """
 
 import argparse
@@ -50,6 +50,8 @@ def main() -> None:
     parser.add_argument("--model", default=SMOLLM)
     parser.add_argument("--types", nargs="+", default=["Q3_K_M", "Q4_K_M"])
     parser.add_argument("--chunks", type=int, default=16, help="of each text that is judged")
+    parser.add_argument("--effort", choices=("quick", "full"), default="full")
+    parser.add_argument("--our-text", help="what `--calibrate` gets, if not the baseline's text")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--own-judge", action="store_true", help="use `imatrix` and `eval`, which are quicker")
     parser.add_argument("--plot", type=Path, help="an SVG to draw, of loss against size")
@@ -70,7 +72,8 @@ def main() -> None:
             run(llama_cpp("llama-quantize"), "--imatrix", matrix, half, path, type, threads)
 
         wanted = [f"--type={type}" for type in options.types] + [f"--target-size={p.stat().st_size}" for p in theirs]
-        cost = run(GGUFSMITH, "convert", source, "--calibrate", text, *wanted, "-o", folder / "ours")
+        wanted += ["--calibrate", options.our_text or text, "--effort", options.effort, "--threads", threads]
+        cost = run(GGUFSMITH, "convert", source, *wanted, "-o", folder / "ours", OMP_NUM_THREADS=str(threads))
         ours = [Path(line.rsplit(": ", 1)[0]) for line in cost.output.splitlines()]
         print(f"{len(ours)} calibrated files took {cost.seconds:.0f} s and {cost.megabytes:.0f} MB\n", flush=True)
 

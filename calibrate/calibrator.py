@@ -3,45 +3,63 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from ..convert.loading import Loaded
 from ..formats.metadata import Metadata
+from ..formats.model import Model
 from ..formats.output import check_free_space
 from ..formats.tensors import constant
 from ..quant.codec import NEEDS_IMPORTANCE, Search
 from ..quant.errors import warn
+from ..quant.threads import Progress
 from ..recipes.budget import Sensitivity
 from ..recipes.variant import Variant
 from ..run.network import open_network
 from ..run.products import compute_dtype
 from ..run.request import Request
+from ..run.text import Text
 from ..write.cluster import connected
 from ..write.pipeline import Writers
 from .effort import CalibrationCost, Effort
 from .estimate import Estimate
-from .rounders import Rounder
+from .rounders import Cluster, Rounder
 from .scratch import Scratch, rounded_in
 from .sequence import SequentialQuantizer
 from .survey import Survey
-from .workspace import Workspace
+from .workspace import temporary_workspace, workspace_at
 
 
-class Calibrator:
-    """`workspace` must outlive the writing of the variants that it returns."""
-
-    def __init__(
-        self, loaded: Loaded, request: Request, effort: Effort, search: Search, workspace: Workspace, writers: Writers
-    ) -> None:
-        network, tokens = open_network(loaded, request)
-        self._survey = Survey(network, tokens, workspace)
-        self._text, self._effort, self._workspace, self._writers = request.text, effort, workspace, writers
-        self._rounder = Rounder(search, effort == "quick", writers.count)
-        self._model, self._measured = loaded.model, False
+@contextmanager
+def calibrating(
+    loaded: Loaded,
+    request: Request,
+    effort: Effort,
+    search: Search,
+    writers: Writers,
+    folder: Path | None,
+    resume: bool,
+) -> Iterator["Calibrator"]:
+    """The variants that it returns must be written within the context. A dry run has no `folder`."""
+    network, tokens = open_network(loaded, request)
+    with ExitStack() as stack:
+        on_ray = folder and writers.executor == "ray"
+        cluster = Cluster(stack.enter_context(connected(writers.count))) if on_ray else None
+        workspace = stack.enter_context(workspace_at(folder, resume) if folder else temporary_workspace())
         workspace.depend_on("model", loaded.model.tensors, loaded.checkpoint.config)
         workspace.depend_on("text", tokens.numpy().tobytes(), *tokens.shape)
         workspace.depend_on("options", effort, search, network.device.type, str(compute_dtype(network.device)))
+        rounder = Rounder(search, effort == "quick", writers.count, cluster)
+        yield Calibrator(loaded.model, request.text, Survey(network, tokens, workspace), rounder, writers.report)
+
+
+class Calibrator:
+    def __init__(self, model: Model, text: Text, survey: Survey, rounder: Rounder, progress: Progress) -> None:
+        self._model, self._text, self._survey, self._rounder, self._progress = model, text, survey, rounder, progress
+        self._workspace = survey.workspace
+        self._measured = False
 
     @property
     def provenance(self) -> Metadata:
@@ -49,7 +67,7 @@ class Calibrator:
         return {
             "quantize.calibration.method": "error feedback",
             "quantize.calibration.search": self._rounder.search,
-            "quantize.calibration.effort": self._effort,
+            "quantize.calibration.effort": "quick" if self._rounder.quick else "full",
             "quantize.calibration.text": ", ".join(self._text.filenames),
             "quantize.calibration.chunks": chunks,
             "quantize.calibration.context": context,
@@ -68,7 +86,7 @@ class Calibrator:
         """These need the backward pass, whatever the effort."""
         self._measured = True
         check_free_space(self._workspace.folder.parent, self.disk_needed([]), "calibration's scratch folder")
-        self._survey.run(self._rounder, self._writers.report, backwards=True, with_sensitivities=True)
+        self._survey.run(self._rounder, self._progress, backwards=True, with_sensitivities=True)
         return self._survey.sensitivities()
 
     def quantize(self, variants: Sequence[Variant]) -> list[Variant]:
@@ -76,21 +94,14 @@ class Calibrator:
         self._workspace.depend_on("types", [[(n, t.name) for n, t in rounded_in(v).items()] for v in variants])
         scratches = [Scratch(variant, self._workspace.kept / f"blocks-{n}") for n, variant in enumerate(variants)]
         if wanted := [scratch for scratch in scratches if scratch.types]:
-            with self._rounding() as rounder:
-                if not self._measured:
-                    backwards = self._effort == "full"
-                    self._survey.run(rounder, self._writers.report, backwards=backwards, with_sensitivities=False)
-                SequentialQuantizer(self._survey, wanted, rounder).quantize_all(self._writers.report)
+            if not self._measured:
+                backwards = not self._rounder.quick
+                self._survey.run(self._rounder, self._progress, backwards=backwards, with_sensitivities=False)
+            SequentialQuantizer(self._survey, wanted, self._rounder).quantize_all(self._progress)
         if missed := sorted({name for scratch in scratches for name in scratch.missed}):
             cause = f"{len(missed)} tensors, such as {missed[0]!r}, are not used as linear layers and go uncalibrated"
             warn("calibration-gap", "", cause)
         return list(map(_finished, scratches))
-
-    @contextmanager
-    def _rounding(self) -> Iterator[Rounder]:
-        with ExitStack() as stack:
-            on_ray = self._writers.executor == "ray"
-            yield replace(self._rounder, ray=stack.enter_context(connected(self._writers.count)) if on_ray else None)
 
     def _estimate(self, variants: Sequence[Variant]) -> Estimate:
         types = [each for each in map(rounded_in, variants) if each]

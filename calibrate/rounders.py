@@ -27,25 +27,46 @@ _INDEPENDENT_ROWS = 256
 _SIDE_BY_SIDE_BYTES = 1 << 30
 
 
+class Cluster:
+    """`ray` is the module, once it is connected. A task writes nothing, so Ray may run it again or abandon it."""
+
+    def __init__(self, ray: Any) -> None:
+        self._ray, self._task = ray, ray.remote(num_cpus=1, max_retries=RETRIES)(_round_remotely)
+
+    def round(self, tasks: Sequence[tuple[RowBlock, Feedback]]) -> Iterator[Bytes]:
+        with reporting_failures(self._ray):
+            distinct = {id(inputs): inputs for _, inputs in tasks}
+            shared = {key: self._ray.put(inputs) for key, inputs in distinct.items()}
+            flying = deque(self._task.remote(block, shared[id(inputs)]) for block, inputs in tasks)
+            while flying:
+                if isinstance(result := self._ray.get(flying.popleft()), Exception):
+                    raise result
+                yield result
+
+
 @dataclass(frozen=True)
 class Rounder:
-    """The bytes depend neither on `threads` nor on `ray`, which is the module, once it is connected."""
+    """The bytes do not depend on `threads`."""
 
     search: codec.Search
     quick: bool
     threads: int
-    ray: Any = None
+    cluster: Cluster | None = None
 
     def round(self, targets: Iterable[Target], gradients: Gradients, scratch: Scratch) -> None:
         tasks = [task for target in targets for task in self._tasks(target, gradients.get(target.name), scratch)]
-        results = self._on_ray(tasks) if self.ray else _map(lambda task: task[0].round(task[1]), tasks, self.threads, 1)
+        results: Iterable[Bytes]
+        if self.cluster:
+            results = self.cluster.round(tasks)
+        else:
+            results = _map(lambda task: task[0].round(task[1]), tasks, self.threads, torch_threads=1)
         for (block, _), encoded in zip(tasks, results, strict=True):
             scratch.write(block.name, block.first_row, encoded)
 
     def side_by_side(self, work: Callable[[Experts, int, Self], R], experts: Experts) -> list[R]:
         """Works on as many experts at once as memory allows. Each gets a rounder with its share of the threads."""
         room = experts_at_once(len(experts), *experts.up[0].parameter.shape)
-        at_once = room if self.ray else min(room, self.threads)
+        at_once = room if self.cluster else min(room, self.threads)
         share = replace(self, threads=self.threads // at_once or 1)
         own_threads = torch.get_num_threads() // room or 1
         return _map(lambda expert: work(experts, expert, share), range(len(experts)), at_once, own_threads)
@@ -59,17 +80,6 @@ class Rounder:
             outputs = gradients[number] if gradients else None
             first = target.first_row + rows.start
             yield RowBlock(name, first, values[rows], type, outputs, self.search, self.quick), inputs
-
-    def _on_ray(self, tasks: Sequence[tuple[RowBlock, Feedback]]) -> Iterator[Bytes]:
-        remote = self.ray.remote(num_cpus=1, max_retries=RETRIES)(_round_remotely)
-        with reporting_failures(self.ray):
-            distinct = {id(inputs): inputs for _, inputs in tasks}
-            shared = {key: self.ray.put(inputs) for key, inputs in distinct.items()}
-            flying = deque(remote.remote(block, shared[id(inputs)]) for block, inputs in tasks)
-            while flying:
-                if isinstance(result := self.ray.get(flying.popleft()), Exception):
-                    raise result
-                yield result
 
 
 def bytes_to_round(height: int, width: int) -> int:

@@ -15,8 +15,6 @@ from ..quant.errors import FormatError, GGUFSmithError, warn
 from ..write import unfinished
 from ..write.journal import fingerprint
 
-SUFFIX = ".calibration.partial"
-
 
 class Workspace:
     """The work is a series of named steps. A step leaves its results in `kept`, and never changes an earlier one's."""
@@ -99,12 +97,13 @@ def workspace_at(folder: Path, resume: bool) -> Iterator[Workspace]:
             yield workspace
         except BaseException as error:
             is_long = resume or time.monotonic() - began >= unfinished.WORTH_KEEPING_SECONDS
-            if workspace.finished and (inherited or (is_long and isinstance(error, unfinished.INTERRUPTIONS))):
+            is_interrupted = isinstance(error, unfinished.INTERRUPTIONS)
+            if not (inherited or (workspace.finished and is_long and is_interrupted)):
+                _remove(folder, lock)
+            elif is_interrupted:
                 _empty(workspace.temporary)
                 remedy = "the same command with --resume goes on from there"
                 warn("work-kept", folder, "the finished layers are kept in this folder", remedy)
-            else:
-                _remove(folder, lock)
             raise
         _remove(folder, lock)
     finally:
@@ -113,7 +112,7 @@ def workspace_at(folder: Path, resume: bool) -> Iterator[Workspace]:
 
 @contextmanager
 def temporary_workspace() -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(suffix=SUFFIX) as folder:
+    with tempfile.TemporaryDirectory(prefix="calibration.") as folder:
         yield Workspace(Path(folder), resume=False)
 
 

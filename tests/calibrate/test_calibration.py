@@ -35,6 +35,20 @@ def test_calibration_loses_less_on_unseen_text(name, saved, text, unseen, tmp_pa
     assert loss(calibrated, folder, unseen) < 0.6 * loss(plain, folder, unseen)
 
 
+@pytest.mark.parametrize("name", ["llama", "granite moe"])
+def test_quick_effort_loses_more_than_full_and_less_than_none(name, saved, text, unseen, tmp_path):
+    folder, paths = saved(name), [tmp_path / f"{effort}.gguf" for effort in ("full", "quick", "none")]
+    for path in paths[:2]:
+        succeed("convert", folder, "-t", "Q4_0", "--calibrate", text, *FLAGS, "--effort", path.stem, "-o", path)
+    succeed("convert", folder, "-t", "Q4_0", "-o", paths[2])
+    full, quick, plain = (loss(path, folder, unseen) for path in paths)
+    assert full < quick < 0.8 * plain
+
+
+def test_an_effort_needs_a_calibration(checkpoint, tmp_path):
+    assert "for --calibrate" in refusal("convert", checkpoint, "--effort", "quick", "-o", tmp_path, status=2)
+
+
 def test_a_tied_embedding_does_not_make_up_for_the_errors_of_the_layers(saved, text, tmp_path):
     model = tiny_models.load(saved("gpt2"))
     # As in the published GPT-2, a few huge inputs of the head shift all the logits alike.
@@ -76,6 +90,7 @@ def test_the_file_says_how_it_was_made(saved, text, tmp_path):
     assert {key: value for key, value in metadata.items() if key.startswith("quantize.")} == {
         "quantize.calibration.method": "error feedback",
         "quantize.calibration.search": "fast",
+        "quantize.calibration.effort": "full",
         "quantize.calibration.text": "seen.txt",
         "quantize.calibration.chunks": 16,
         "quantize.calibration.context": 32,
@@ -113,7 +128,7 @@ def test_text_from_a_windows_editor_gives_the_same_tensors(saved, text, tmp_path
         (b"text", (), 2, "pass --context 256 or less"),
         (b"text", ("--chunks", 0), 2, "--chunks must be at least 1"),
         (b"text", ("--device", "abacus"), 2, "--device: torch cannot use the device 'abacus'"),
-        (b"text", ("--resume",), 2, "cannot be resumed"),
+        (b"text", ("--prune-layers", 0), 2, "needs every layer"),
     ],
 )
 def test_wrong_requests_are_refused(content, flags, status, cause, saved, tmp_path):
@@ -160,12 +175,25 @@ def test_the_free_disk_must_hold_the_scratch_files_too(name, saved, text, tmp_pa
     def note(*_):
         used.append(sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()))
 
+    remove = shutil.rmtree
+    monkeypatch.setattr(shutil, "rmtree", lambda *args, **kwargs: (note(), remove(*args, **kwargs)))
+    planned = ggufsmith.convert_model(saved(name), tmp_path / "m.gguf", dry_run=True, **options)
     ggufsmith.convert_model(saved(name), tmp_path / "m.gguf", progress=note, **options).path.unlink()
+    assert max(used) < planned.calibration.scratch + planned.outputs[0].size < 1.5 * max(used)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=int(0.95 * max(used))))
     with pytest.raises(ggufsmith.GGUFSmithError, match="scratch files needs") as caught:
         ggufsmith.convert_model(saved(name), tmp_path / "m.gguf", **options)
     assert int(re.search(r"needs ([\d,]+)", str(caught.value))[1].replace(",", "")) < 1.5 * max(used)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dry_run_says_what_calibration_would_take(saved, text, out):
+    words = "convert", saved("mixtral"), "--calibrate", text, "--context", 64, "--dry-run", "-o", out
+    assert re.search(r"calibration: about .* of memory, .* of scratch disk, \d+ min", succeed(*words).stdout)
+    short, long = (json.loads(succeed(*words, "--chunks", n, "--json").stdout)["calibration"] for n in (32, 64))
+    assert short.keys() == {"memory", "scratch", "seconds"}
+    assert short["scratch"] < long["scratch"] < 2 * short["scratch"]
+    assert not list(out.iterdir())
 
 
 def test_beside_transformers_4_the_commands_say_what_to_upgrade(text, tmp_path, monkeypatch):

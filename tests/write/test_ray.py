@@ -93,6 +93,15 @@ def test_a_refusal_on_a_worker_is_one_line(ray, tmp_path, out):
     assert not list(out.iterdir())
 
 
+def test_calibration_rounds_on_the_cluster_to_the_same_bytes(ray, saved, text, out, monkeypatch):
+    needs.module("transformers")
+    options = {"calibrate": text, "chunks": 4, "context": 32, "type": "Q4_0"}
+    local = ggufsmith.convert_model(saved("mixtral"), out / "local.gguf", **options)
+    monkeypatch.setattr("ggufsmith.calibrate.rounding.RowBlock.round", None)  # in this process only
+    remote = ggufsmith.convert_model(saved("mixtral"), out / "remote.gguf", executor="ray", **options)
+    assert remote.path.read_bytes() == local.path.read_bytes()
+
+
 def test_without_ray_the_message_says_what_to_install(checkpoint, out, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert ".[ray]" in cli.refusal("convert", checkpoint, "-o", out, "--executor", "ray")
