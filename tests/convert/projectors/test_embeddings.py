@@ -1,7 +1,6 @@
 """Each projector against transformers, with llama.cpp's libmtmd as the judge."""
 
 import re
-import wave
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +10,7 @@ from ggufsmith.convert.projectors import all_projectors
 from support import llama
 from support.checkpoints import stored_tensors
 from support.projector_cases import CASES
-from support.projectors import TOLERANCE
+from support.projectors import TOLERANCE, save_image, save_sound
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
@@ -62,23 +61,13 @@ def test_smaller_types_load_and_stay_close(tiny, type, tolerance, tmp_path):
     assert worst_error(tiny, path) < tolerance * tiny.case.sensitivity
 
 
-def save_image(image, path):
-    path.write_bytes(f"P6 {image.shape[1]} {image.shape[0]} 255\n".encode() + image.tobytes())
-
-
-def save_sound(samples, path):
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, 16000, 0, "NONE", ""))
-        file.writeframes((samples * 30000).astype("<i2").tobytes())
-
-
 def test_llama_mtmd_cli_takes_an_image_or_a_sound_with_both_files(tiny, tmp_path):
     kind, save = ("audio", save_sound) if tiny.case.image.ndim == 1 else ("image", save_image)
     save(tiny.case.image, tmp_path / kind)
     files = "-m", tiny.text, "--mmproj", tiny.projector, f"--{kind}", tmp_path / kind
     quickly = "--ctx-size", 1024, "--predict", 2, "--threads", 1, "--no-warmup", "--fit", "off"
-    said = llama.run("llama-mtmd-cli", *files, "-p", "What is it?", "--chat-template", "chatml", "--verbose", *quickly)
-    assert f"{kind} decoded" in said
+    asking = "-p", "What is it?", "--chat-template", "chatml", "--verbose"
+    assert f"{kind} decoded" in llama.run("llama-mtmd-cli", *files, *asking, *quickly, until=f"{kind} decoded")
 
 
 def test_the_names_that_transformers_has_in_memory_give_the_same_tensors(tiny, tmp_path):
