@@ -100,8 +100,9 @@ def evaluate_model(
 
     from .run.evaluation import compare, require_same_model
     from .run.network import open_network
-    from .run.pooled import is_encoder, is_pooled
+    from .run.pooled import is_pooled
     from .run.retrieval import compare_retrieval
+    from .run.shell import is_encoder
 
     require_same_model(model, loaded.model)
     found, report = NO_PREDICTIONS, Workers(progress=progress).report

@@ -6,7 +6,7 @@ from contextlib import suppress
 import torch
 from torch.nn import functional
 
-from ..run.network import Network
+from ..run.network import Network, Stage
 from ..run.products import MatmulInterceptor, Site, in_compute_dtype
 from .replay import Reached
 from .sums import OuterSum, squared_norms, weighted
@@ -17,6 +17,9 @@ _SLAB_TOKENS = 256
 def head_gradients(network: Network, states: Iterable[torch.Tensor], covariance: OuterSum) -> Iterator[torch.Tensor]:
     """The gradient at each of the last layer's outputs. The head's H is added to `covariance`."""
     predict, site = network.back(network.weights)
+    if site is None:
+        yield from _encoder_gradients(network, predict, states)
+        return
     matrix = in_compute_dtype(site.parameter)
     inputs, weights = [], []
 
@@ -47,6 +50,8 @@ def head_gradients(network: Network, states: Iterable[torch.Tensor], covariance:
 def add_head_inputs(network: Network, states: Iterable[torch.Tensor], covariance: OuterSum) -> None:
     """The head's H with every token weighted alike, for which no logits are computed."""
     predict, site = network.back(network.weights)
+    if site is None:
+        return
 
     def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
         if not given.sum().isfinite():
@@ -77,6 +82,19 @@ def add_embedding_gradients(
         for tokens, gradient in batches:
             (gradient,) = torch.autograd.grad(embed(tokens), rows.pop(), gradient)
             covariance.add(in_compute_dtype(gradient.flatten(0, 1) * getattr(table, "embed_scale", 1)))
+
+
+def _encoder_gradients(network: Network, finish: Stage, states: Iterable[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """The loss is the squared error of the final states, relative to their length. It serves any pooling and head."""
+    random = torch.Generator().manual_seed(0)
+    for hidden in states:
+        gradients = []
+        for slab in _slabs(hidden):
+            final = finish(slab.requires_grad_())
+            signs = (torch.randint(2, final.shape, generator=random) * 2.0 - 1).to(network.device)
+            lengths = final.detach().norm(dim=-1, keepdim=True).clamp(min=1e-12)
+            gradients.append(torch.autograd.grad(final, slab, signs / lengths)[0])
+        yield torch.cat(gradients).view_as(hidden)
 
 
 def _slabs(hidden: torch.Tensor) -> list[torch.Tensor]:

@@ -63,6 +63,7 @@ class Estimate:
         self._tokens, self._batch = sum(batch.numel() for batch in batches), batches[0].numel()
         self._item = compute_dtype(network.device).itemsize
         self._vocabulary, self._width = model.tensors[EMBEDDING].shape
+        self._state_width = network.width
         self._layers: list[list[_Matrix]] = [[] for _ in network.layers]
         active = whole_number(model.metadata, f"{model.architecture}.expert_used_count", 1)
         for name, tensor in model.tensors.items():
@@ -78,7 +79,7 @@ class Estimate:
         if not (self._types or self._measures):
             return 0
         blocks = sum(type.nbytes(self._tensors[name].size) for types in self._types for name, type in types.items())
-        state = 4 * self._tokens * self._width
+        state = 4 * self._tokens * self._state_width
         states = state * (len(self._layers) + max(3, 2 * len(self._types)))
         passing = max(map(self._temporary, self._layers))
         return blocks + states + 12 * self._width**2 + sum(map(self._kept, self._layers)) + passing

@@ -1,7 +1,8 @@
 """Runs a layer up to one step after another, without computing the earlier products again.
 
 A matrix can be rounded only when the whole text has reached it, and no micro-batch can pass it before that. So each
-micro-batch runs the layer once for each step. Any module that an earlier run finished gives its output from disk.
+micro-batch runs the layer once for each step. Any module that an earlier run finished gives its output from disk,
+unless it also leaves keys and values for later layers.
 """
 
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+from ..run.handover import shares_keys_and_values
 from ..run.hollow import HollowLayer, replacing_forward
 from ..run.products import Routing
 from .store import Store
@@ -47,7 +49,7 @@ class Replay:
         with ExitStack() as stack:
             for name, last in self._last_steps.items():
                 is_outermost = name and last < step <= self._last_steps[name.rpartition(".")[0]]
-                if is_outermost or (name, batch) in self._finished:
-                    module = self._layer.module.get_submodule(name)
+                module = self._layer.module.get_submodule(name)
+                if (is_outermost or (name, batch) in self._finished) and not shares_keys_and_values(module):
                     stack.enter_context(replacing_forward(module, partial(forward, name, module.forward)))
             yield

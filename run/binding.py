@@ -1,15 +1,17 @@
 """Relates a GGUF's tensors to the parameters of transformers' model, by running the family's rules backwards."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..architectures.roles import is_quantizable
-from ..convert.mapping.rules import Either, Group, Pool, Rule
+from ..convert.family import Family, text_config
+from ..convert.mapping.rules import Either, Group, Pool, Rename, Rule
 from ..formats.sources import Bytes
 from ..formats.tensors import Tensor
 from ..quant.types import TensorType
@@ -34,8 +36,17 @@ class Placement(NamedTuple):
 
 
 class Binding:
-    def __init__(self, rules: Iterable[Rule], parameters: Collection[str], tensors: Mapping[str, Tensor]) -> None:
-        pool = Pool(dict.fromkeys(parameters, next(iter(tensors.values()))))
+    """`aliases` gives a parameter for each name that the rules have in place of its own."""
+
+    def __init__(
+        self,
+        rules: Iterable[Rule],
+        parameters: Collection[str],
+        tensors: Mapping[str, Tensor],
+        aliases: Mapping[str, str],
+    ) -> None:
+        self._aliases = aliases
+        pool = Pool(dict.fromkeys((*parameters, *aliases), next(iter(tensors.values()))))
         self._rules = [_resolved(rule, pool) for rule in rules]
         self._matrices = [(name, t.shape) for name, t in tensors.items() if is_quantizable(name, t.shape)]
         # Rows are numbered through all the matrices, from 1.
@@ -52,7 +63,7 @@ class Binding:
     def parameters(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The tensors under the names, and in the arrangement, that transformers has."""
         pool = Pool(dict(tensors))
-        return {name: tensor for rule in self._rules for name, tensor in rule.backward(pool)}
+        return {self._aliases.get(name, name): t for rule in self._rules for name, t in rule.backward(pool)}
 
     def placements(self, parameter: str) -> list[Placement]:
         """One for each matrix of the parameter; none unless it is made of whole rows of quantizable tensors."""
@@ -88,6 +99,23 @@ class Binding:
                 return ()
             parts.append(Part(name, expert, outputs))
         return tuple(parts)
+
+
+def body_rules(family: Family[Any], config: Mapping[str, Any], *, keeps_class: bool = False) -> list[Rule]:
+    """Those of an embedder's or a reranker's body, without a head."""
+    headless = {"tie_word_embeddings": True} | ({} if keeps_class else {"architectures": None})
+    rules = family.rules(family.config.read(text_config(config) | headless))
+    # EmbeddingGemma 2 keeps a projection under the name of the output head.
+    return [rule for rule in rules if getattr(rule, "source", None) != "lm_head.weight"]
+
+
+def body_aliases(rules: Iterable[Rule], parameters: Collection[str]) -> dict[str, str]:
+    """The parameters of a model with no head, by the names that the rules would give them in a checkpoint."""
+    names = list(parameters)
+    for rule in rules:
+        if isinstance(rule, Rename):
+            names = [re.sub(rule.pattern, rule.replacement, name) for name in names]
+    return {f"model.{name}": name for name in parameters} | dict(zip(names, parameters, strict=True))
 
 
 @dataclass(frozen=True)

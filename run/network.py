@@ -1,14 +1,14 @@
 """Layer streaming: transformers' model on the meta device, whose weights are loaded one layer at a time."""
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 import torch
-import transformers
 from torch import nn
 
 from ..convert.families import find_family
@@ -20,17 +20,17 @@ from ..formats.model import Model
 from ..formats.slabs import slabs
 from ..formats.tensors import Tensor
 from ..quant.errors import FormatError, OptionError, UnsupportedError
-from .binding import Binding, Part, Placement
-from .hollow import HollowLayer, stand_in
+from .binding import Binding, Part, Placement, body_aliases, body_rules
+from .handover import PER_LAYER_INPUT, SHARED_KV, Call, Handover
+from .hollow import HollowLayer, replacing_forward, stand_in
 from .products import Site
 from .request import Request
-from .stand_ins import auto_class, causal_config
+from .shell import build_shell, is_encoder, refusal
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
-_MPT_ALIBI_BIAS = 8
-_ENCODER_NORM = "enc.output_norm.weight"
-_UNSTREAMABLE_KEYS = "hidden_size_per_layer_input", "num_kv_shared_layers"
+# This table can outweigh the rest of the model, so only the rows that are looked up are read.
+_LOOKED_UP = "embed_tokens_per_layer.weight"
 
 Weights = Mapping[str, Tensor]
 Stage = Callable[[torch.Tensor], torch.Tensor]
@@ -41,7 +41,7 @@ class _Stop(Exception):
 
 
 class Network:
-    """Hidden states are float32 of shape (chunks, context, width). `weights` are what `bind` returns."""
+    """States are float32 of shape (chunks, context, `width`), as `Handover` packs them. `weights` are from `bind`."""
 
     def __init__(self, checkpoint: Checkpoint, model: Model, device: str | None) -> None:
         self.device = _device(device)
@@ -49,39 +49,39 @@ class Network:
         family = find_family(checkpoint, model.format)
         if not isinstance(family, Family) or EMBEDDING not in model.tensors:
             raise self._refusal(f"{family.name} models cannot be run layer by layer")
-        if any(".hc_" in name for name in model.tensors):
-            raise self._refusal("its layers are joined by hyper-connections")
-        if model.metadata.get(f"{model.architecture}.attention.causal") is False or _ENCODER_NORM in model.tensors:
-            raise self._refusal("it is not a decoder-only language model")
-        # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
-        raw = text_config(checkpoint.config) | {"tie_word_embeddings": HEAD not in model.tensors, "architectures": None}
-        self.shell = self._build(with_thinker_lifted(checkpoint.config), tied=HEAD not in model.tensors)
+        self.is_encoder = is_encoder(model)
+        has_head = HEAD in model.tensors and not self.is_encoder
+        self.shell = build_shell(self.name, with_thinker_lifted(checkpoint.config), model, tied=not has_head)
+        for name, buffer in self.shell.named_buffers():
+            self._put(self.shell, name, buffer.to(self.device))
         stacks = [
             (name, module)
             for name, module in self.shell.named_modules()
             if isinstance(module, nn.ModuleList) and len(module) == self.shell.config.num_hidden_layers
         ]
-        if not stacks or not _is_decoder(self.shell.config):
-            raise self._refusal("it is not a decoder-only language model")
-        if model.architecture == "dbrx":
-            raise self._refusal("transformers keeps all of DBRX's experts in one matrix")
-        if model.metadata.get("mpt.attention.max_alibi_bias", _MPT_ALIBI_BIAS) != _MPT_ALIBI_BIAS:
-            raise self._refusal("transformers ignores its alibi_bias_max")
-        if any(getattr(self.shell.config, key, 0) for key in _UNSTREAMABLE_KEYS):
-            raise self._refusal("it has per-layer embeddings, or layers that share keys and values")
-        if "shared" in (getattr(self.shell.config, "indexer_types", None) or ()):
-            raise self._refusal("its layers share their indexers")
+        if not stacks:
+            raise self._refusal("its layers are not one stack")
         self._uncalibrated = family.uncalibrated
         self._prefix, self.layers = stacks[0]
         self._slots = dict(self.shell.state_dict(keep_vars=True))
-        self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors)
+        if self.is_encoder:
+            rules = body_rules(family, checkpoint.config)
+            self._binding = Binding(rules, self._slots, model.tensors, body_aliases(rules, self._slots))
+        else:
+            # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
+            raw = text_config(checkpoint.config) | {"tie_word_embeddings": not has_head, "architectures": None}
+            self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors, {})
         self._placements: dict[str, list[Placement]] = {}
-        self._arguments: dict[tuple[int, ...], list[tuple[tuple[Any, ...], dict[str, Any]]]] = {}
+        self._arguments: dict[tuple[int, ...], list[dict[str, Any]]] = {}
         self._extras: tuple[None, ...] | None = None
-        self._blank = torch.empty(0)
+        self._blank = self._used_tokens = torch.empty(0)
+        self._by_token: tuple[Weights, list[torch.Tensor]] | None = None
         self.tensors = model.tensors
-        self.head_name = HEAD if HEAD in model.tensors else EMBEDDING
+        self.head_name = HEAD if has_head else EMBEDDING
         self.weights = self.bind(model.tensors)
+        with self._holding(self._zeros(self._outside(None))):
+            self._handover = Handover(self.layers, self._calls(torch.zeros(1, 2, dtype=torch.long), 1)[0])
+        self.width = self._handover.width
 
     def bind(self, tensors: Mapping[str, Tensor]) -> Weights:
         """GGUF tensors under transformers' names. A tied parameter with no tensor of its own takes its twin's."""
@@ -90,7 +90,7 @@ class Network:
         for name, slot in self._slots.items():
             if name not in weights and id(slot) in twins:
                 weights[name] = twins[id(slot)]
-            if (name in weights or slot.is_meta) and getattr(weights.get(name), "shape", None) != slot.shape:
+            if getattr(weights.get(name), "shape", None) != slot.shape:
                 raise self._refusal(f"no converted tensor fits transformers' parameter {name!r}")
         return weights
 
@@ -98,11 +98,12 @@ class Network:
     def front(self, weights: Weights) -> Iterator[Stage]:
         """All that comes before the layers, as a function of tokens."""
         with self._filled(self._outside(self.shell.get_output_embeddings()), weights):
-            yield lambda tokens: self._calls(tokens, 1)[0][0][0]
+            yield lambda tokens: self._handover.pack(self._calls(tokens, 1)[0].hidden, tokens, {})
 
     @contextmanager
     def layer(self, index: int, weights: Weights) -> Iterator[Stage]:
         """One layer, as a function of hidden states. It must have been given their shape by `prepare`."""
+        self._tabulate_per_layer_inputs(weights)
         with self._filled(self._inside(index), weights):
             yield partial(self._run_checked, index)
 
@@ -110,6 +111,7 @@ class Network:
     def hollow_layer(self, index: int) -> Iterator[HollowLayer]:
         """One layer without its quantizable matrices, by which the caller multiplies. See `layer`."""
         names, prefix = self._matrices(index), f"{self._prefix}.{index}."
+        self._tabulate_per_layer_inputs(self.weights)
         with (
             self._filled([name for name in self._inside(index) if name not in names], self.weights),
             self._holding((name, stand_in(self._slots[name].shape, self.device)) for name in names),
@@ -120,38 +122,48 @@ class Network:
             with self._filled([prefix + name for name in layer.unmultiplied], self.weights):
                 yield layer
 
-    def back(self, weights: Weights) -> tuple[Stage, Site]:
-        """All that comes after the layers, as a function from (tokens, width) to logits; and its one matrix."""
+    def back(self, weights: Weights) -> tuple[Stage, Site | None]:
+        """All that comes after the layers, as a function from (tokens, `width`) to logits; and the head's matrix.
+
+        An encoder gives its final states, and has no head.
+        """
         # They are passed with each call, so that the heads of two models can be open at once.
-        names = filter(weights.__contains__, self._outside(self.shell.get_input_embeddings()))
+        table = self.shell.get_input_embeddings()
+        names = (name for name in self._outside(table) if name in weights and not name.endswith(_LOOKED_UP))
         filling = {name: load(weights[name]).to(self.device) for name in names}
 
-        def run(hidden: torch.Tensor) -> torch.Tensor:
-            unused = {"inputs_embeds": torch.zeros_like(hidden[None]), "use_cache": False}
-            with self._replacing_layers(lambda *_, **__: self._as_result(hidden[None])):
+        def run(states: torch.Tensor) -> torch.Tensor:
+            unused = {"inputs_embeds": states.new_zeros(1, len(states), table.embedding_dim), "use_cache": False}
+            if PER_LAYER_INPUT in self._handover.given:
+                width = self.shell.config.hidden_size_per_layer_input
+                unused["per_layer_inputs"] = states.new_zeros(1, len(states), len(self.layers), width)
+            with self._replacing_layers(lambda *_, **__: self._as_result(self._handover.hidden(states[None]))):
                 result = torch.func.functional_call(self.shell, filling, kwargs=unused, tie_weights=False)
-            return cast(torch.Tensor, result.logits[0])
+            return cast(torch.Tensor, (result.last_hidden_state if self.is_encoder else result.logits)[0])
 
+        if self.is_encoder:
+            return run, None
         head = filling[self._name_of(self.shell.get_output_embeddings()) + "weight"]
         return run, Site(head, (Part(self.head_name, 0, np.arange(len(head))),))
 
-    def prepare(self, batches: Iterable[torch.Tensor]) -> None:
+    def prepare(self, batches: Sequence[torch.Tensor]) -> None:
         """Records the masks and positions that the model passes to each layer, for batches of these shapes."""
+        pair = torch.zeros(1, 2, dtype=torch.long)
+        self._used_tokens = torch.cat([tokens.flatten() for tokens in (pair, *batches)]).unique().to(self.device)
+        self._by_token = None
         with self.front(self.weights) as embed:
             # A first run shows the form of a layer's result, which the stand-ins for layers must have too.
-            pair = torch.zeros(1, 2, dtype=torch.long)
-            self._arguments[pair.shape] = self._calls(pair, 1)
-            self._blank = embed(pair)
+            (first,), self._blank = self._calls(pair, 1), embed(pair)
             large = [name for name in self._inside(0) if self._slots[name].is_meta and self._slots[name].ndim > 1]
-            zero = torch.zeros((), device=self.device)
             with (
                 self._filled([name for name in self._inside(0) if name not in large], self.weights),
-                self._holding((name, zero.expand(self._slots[name].shape)) for name in large),
+                self._holding(self._zeros(large)),
             ):
-                self._run(0, self._blank)
+                result = self.layers[0](first.hidden, **first.arguments)
+            self._extras = None if isinstance(result, torch.Tensor) else (None,) * (len(result) - 1)
             for shape, tokens in {tokens.shape: tokens for tokens in (pair, *batches)}.items():
-                calls = self._calls(tokens, len(self.layers))
-                self._arguments[shape] = [((None, *args[1:]), kwargs) for args, kwargs in calls]
+                unset = dict.fromkeys(self._handover.given)
+                self._arguments[shape] = [call.arguments | unset for call in self._calls(tokens, len(self.layers))]
 
     def sites(self, index: int, *, with_indexers: bool = False) -> list[Site]:
         """The quantizable matrices of a layer that is filled. No gradient reaches those of DeepSeek's indexers."""
@@ -176,12 +188,25 @@ class Network:
             for matrix, (transposed, parts, inputs) in zip(matrices, self._placements[name], strict=True)
         ]
 
-    def _run(self, index: int, hidden: torch.Tensor) -> torch.Tensor:
-        args, kwargs = self._arguments[hidden.shape[:2]][index]
-        result = self.layers[index](hidden, *args[1:], **kwargs)
-        output: torch.Tensor = result if isinstance(result, torch.Tensor) else result[0]
-        self._extras = None if output is result else (None,) * (len(result) - 1)
-        return output
+    def _tabulate_per_layer_inputs(self, weights: Weights) -> None:
+        """Gemma's depend on the token alone, so they are computed once for each token that the text uses."""
+        if PER_LAYER_INPUT not in self._handover.given or (self._by_token and self._by_token[0] is weights):
+            return
+        with self.front(weights):
+            batches = (self._calls(some[:, None], len(self.layers)) for some in self._used_tokens.split(BATCH_TOKENS))
+            inputs = [[call.arguments[PER_LAYER_INPUT][:, 0] for call in calls] for calls in batches]
+        self._by_token = weights, [torch.cat(own) for own in zip(*inputs, strict=True)]
+
+    def _run(self, index: int, state: torch.Tensor) -> torch.Tensor:
+        handover = self._handover
+        tokens, shared = handover.tokens(state), handover.shared(state)
+        arguments = self._arguments[state.shape[:2]][index] | dict.fromkeys(handover.given, tokens)
+        if self._by_token and tokens is not None:
+            arguments[PER_LAYER_INPUT] = self._by_token[1][index][torch.searchsorted(self._used_tokens, tokens)]
+        if shared:
+            arguments[SHARED_KV] = shared
+        result = self.layers[index](handover.hidden(state), **arguments)
+        return handover.pack(result if isinstance(result, torch.Tensor) else result[0], tokens, shared)
 
     def _run_checked(self, index: int, hidden: torch.Tensor) -> torch.Tensor:
         if not (output := self._run(index, hidden)).detach().sum().isfinite():
@@ -189,41 +214,13 @@ class Network:
         return output
 
     def _refusal(self, cause: str) -> UnsupportedError:
-        remedy = "convert it without running it"
-        return UnsupportedError.of("unsupported-model", self.name, f"cannot run this model, as {cause}", remedy)
-
-    def _build(self, raw: Mapping[str, Any], *, tied: bool) -> Any:
-        def emptied(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
-            return None if parameter.is_meta else nn.Parameter(parameter.to("meta"), requires_grad=False)
-
-        if not isinstance(kind := raw.get("model_type"), str) or kind not in transformers.CONFIG_MAPPING:
-            raise self._refusal(f"transformers {transformers.__version__} has no model type {kind!r}")
-        settings = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map")}
-        # transformers saves infinity as {"__float__": "Infinity"}.
-        settings = json.loads(
-            json.dumps(settings), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o
-        )
-        # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
-        with nn.modules.module.register_module_parameter_registration_hook(emptied):
-            try:
-                config = causal_config(transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config())
-                config.tie_word_embeddings = tied
-                # Only eager attention applies the soft cap, and only eager experts show each one's inputs.
-                capped = getattr(config, "attn_logit_softcapping", None)
-                eager = {"experts_implementation": "eager"} | ({"attn_implementation": "eager"} if capped else {})
-                build: Any = auto_class(config).from_config
-                shell = build(config, dtype=torch.float32, trust_remote_code=False, **eager)
-            except Exception as error:
-                raise self._refusal(f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None
-        for name, buffer in shell.named_buffers():
-            self._put(shell, name, buffer.to(self.device))
-        return shell.eval().requires_grad_(False)
+        return refusal(self.name, cause)
 
     def _inside(self, index: int) -> list[str]:
         return [name for name in self._slots if name.startswith(f"{self._prefix}.{index}.")]
 
-    def _outside(self, unused: nn.Module) -> list[str]:
-        skipped = f"{self._prefix}.", self._name_of(unused)
+    def _outside(self, unused: nn.Module | None) -> list[str]:
+        skipped = f"{self._prefix}.", *([self._name_of(unused)] if unused else [])
         return [name for name in self._slots if not name.startswith(skipped)]
 
     def _name_of(self, module: nn.Module) -> str:
@@ -234,8 +231,27 @@ class Network:
         owner, _, attribute = name.rpartition(".")
         setattr(shell.get_submodule(owner), attribute, value)
 
-    def _filled(self, names: Iterable[str], weights: Weights) -> AbstractContextManager[None]:
-        return self._holding((name, load(weights[name]).to(self.device)) for name in names if name in weights)
+    def _loaded(self, name: str, weights: Weights) -> torch.Tensor:
+        if self._slots[name].is_floating_point():
+            return load(weights[name]).to(self.device)
+        return torch.tensor(weights[name].numpy(), dtype=self._slots[name].dtype, device=self.device)
+
+    def _zeros(self, names: Iterable[str]) -> Iterator[tuple[str, torch.Tensor]]:
+        """For those that are empty, values that take no memory."""
+        slots = ((name, self._slots[name]) for name in names if self._slots[name].is_meta)
+        return ((name, slot.new_zeros((), device=self.device).expand(slot.shape)) for name, slot in slots)
+
+    @contextmanager
+    def _filled(self, names: Iterable[str], weights: Weights) -> Iterator[None]:
+        names = [name for name in names if name in weights]
+        tables = [name for name in names if name.endswith(_LOOKED_UP)]
+        with ExitStack() as stack:
+            loaded = ((name, self._loaded(name, weights)) for name in names if name not in tables)
+            stack.enter_context(self._holding(chain(loaded, self._zeros(tables))))
+            for name in tables:
+                module = self.shell.get_submodule(name.removesuffix(".weight"))
+                stack.enter_context(replacing_forward(module, partial(_look_up, module, weights[name])))
+            yield
 
     @contextmanager
     def _holding(self, parameters: Iterable[tuple[str, torch.Tensor]]) -> Iterator[None]:
@@ -257,15 +273,17 @@ class Network:
     def _as_result(self, hidden: torch.Tensor) -> Any:
         return hidden if self._extras is None else (hidden, *self._extras)
 
-    def _calls(self, tokens: torch.Tensor, count: int) -> list[tuple[tuple[Any, ...], dict[str, Any]]]:
-        """The arguments of the first `count` layers, none of which is run."""
-        calls = []
+    def _calls(self, tokens: torch.Tensor, count: int) -> list[Call]:
+        """Of the first `count` layers, none of which is run."""
+        calls: list[Call] = []
 
         def record(*args: Any, **kwargs: Any) -> Any:
-            calls.append((args or (kwargs.pop("hidden_states"),), kwargs))
+            _, first, *others = inspect.signature(type(self.layers[len(calls)]).forward).parameters
+            arguments = dict(zip((first, *others), args, strict=False)) | kwargs
+            calls.append(Call(arguments.pop(first), arguments))
             if len(calls) == count:
                 raise _Stop
-            return self._as_result(calls[-1][0][0])
+            return self._as_result(calls[-1].hidden)
 
         with self._replacing_layers(record), suppress(_Stop):
             self.shell(input_ids=tokens.to(self.device), use_cache=False)
@@ -275,7 +293,7 @@ class Network:
 def open_network(loaded: Loaded, request: Request) -> tuple[Network, torch.Tensor]:
     """The model, ready to run, and the text as (chunks, context) tokens."""
     network = Network(loaded.checkpoint, loaded.model, request.device)
-    return network, torch.from_numpy(request.text.tokens(loaded.model))
+    return network, torch.from_numpy(request.text.tokens(loaded.model, closed=network.is_encoder))
 
 
 def load(tensor: Tensor) -> torch.Tensor:
@@ -290,9 +308,10 @@ def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
     return torch.split(tokens, max(1, BATCH_TOKENS // tokens.shape[1]))
 
 
-def _is_decoder(config: Any) -> bool:
-    """GPT-NeoX's config says that it is none, and its code ignores that."""
-    return bool(getattr(config, "is_decoder", True) or config.model_type == "gpt_neox")
+def _look_up(embedding: nn.Module, table: Tensor, ids: torch.Tensor) -> torch.Tensor:
+    used, places = ids.unique(return_inverse=True)
+    rows = torch.from_numpy(np.concatenate([table.values(row, row + 1) for row in used.tolist()])).to(ids.device)
+    return cast(torch.Tensor, rows[places] * getattr(embedding, "embed_scale", 1))
 
 
 def _device(name: str | None) -> torch.device:

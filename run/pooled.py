@@ -8,14 +8,16 @@ import transformers
 from torch.nn import functional
 
 from ..convert.families import find_family
-from ..convert.family import Family, text_config
+from ..convert.family import Family
 from ..convert.loading import Loaded
 from ..convert.mapping.reranking import RANK_POOLING
 from ..convert.mapping.rules import Pool
 from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..quant.errors import FormatError, UnsupportedError
+from .binding import body_rules
 from .network import load
+from .shell import is_encoder
 from .verify.check import CannotCheckError, one_line
 from .verify.source import Source
 from .verify.streaming import Piece, StreamedModel
@@ -28,10 +30,6 @@ _ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu": functional.gelu,
     "silu": functional.silu,
 }
-
-
-def is_encoder(model: Model) -> bool:
-    return model.architecture == "t5encoder" or _setting(model, "attention.causal") is False
 
 
 def is_pooled(model: Model) -> bool:
@@ -47,10 +45,7 @@ class PooledNetwork:
         family = find_family(loaded.checkpoint, "gguf")
         assert isinstance(family, Family)
         is_t5 = self._model.architecture == "t5encoder"
-        headless = {"tie_word_embeddings": True} | ({} if is_t5 else {"architectures": None})
-        rules = family.rules(family.config.read(text_config(loaded.checkpoint.config) | headless))
-        # EmbeddingGemma 2 keeps a projection under the name of the output head.
-        self._rules = [rule for rule in rules if getattr(rule, "source", None) != "lm_head.weight"]
+        self._rules = body_rules(family, loaded.checkpoint.config, keeps_class=is_t5)
         auto_class = transformers.AutoModelForTextEncoding if is_t5 else transformers.AutoModel
         try:
             self._body = StreamedModel(Source.of(loaded.checkpoint), auto_class)

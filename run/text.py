@@ -49,8 +49,11 @@ class Text:
         """What an output records of each source."""
         return [source.filename if isinstance(source, FileSource) else source.name for source in self.sources]
 
-    def tokens(self, model: Model) -> NDArray[np.int64]:
-        """(chunks, context), by the tokenizer that the model's metadata describes."""
+    def tokens(self, model: Model, *, closed: bool = False) -> NDArray[np.int64]:
+        """(chunks, context), by the tokenizer that the model's metadata describes.
+
+        If they are `closed`, each ends as a whole text does, such as in [SEP].
+        """
         from .tokenizing import ModelTokenizer  # with the tokenizer libraries, which are slow to import
 
         longest = whole_number(model.metadata, f"{model.architecture}.context_length", self.context)
@@ -70,7 +73,10 @@ class Text:
         if len(chunks) < self.chunks:
             cause = f"the text fills only {len(chunks)} of {self.chunks} chunks of {self.context} tokens"
             warn("bad-text", ", ".join(source.name for source in self.sources), cause)
-        return np.stack(chunks)
+        tokens = np.stack(chunks)
+        if closed and (closing := tokenizer.closing) is not None:
+            tokens[:, -1] = closing
+        return tokens
 
     def _built_in_turns(self, cut: Mapping[FileSource | BuiltInText, Sized]) -> int:
         """An equal share, rounded up, and the turns for which the files are too short."""

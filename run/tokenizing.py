@@ -27,6 +27,12 @@ class ModelTokenizer:
         encoded = self._encode("a", framed=True)
         return encoded.ids[0] if encoded.special_tokens_mask[:1] == [1] else None
 
+    @property
+    def closing(self) -> int | None:
+        """The token that is put after every text, if one is."""
+        encoded = self._encode("a", framed=True)
+        return encoded.ids[-1] if encoded.special_tokens_mask[-1:] == [1] else None
+
     def whole(self, text: str) -> list[int]:
         """With any BOS and EOS around it. Special tokens in it are taken as the plain text that spells them."""
         return list(self._encode(text, framed=True).ids)

@@ -183,7 +183,7 @@ class ExpertsByToken(Rule):
         yield "ffn_gate_tid2eid.weight", Stored(TensorType.I32, self.shape, stored, 0)
 
     def backward(self, target: Pool) -> Named:
-        yield from ()
+        yield "mlp.gate.tid2eid", target.take_raw("ffn_gate_tid2eid.weight", self.shape)
 
 
 def compressor(c: V4Config, source: str, target: str, rate: int, size: int) -> Iterator[Rule]:

@@ -111,6 +111,5 @@ FAMILIES = [
         metadata=metadata,
         rules=rules,
         restore=restore,
-        uncalibrated="transformers multiplies by all of its experts at once",
     )
 ]

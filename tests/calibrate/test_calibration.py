@@ -27,12 +27,29 @@ def loss(path, folder, text):
     return ggufsmith.evaluate_model(path, folder, text, chunks=8, context=32).kld
 
 
-@pytest.mark.parametrize("name", [*KINDS, "mistral 3, multimodal", "gpt-neox", "mamba 1"])
+@pytest.mark.parametrize(
+    "name", [*KINDS, "mistral 3, multimodal", "gpt-neox", "mamba 1", "gemma 4, shared keys", "llama 4", "deepseek v4"]
+)
 def test_calibration_loses_less_on_unseen_text(name, saved, text, unseen, tmp_path):
     folder = saved(name)
     plain = ggufsmith.convert_model(folder, tmp_path / "plain.gguf", "Q4_0").path
     calibrated = ggufsmith.convert_model(folder, tmp_path / "calibrated.gguf", "Q4_0", calibrate=text, **SHORT).path
     assert loss(calibrated, folder, unseen) < 0.6 * loss(plain, folder, unseen)
+
+
+@pytest.mark.parametrize(
+    ("name", "effort"), [("bert", "full"), ("modernbert", "quick"), ("nomicbert", "full"), ("embeddinggemma", "full")]
+)
+def test_a_calibrated_encoder_has_closer_embeddings_in_llama_cpp(name, effort, saved, text, unseen, tmp_path):
+    folder = saved(name)
+    plain = ggufsmith.convert_model(folder, tmp_path / "plain.gguf", "Q4_0").path
+    calibrated = ggufsmith.convert_model(folder, tmp_path / "c.gguf", "Q4_0", calibrate=text, effort=effort, **SHORT)
+
+    def error(path):
+        run = llama.evaluate(path, unseen.read_text()[:60], embeddings=True)
+        return llama.row_errors(run.values, tiny_models.outputs(tiny_models.load(folder), run.tokens)).mean()
+
+    assert error(calibrated.path) < 0.8 * error(plain)
 
 
 @pytest.mark.parametrize("name", ["llama", "granite moe"])
@@ -137,7 +154,7 @@ def test_wrong_requests_are_refused(content, flags, status, cause, saved, tmp_pa
     assert list(tmp_path.iterdir()) == [text]
 
 
-@pytest.mark.parametrize("name", ["bert", "embeddinggemma", "t5", "gemma 4, shared keys"])
+@pytest.mark.parametrize("name", ["t5", "t5 encoder"])
 def test_models_that_cannot_be_run_by_layer_say_so(name, saved, text, tmp_path):
     assert "cannot run this model" in refusal("convert", saved(name), "--calibrate", text, *FLAGS, "-o", tmp_path)
 

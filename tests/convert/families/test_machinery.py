@@ -6,6 +6,7 @@ The last two take a second for each row, so they run only with GGUFSMITH_ALL_FAM
 import copy
 import os
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,6 +20,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning", "i
 slow = pytest.mark.skipif(not os.environ.get("GGUFSMITH_ALL_FAMILIES"), reason="needs GGUFSMITH_ALL_FAMILIES=1")
 
 EXPORTED_AS_ANOTHER = "kimi k2.5, multimodal", "mt5"
+NOT_RUN_BY_LAYER = (
+    *("apertus", "dbrx", "glm 5 next", "glm moe dsa", "hy4", "mistral large 4", "qwen4 exp"),
+    *("t5", "t5 encoder", "mt5", "umt5", "umt5 encoder"),
+)
 # PEFT refuses the first two in a Mamba layer, the third is grouped, and towers are no part of the text model.
 UNADAPTED = "out_proj$|dt_proj$|o_a_proj$|vision|visual"
 # transformers fuses or splits these as it loads them, so an adapter of them is refused.
@@ -39,6 +44,22 @@ def test_export_works_or_names_the_architecture(tiny, tmp_path):
     elif not tiny.case.exports:  # test_export.py has the others
         with pytest.raises(ggufsmith.UnsupportedError, match="cannot be exported"):
             ggufsmith.export_model(tiny.path, tmp_path / "back")
+
+
+def test_layer_by_layer_it_gives_the_outputs_of_the_whole_model_or_is_refused(tiny):
+    torch, loaded = needs.module("torch"), load_checkpoint(Source(str(tiny.folder)))
+    from ggufsmith.run.evaluation import final_states
+    from ggufsmith.run.network import Network
+
+    if tiny.name in NOT_RUN_BY_LAYER:
+        with pytest.raises(ggufsmith.UnsupportedError, match="cannot run this model, as "):
+            Network(loaded.checkpoint, loaded.model, "cpu")
+        return
+    network = Network(loaded.checkpoint, loaded.model, "cpu")
+    chunks = torch.tensor([tiny.tokens[::-1], tiny.tokens])
+    finish, _ = network.back(network.weights)
+    outputs = finish(final_states(network, network.weights, chunks, lambda _: None)[1])
+    assert llama.row_errors(outputs.numpy(), tiny.expected).max() < 1e-4
 
 
 @slow
@@ -75,12 +96,9 @@ def test_calibration_gives_a_closer_file_or_refuses_by_name(tiny, text, tmp_path
     except ggufsmith.UnsupportedError as error:
         assert "cannot run this model, as " in str(error)
         return
-    loaded = load_checkpoint(Source(str(tiny.folder)))
-    network = needs.module("ggufsmith.run.network").Network(loaded.checkpoint, loaded.model, "cpu")
-    assert network.shell.state_dict().keys() - network.weights.keys() == set()  # a buffer would stay as it was built
-    exact = llama.evaluate(tiny.path, seen := text.read_text()[:40]).values
+    is_encoder = tiny_models.is_encoder(tiny.case.model_type, tiny.case.settings)
+    evaluate = partial(llama.evaluate, embeddings=is_encoder)
+    exact = evaluate(tiny.path, seen := text.read_text()[:40]).values
     plain = ggufsmith.convert_model(tiny.folder, tmp_path / "b", "Q4_0")
-    errors = [
-        np.median(llama.row_errors(llama.evaluate(each.path, seen).values, exact)) for each in (calibrated, plain)
-    ]
+    errors = [np.median(llama.row_errors(evaluate(each.path, seen).values, exact)) for each in (calibrated, plain)]
     assert errors[0] < errors[1]

@@ -196,7 +196,7 @@ def test_calibration_passes_over_indexers(text, unseen, tmp_path):
     assert loss("calibrated.gguf", calibrate=text, chunks=16, context=32) < 0.6 * loss("plain.gguf")
 
 
-@pytest.mark.parametrize("name", ["apertus", "deepseek v4", "falcon-h1", "glm moe dsa", "llama 4"])
+@pytest.mark.parametrize("name", ["apertus", "falcon-h1", "glm moe dsa"])
 def test_what_cannot_be_calibrated_says_so(name, saved, text, tmp_path):
     flags = "--calibrate", text, "--chunks", 2, "--context", 32, "-t", "Q4_0"
     assert "cannot run this model" in refusal("convert", saved(name), *flags, "-o", tmp_path)

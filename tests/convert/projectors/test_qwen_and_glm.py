@@ -137,7 +137,7 @@ def test_qwen4_is_refused_without_a_shard_of_its_table(source, lost, said, tmp_p
 def test_qwen4_is_not_run_layer_by_layer(saved, tmp_path):
     (words := tmp_path / "text").write_text(PROMPT * 9)
     line = refusal("imatrix", saved("qwen4 exp")[1], "--text", words, "--context", 32, "-o", tmp_path / "i.gguf")
-    assert "hyper-connections" in line
+    assert "cannot run this model" in line
 
 
 def test_the_mtp_layer_of_glm_ocr_is_left_out(source, tmp_path):
