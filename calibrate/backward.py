@@ -66,12 +66,12 @@ class Backward:
 
         def multiply(site: Site, given: torch.Tensor) -> torch.Tensor:
             inputs[site] = given.detach().flatten(0, -2)
-            return _Given.apply(self._matrices.multiply(site, given.detach()), partial(self._through_site, site), given)
+            return _given(self._matrices.multiply(site, given.detach()), partial(self._through_site, site), given)
 
         def mix(experts: Experts, given: torch.Tensor, _: torch.Tensor, gates: torch.Tensor) -> torch.Tensor:
             chosen, output = record["experts"][experts.name]
             differentiate = partial(self._through_experts, experts, given.detach(), chosen, gates.detach())
-            return _Given.apply(output.float(), differentiate, given, gates)
+            return _given(output.float(), differentiate, given, gates)
 
         output = self._layer.run(hidden.requires_grad_(), multiply, mix, Routing(record["routing"]))
         (earlier,) = torch.autograd.grad(output, hidden, gradient)
@@ -170,6 +170,9 @@ class _Given(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return None, None, *context.differentiate(*gradients)
+
+
+_given: Callable[..., torch.Tensor] = _Given.apply
 
 
 def _take_columns(matrix: torch.Tensor, wanted: NDArray[np.intp]) -> torch.Tensor:

@@ -119,7 +119,7 @@ class Estimate:
 
     def _multiplications(self, matrix: _Matrix) -> float:
         forward = self._tokens * matrix.uses * matrix.size
-        sums = 0 if matrix.shares_input else self._tokens * matrix.uses * matrix.width**2
+        sums: float = 0 if matrix.shares_input else self._tokens * matrix.uses * matrix.width**2
         if matrix.count > 1:
             passes, sums = 1 + 0.7 * self._backwards, 0.4 * sums
         else:

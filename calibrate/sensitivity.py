@@ -43,7 +43,7 @@ class SensitivityMeter:
             return {name: costs * gains.get(name, 1) * totals[name, expert] for name, expert in keys}
 
         def of_expert(experts: Experts, expert: int) -> Costs:
-            costs = {}
+            costs: Costs = {}
             for site in (experts.up[expert], experts.down[expert]):
                 total = OuterSum(site.parameter.shape[1], self._store.device)
                 for key in (("sample", *site.key, batch) for batch in range(self._batches)):

@@ -34,6 +34,7 @@ from .rounders import Rounder
 from .rounding import InputCovariance, OutputCovariance
 from .scratch import Scratch
 from .survey import Survey
+from .workspace import Steps
 
 _SLAB_ROWS = 8192
 
@@ -48,7 +49,7 @@ class SequentialQuantizer:
 
     def quantize_all(self, progress: Progress) -> None:
         layers = range(len(self.survey.network.layers))
-        steps = {"round ends": partial(self._round_embedding_and_head)}
+        steps: Steps = {"round ends": self._round_embedding_and_head}
         steps |= {f"round {index}": partial(self._round_layer, index) for index in layers}
         self.survey.workspace.run(steps, partial(progress, "Calibrating"))
         unreached: set[Key] = set()

@@ -9,6 +9,8 @@ from torch.utils.serialization import config
 
 from ..formats.output import naming
 
+_CONFIG: Any = config  # which gains its methods as torch starts
+
 
 @dataclass(frozen=True)
 class Store:
@@ -20,7 +22,7 @@ class Store:
     def __setitem__(self, key: tuple[object, ...], value: object) -> None:
         path = self.folder / file_name(key)
         # Given a path, torch would report a full disk as an internal error. It never checks its checksums.
-        with naming(path), path.open("wb") as file, config.patch("save.compute_crc32", False):
+        with naming(path), path.open("wb") as file, _CONFIG.patch("save.compute_crc32", False):
             torch.save(value, file)
 
     def __getitem__(self, key: tuple[object, ...]) -> Any:

@@ -37,7 +37,7 @@ from .rounding import InputCovariance
 from .sensitivity import SensitivityMeter, column_costs
 from .store import Store
 from .sums import OuterSum
-from .workspace import Workspace
+from .workspace import Steps, Workspace
 
 
 class Survey:
@@ -50,10 +50,10 @@ class Survey:
         self.workspace.depend_on("size targets", with_sensitivities)
         self.network.prepare(self.batches)
         count = len(self.network.layers)
-        steps = {"embedding": partial(self.embed, self.network.weights, "original", 0)}
+        steps: Steps = {"embedding": partial(self.embed, self.network.weights, "original", 0)}
         steps |= {f"forward {index}": partial(self._forward, index) for index in range(count)}
         if backwards:
-            steps["head"] = partial(self._head)
+            steps["head"] = self._head
             measuring = rounder if with_sensitivities else None
             steps |= {f"backward {i}": partial(self._backward, i, measuring) for i in reversed(range(count))}
         steps["ends"] = partial(self._ends, backwards, with_sensitivities)

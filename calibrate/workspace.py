@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from ..formats.text import read_json
 from ..quant.errors import FormatError, GGUFSmithError, warn
 from ..write import unfinished
 from ..write.journal import fingerprint
+
+Steps = dict[str, Callable[[], Iterable[str] | None]]
+"""By name. Each may return patterns for the files that are needed no longer."""
 
 
 class Workspace:
@@ -44,8 +47,8 @@ class Workspace:
                 "repeat that command with that version, or leave out --resume to start again",
             )
 
-    def run(self, steps: Mapping[str, Callable[[], Iterable[str] | None]], report: Callable[[int, int], None]) -> None:
-        """Does the steps that are not finished. Each may return patterns for the files that are needed no longer."""
+    def run(self, steps: Steps, report: Callable[[int, int], None]) -> None:
+        """Does the steps that are not finished."""
         for done, (name, step) in enumerate(steps.items()):
             if name not in self.finished:
                 report(done, len(steps))

@@ -51,7 +51,7 @@ class Handover:
     def hidden(self, state: torch.Tensor) -> torch.Tensor:
         if state.shape[2:] == self._streams:
             return state
-        streams = state[..., : self._widths[0]].unflatten(-1, self._streams)
+        streams = state[..., : self._widths[0]].reshape(*state.shape[:2], *self._streams)
         return (streams.movedim(2, 0) if self._streams_lead else streams).contiguous()
 
     def tokens(self, state: torch.Tensor) -> torch.Tensor | None:

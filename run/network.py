@@ -311,7 +311,7 @@ def in_batches(tokens: torch.Tensor) -> tuple[torch.Tensor, ...]:
 def _look_up(embedding: nn.Module, table: Tensor, ids: torch.Tensor) -> torch.Tensor:
     used, places = ids.unique(return_inverse=True)
     rows = torch.from_numpy(np.concatenate([table.values(row, row + 1) for row in used.tolist()])).to(ids.device)
-    return cast(torch.Tensor, rows[places] * getattr(embedding, "embed_scale", 1))
+    return rows[places] * getattr(embedding, "embed_scale", 1)
 
 
 def _device(name: str | None) -> torch.device:
