@@ -73,6 +73,8 @@ class Family(Generic[C]):
     """Whether a file is this family's, where several share a target."""
     uncalibrated: str = ""
     """Why calibration cannot follow the products of its matrices, if it cannot."""
+    is_draft: bool = False
+    """Whether it drafts tokens for another model."""
     format: str = "gguf"
 
     def read_config(self, raw: Mapping[str, Any]) -> C:

@@ -47,6 +47,7 @@ _QUANTIZED = (".qweight", ".weight_packed", ".weight_scale_2", ".SCB", *QUANT_ST
 # How another runtime should quantize activations and the KV cache. The weights do not depend on it.
 _ACTIVATION_SCALES = re.compile(
     r"[._](input|output|activation)_((global_)?scale|zero_point)$|\.(q|k|v|kv|prob)_(scale|zero_point)$"
+    r"|\.qscale_act$"
 )
 _CONV1D = re.compile(r"\.(c_attn|c_proj|c_fc)\.weight$")
 

@@ -32,6 +32,7 @@ _ALLOWED = {
 }
 # GPTQModel writes pack_dtype for every method, and `dynamic` for the layers that have settings of their own.
 _KEYS = "|".join([*_ALLOWED, "weight_block_size | is_checkpoint_fp8_serialized | pack_dtype | dynamic"])
+_OTHER_NAMES = "scale", "qscale_weight"  # DeepSeek V4's and Mistral's, for weight_scale_inv
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,9 @@ class Float8:
 
     def decode(self, tensors: dict[str, Tensor]) -> None:
         for name in [name for name, tensor in tensors.items() if dtype_of(tensor) in FLOAT8]:
-            if (own := name.removesuffix("weight") + "scale") in tensors and f"{name}_scale_inv" not in tensors:
-                tensors[f"{name}_scale_inv"] = tensors.pop(own)  # as DeepSeek V4 names it
+            for own in (name.removesuffix("weight") + other for other in _OTHER_NAMES):
+                if own in tensors and f"{name}_scale_inv" not in tensors:
+                    tensors[f"{name}_scale_inv"] = tensors.pop(own)
             parts = Parts(tensors, name)
             codes = parts.take("", FLOAT8, rank=2)
             scales, block = parts.take_scales("_scale" if "_scale" in parts else "_scale_inv", codes.shape, self.blocks)

@@ -43,7 +43,8 @@ def catalogue() -> list[CatalogueEntry]:
         classes = classes_of(family) + wrappers.classes_around(family.architectures[0])
         projectors = [projector for projector in all_projectors() if set(classes) & set(projector.architectures)]
         modalities = dict.fromkeys(encoder.modality for projector in projectors for encoder in projector.encoders)
-        entries[family.name] = CatalogueEntry(family.name, classes, ("text", *modalities))
+        own: Literal["text", "draft"] = "draft" if isinstance(family, Family) and family.is_draft else "text"
+        entries[family.name] = CatalogueEntry(family.name, classes, (own, *modalities))
     return [entries[name] for name in sorted(entries, key=str.lower)]
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder
 from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
-from ..mapping.rules import Drop, Rule, Weight
+from ..mapping.rules import Drop, DropZeros, Rule, Weight
 
 # llama.cpp normalizes heads from this depth on, which is that of Command R+.
 LAYERS_WITH_HEAD_NORMS = 64
+ZERO_BIASES = DropZeros(r"\.bias$")  # some of Cohere's checkpoints have them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,12 @@ class CohereConfig(decoder.DecoderConfig):
     layer_norm_eps: float = 1e-5
     logit_scale: float = 0.0625
     use_qk_norm: bool = False
+    model_max_length: int | None = None
+
+    @property
+    def context(self) -> int:
+        """Command R's config has 8,192 positions, and states here the 131,072 that it was trained on."""
+        return max(self.max_position_embeddings, self.model_max_length or 0)
 
 
 KEYS = {key: name for key, name in decoder.KEYS.items() if name != "rms_norm_eps"} | {
@@ -36,10 +44,15 @@ KEYS = {key: name for key, name in decoder.KEYS.items() if name != "rms_norm_eps
 }
 
 
+def metadata(c: CohereConfig) -> Metadata:
+    return decoder.rope_metadata(c) | {"context_length": c.context}
+
+
 def model(c: CohereConfig, *head_norms: Rule) -> Iterator[Rule]:
     c.require_heads_fill_width()
     yield from decoder.text_model()
     yield Drop(r"^lm_head\.weight$", "llama.cpp always ties it", only_with="model.embed_tokens.weight")
+    yield ZERO_BIASES
     yield from decoder.embeddings_and_head(c)
     yield from decoder.layers(
         c,
@@ -70,7 +83,7 @@ FAMILIES = [
         target="command-r",
         config=CohereConfig,
         keys=KEYS,
-        metadata=decoder.rope_metadata,
+        metadata=metadata,
         rules=rules,
         restore=restore,
     )

@@ -9,7 +9,7 @@ from ..mapping import decoder, experts, mtp, patterns, sparse_layers
 from ..mapping.header import Header, Settings
 from ..mapping.patterns import FULL, SLIDING
 from ..mapping.rules import Maybe, Rule
-from . import cohere2
+from . import cohere, cohere2
 
 RMS_EPS, LAYER_NORM_EPS = "attention.layer_norm_rms_epsilon", "attention.layer_norm_epsilon"
 
@@ -74,6 +74,7 @@ def rules(c: Cohere2MoeConfig) -> Iterator[Rule]:
     attention = decoder.norm("input_layernorm", "attn_norm", c.hidden_size), *decoder.attention(c)
     dense = [*attention, *decoder.mlp("mlp", c.hidden_size, c.dense_width)]
     sparse = [*attention, *sparse_layers.sparse(c, c.intermediate_size)]
+    yield cohere.ZERO_BIASES
     yield from decoder.embeddings_and_head(c)
     yield from (decoder.layer(n, *(dense if n < c.dense_layers else sparse)) for n in range(c.num_hidden_layers))
     yield Maybe(mtp.last_layer(c, sparse))

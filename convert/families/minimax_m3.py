@@ -145,6 +145,7 @@ def block(c: MiniMaxM3Config, number: int, kind: str) -> Iterator[Rule]:
 def rules(c: MiniMaxM3Config) -> Iterator[Rule]:
     towers = r"^(model\.)?(vision_tower|multi_modal_projector|patch_merge_mlp)\b"
     yield Drop(towers, decoder.TEXT_ONLY, warns=True)
+    yield Drop(r"(^|\.)mtp\.", "llama.cpp runs no MTP layer of this architecture", warns=True)
     yield Rename(r"\.block_sparse_moe\.(?=e_score)", ".mlp.gate.")
     yield Rename(r"\.block_sparse_moe\.", ".mlp.")
     yield Rename(r"\.self_attn\.index_", ".self_attn.indexer.")

@@ -241,6 +241,22 @@ class Alias(Rule):
 
 
 @dataclass(frozen=True)
+class DropZeros(Rule):
+    """Tensors that the target has no place for, and that change nothing while they are all zero."""
+
+    pattern: str
+
+    def forward(self, source: Pool) -> Named:
+        for name in list(filter(re.compile(self.pattern).search, source.left)):
+            if not source.left[name].numpy().any():
+                del source.left[name]
+        yield from ()
+
+    def backward(self, target: Pool) -> Named:
+        yield from ()
+
+
+@dataclass(frozen=True)
 class Rename(Rule):
     """Gives later rules the usual names, where a checkpoint has others. `pattern` is searched for in whole names."""
 

@@ -51,7 +51,7 @@ _OMNI_TEXT |= {"rms_norm_eps": 1e-6, "rope_theta": 1e6, "tie_word_embeddings": F
 AUDIO_FLAMINGO = Wrapper(("audioflamingo3", "AudioFlamingo3ForConditionalGeneration"), ("qwen2",))
 COHERE2_VISION = Wrapper(
     ("cohere2_vision", "Cohere2VisionForConditionalGeneration"),
-    ("cohere2",),
+    ("cohere2", "cohere2_moe"),
     ("downsample_factor", "alignment_intermediate_size"),
     revisions=unscaled_logits,
 )

@@ -33,7 +33,8 @@ def dense_modules(source: Source) -> dict[str, Dense]:
 
 
 def dense_tensors(source: Source) -> dict[str, Tensor]:
-    repository, tensors = source.checkpoint.repository, {}
+    repository = source.checkpoint.repository
+    tensors: dict[str, Tensor] = {}
     for name, folder in _folders(source).items():
         files = [f"{folder}/{each}" for each in Checkpoint.USUAL_NAMES]
         files = [each for each in files if (repository.folder / each).is_file() or each in repository.filenames()]

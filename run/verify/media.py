@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 SAMPLING_RATE = 16000
 
 
-def image(side: int) -> NDArray[np.uint8]:
+def image(height: int, width: int) -> NDArray[np.uint8]:
     """Smooth waves, which all ways of resizing treat alike. No two channels, rows or columns are the same."""
-    y, x = np.mgrid[:side, :side] / side
+    y, x = np.mgrid[:height, :width] / max(height, width)
     channels = np.sin(7 * x + 3 * y * y), np.cos(9 * x * y + 2 * y), np.sin(12 * np.hypot(x - 0.3, y - 0.6))
     return np.asarray(127.5 + 120 * np.stack(channels, -1), np.uint8)
 

@@ -12,7 +12,7 @@ from .provenance import Provenance
 from .retrieval import RANK_POOLING, EmbeddingProbe, ScoreProbe
 from .runtime import Runtime
 from .server import ServerError
-from .settings import WINDOW, Suspect, missing_rope_table, suspects, window_of
+from .settings import WINDOW, Suspect, missing_rope_table, suspects, window_of, window_width
 from .source import Source
 from .trial import Trial, measured
 
@@ -65,7 +65,8 @@ def _within_reach(trial: Trial) -> list[Answer]:
         return answers
     if trial.compare(answers[:within]).excess > 1:
         return answers
-    other = window + 1 if runtime.setting(WINDOW) == window else window
+    width = window_width(trial.source)
+    other = width + 2 if runtime.setting(WINDOW) == width else width
     if not trial.is_unmoved(trial.ask({runtime.key(WINDOW): other})):
         return answers
     cause = f"llama.cpp has no sliding window for this architecture, so results differ past {window:,} tokens"
@@ -83,7 +84,8 @@ def _is_at_fault(trial: Trial, suspect: Suspect, answers: list[Answer]) -> bool:
         return False
     if trial.is_unmoved(mended):
         # llama.cpp ignores the key for this architecture, or the text is too short to show its effect.
-        if min(window_of(trial.source), trial.runtime.setting(WINDOW) or 0) >= max(trial.probe.lengths):
+        reach = (trial.runtime.setting(WINDOW) or 0) // (2 if trial.source.is_encoder else 1)
+        if min(window_of(trial.source), reach) >= max(trial.probe.lengths):
             remedy = f"if llama.cpp reads it, run {edit_command(trial.runtime.file, suspect.edits)}"
             note(
                 "bad-metadata", trial.runtime.file, f"{suspect.difference}, which the text is too short to try", remedy

@@ -15,7 +15,6 @@ FLOOR = 0.004
 """A relative error that always passes. llama.cpp looks GELU up in a table of 16-bit floats."""
 MARGIN = 3.0
 """How many times the error that the twin's own rounding gives is allowed on top of that."""
-_BAND = 16
 
 Errors: TypeAlias = NDArray[np.float64]
 
@@ -39,6 +38,8 @@ class Probe(ABC):
     lengths: list[int]
     """Of each input, in tokens."""
     noun: str
+    band = 16
+    """How many inputs are judged together."""
 
     @abstractmethod
     def ask(self, server: Server, number: int) -> Answer: ...
@@ -83,9 +84,11 @@ class Comparison(NamedTuple):
         return self.error / self.limit
 
 
-def compare(errors: Errors, noise: Errors) -> Comparison:
+def compare(errors: Errors, noise: Errors, band: int) -> Comparison:
     """By the medians of bands of inputs, since rounding now and then sends a token to another expert."""
-    bands = np.array_split(np.arange(len(errors)), max(1, len(errors) // _BAND))
+    if not np.isfinite(errors).all():  # which no rounding explains, however rare
+        return Comparison(np.inf, FLOOR)
+    bands = np.array_split(np.arange(len(errors)), max(1, len(errors) // band))
     return max((Comparison(float(np.median(errors[at])), limit(noise[at])) for at in bands), key=lambda c: c.excess)
 
 

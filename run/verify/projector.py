@@ -4,6 +4,8 @@ llama-server does not give out a projector's embeddings, so they are judged by t
 """
 
 from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,17 @@ NAME = "projector"
 _CAPTION = "Describe it in detail. It has a red part and a blue part, and the one on the left is the larger"
 _MOST_TILES = 20  # one request encodes all of an image's tiles, and SmolVLM makes 17
 _SECONDS = 30  # Whisper's encoder takes this much, and the two sides pad a shorter sound differently.
+# Oblong, and past a window of attention. Gemma 4's processor would enlarge an image of fewer tokens.
+_TOKEN_GRID = 14, 20
+# By the model type, and the kind of input or the type of tower.
+_RUNTIME_DIFFERS: dict[tuple[str, str | None], str] = {
+    ("janus", "image"): "puts no marks around an image",
+    ("llama4", "image"): "gives a tile's tokens column by column",
+    ("llava", "clip_vision_model"): "leaves out the first patch, and keeps the class token",
+    ("minicpmv4_6", "image"): "places an image's tokens by row and column",
+    ("minicpm_ocr", "image"): "places an image's tokens by row and column",
+    ("voxtral", "audio"): "averages pairs of the encoder's frames",
+}
 
 
 class MediaProbe(LogitsProbe):
@@ -33,13 +46,16 @@ class MediaProbe(LogitsProbe):
         self.options = "--mmproj", Path(projector.sources[0].name).absolute()
         self._kind = kind
         given: dict[str, Any]
+        with _preparing(kind):
+            processor = _processor(source)
         if kind == "image":
-            pixels = media.image(min(whole_number(projector.metadata, "clip.vision.image_size") or 448, 1024))
+            pixels = media.image(*_image_size(processor, projector))
             self._file, given = media.image_file(pixels), {"images": [pixels]}
         else:
             samples = media.sound(_SECONDS)
             self._file, given = media.sound_file(samples), {"audio": [samples / 32768]}
-        self._inputs = _processed(source, kind, given)
+        with _preparing(kind):
+            self._inputs = processor(text=_placeholder(processor, kind) + _CAPTION, return_tensors="pt", **given)
         ids = self._inputs["input_ids"][0].tolist()
         # llama.cpp writes the tokens that mark the media itself, but not the text that a processor puts around them.
         marks = [at for at, index in enumerate(ids) if index in source.added_tokens]
@@ -85,6 +101,7 @@ def check_projector(runtime: Runtime, source: Source, projector: Model, progress
 
 
 def _check(runtime: Runtime, source: Source, projector: Model, kind: str, progress: Progress) -> Check:
+    _require_comparable(source, kind)
     tensors = {**runtime.model.tensors, **projector.tensors}
     trial = Trial(runtime, source, MediaProbe(source, projector, kind), tensors, progress)
     found = trial.compare(trial.answers)
@@ -99,11 +116,36 @@ def _check(runtime: Runtime, source: Source, projector: Model, kind: str, progre
     return measured(failed(NAME, f"{trial.describe(trial.answers)} Likely cause: {'; '.join(causes)}."), found)
 
 
-def _processed(source: Source, kind: str, given: dict[str, Any]) -> Any:
+def _require_comparable(source: Source, kind: str) -> None:
+    tower = getattr(getattr(source.config, "vision_config", None), "model_type", None)
+    for key in ((source.config.model_type, kind), (source.config.model_type, tower)):
+        if difference := _RUNTIME_DIFFERS.get(key):
+            raise CannotCheckError(f"no file of this projector agrees with transformers, as llama.cpp {difference}")
+
+
+def _processor(source: Source) -> Any:
+    load: Any = transformers.AutoProcessor.from_pretrained
     try:
-        load: Any = transformers.AutoProcessor.from_pretrained
-        processor = load(source.folder, **NO_REMOTE_CODE)
-        return processor(text=_placeholder(processor, kind) + _CAPTION, return_tensors="pt", **given)
+        return load(source.folder, **NO_REMOTE_CODE)
+    except ImportError:  # its part for video needs torchvision, and is never used here
+        return load(source.folder, video_processor=object.__new__(transformers.BaseVideoProcessor), **NO_REMOTE_CODE)
+
+
+def _image_size(processor: Any, projector: Model) -> tuple[int, int]:
+    """One that neither side resizes: whole tokens for a tower that takes any size, or else the tower's own."""
+    images = getattr(processor, "image_processor", None)
+    patches = getattr(images, "merge_size", None) or getattr(images, "pooling_kernel_size", None)
+    if patches and isinstance(patch := getattr(images, "patch_size", None), int):
+        rows, columns = _TOKEN_GRID
+        return rows * patches * patch, columns * patches * patch
+    side = min(whole_number(projector.metadata, "clip.vision.image_size") or 448, 1024)
+    return side, side
+
+
+@contextmanager
+def _preparing(kind: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         cause = f"transformers cannot prepare the {kind} ({one_line(error)})"
         raise CannotCheckError(f"{cause}; it needs the source's processor files, and for images, pillow") from None

@@ -108,7 +108,8 @@ class Provenance:
         kinds = Counter((_kind(name), _kind(parameter)) for name, parameter in pairs)
         for name, parameter in pairs:
             commonest = max(count for (kind, _), count in kinds.items() if kind == _kind(name))
-            if layer_of(name) != layer_of(parameter) or 2 * kinds[_kind(name), _kind(parameter)] <= commonest:
+            is_elsewhere = "blk." in name and layer_of(name) != layer_of(parameter)
+            if is_elsewhere or 2 * kinds[_kind(name), _kind(parameter)] <= commonest:
                 yield f"{name} holds the source's {parameter}"
 
     def _shifted_norms(self) -> Iterator[str]:

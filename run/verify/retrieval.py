@@ -24,6 +24,7 @@ _POOLINGS = {"mean": 1, "mean_tokens": 1, "cls": 2, "cls_token": 2, "lasttoken":
 RANK_POOLING = 4
 _MODULES = {"Transformer", "Pooling", "Dense", "Normalize", "LogitScore"}
 _CONTEXT = 512
+_SATURATED = 12  # past this logit, a probability in float32 is too near to 1 to give it back
 _TEXTS, _PAIRS = 12, 31  # a score is one number, so a steady median takes more of them
 
 
@@ -63,6 +64,7 @@ class _Batch(Probe):
 
 class EmbeddingProbe(_Batch):
     noun = "embeddings"
+    band = 2  # each is a mean over many values, and a fault may show in the longest alone
 
     def __init__(self, runtime: Runtime, source: Source) -> None:
         self.auto_class = transformers.AutoModelForTextEncoding if runtime.is_t5_encoder else transformers.AutoModel
@@ -128,7 +130,7 @@ class ScoreProbe(_Batch):
         if self._source.is_encoder:
             return Answer(score)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return Answer(np.log(score / (1 - score)))
+            return Answer(np.log(score / (1 - score)).clip(-_SATURATED, _SATURATED))
 
     def compute(self, model: Any) -> torch.Tensor:
         if self._source.is_classifier:
@@ -136,9 +138,10 @@ class ScoreProbe(_Batch):
         else:
             ends = torch.tensor(self.lengths) - 1
             logits = self.forward(model, logits_to_keep=ends, use_cache=False).logits.diagonal().T[:, self._answers()]
-        if self._source.is_encoder or logits.shape[1] == 1:
+        if self._source.is_encoder:
             return logits[:, :1]
-        return logits[:, :1] - logits[:, 1:].logsumexp(1, keepdim=True)
+        others = logits[:, 1:].logsumexp(1, keepdim=True) if logits.shape[1] > 1 else 0
+        return (logits[:, :1] - others).clamp(-_SATURATED, _SATURATED)
 
     def error(self, given: Answer, outputs: NDArray[np.float32], number: int) -> float:
         return float(abs(given.values[0] - outputs[number, 0]) / np.sqrt(np.square(outputs).mean()))

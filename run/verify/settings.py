@@ -49,6 +49,11 @@ def window_of(source: Source) -> int:
     return window if is_used and isinstance(window := getattr(config, "sliding_window", None), int) else 0
 
 
+def window_width(source: Source) -> int:
+    """As llama.cpp states it. For an encoder, transformers has the reach to either side."""
+    return window_of(source) * (2 if source.is_encoder else 1)
+
+
 def missing_rope_table(runtime: Runtime, source: Source) -> str:
     kind = _ropes(source)[0].get("rope_type", "")
     if kind in _TABLES and _TABLES[kind] not in runtime.model.tensors:
@@ -62,8 +67,9 @@ def _wanted(runtime: Runtime, source: Source) -> Iterator[Edits]:
         values = [value for name in names if isinstance(value := getattr(source.text_config, name, None), int | float)]
         if values and isinstance(runtime.setting(key), int | float):
             yield {key: kind(values[0])}
-    if window := window_of(source):
-        yield {WINDOW: window}
+    stated = runtime.setting(WINDOW)
+    if (width := window_width(source)) and not (source.is_encoder and stated == width + 1):  # llama.cpp halves it
+        yield {WINDOW: width}
     if pooling := pooling_of(source):
         yield {"pooling_type": pooling}
     rope, local = _ropes(source)

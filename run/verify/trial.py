@@ -57,9 +57,9 @@ class Trial:
     def compare(self, answers: list[Answer]) -> Comparison:
         errors = self.probe.errors(answers, self.exact.outputs)
         # Under the floor, there is no need to measure rounding.
-        if (found := compare(errors, np.zeros_like(errors))).excess <= 1:
+        if (found := compare(errors, np.zeros_like(errors), self.probe.band)).excess <= 1:
             return found
-        return compare(errors, self._noise(answers))
+        return compare(errors, self._noise(answers), self.probe.band)
 
     def is_unmoved(self, answers: list[Answer]) -> bool:
         """Whether other answers are the very same as the file's own."""

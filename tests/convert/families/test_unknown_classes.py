@@ -94,5 +94,6 @@ def test_the_list_has_each_family_once_with_its_components():
     by_name = {family.name: family for family in families}
     assert len(by_name) == len(families)
     assert (by_name["Gemma 3"].components, by_name["RWKV"].components) == (("text", "vision"), ("text",))
+    assert by_name["Gemma 4 Assistant"].components == ("draft",)
     assert by_name["Qwen2"].classes[:3] == ("Qwen2ForCausalLM", "Qwen2Model", "InternVLForConditionalGeneration")
     assert "Gemma 3" in succeed("families").stdout

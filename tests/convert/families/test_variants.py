@@ -18,6 +18,7 @@ from support.tokenizers import update_json, write_json
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
 DEEP = {"num_hidden_layers": 64, "hidden_size": 32, "intermediate_size": 32}
+SIGLIP = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 PLAIN_GRANITE = {"layer_types": ["attention"] * 2, "num_local_experts": 0, "position_embedding_type": "rope"}
 
 
@@ -30,6 +31,13 @@ VARIANTS = {
     "cohere 2 moe, LayerNorm and softmax": (
         "cohere2moe",
         changed("cohere 2 moe", rms_norm_eps=None, expert_selection_fn="softmax", num_shared_experts=0),
+    ),
+    "command a plus": (
+        "cohere2moe",
+        Case(
+            "cohere2_vision",
+            {"text_config": CASES["cohere 2 moe"].settings | {"model_type": "cohere2_moe"}, "vision_config": SIGLIP},
+        ),
     ),
     "glm 5 next, unbounded decay": (
         "glm5-next",
@@ -113,6 +121,34 @@ def test_deepseek_v4_in_its_published_names_and_fp8_and_not_in_fp4(tmp_path):
     packed = {"layers.0.ffn.experts.0.w1.weight": torch.zeros(64, 128, dtype=torch.int8)}
     tiny_models.rewrite(folder, lambda weights: weights | packed)
     assert "experts.0." in refusal("convert", folder, "-o", tmp_path / "out.gguf")
+
+
+def test_mistrals_names_for_fp8_scales(tmp_path):
+    torch, folder = needs.module("torch"), CASES["mistral large 4"].save(tmp_path / "source")
+    weights = tiny_models.weights(folder)
+    name = next(name for name in weights if re.search(r"layers\.0\.attention\.wo\.", name))
+    codes, stem = weights[name].to(torch.float8_e4m3fn), name.removesuffix("weight")
+    scales = {f"{stem}qscale_weight": torch.tensor(2.0), f"{stem}qscale_act": torch.tensor(9.0)}
+    tiny_models.rewrite(folder, lambda weights: weights | {name: codes} | scales)
+    update_json(folder / "config.json", quantization_config={"quant_method": "fp8"})
+    file = ggufsmith.open_model(ggufsmith.convert_model(folder, tmp_path, "F32").path)
+    np.testing.assert_array_equal(file.tensors["blk.0.attn_output.weight"].numpy(), 2 * codes.float().numpy())
+
+
+@pytest.mark.parametrize("name", ["cohere 2", "cohere 2 moe"])
+def test_coheres_biases_are_left_out_only_if_they_are_zero(name, tmp_path):
+    torch, folder = needs.module("torch"), CASES[name].save(tmp_path / "source")
+    bias = "model.layers.0.input_layernorm.bias"
+    tiny_models.rewrite(folder, lambda weights: weights | {bias: torch.zeros(256)})
+    assert "blk.0.attn_norm.bias" not in ggufsmith.open_model(ggufsmith.convert_model(folder, tmp_path).path).tensors
+    tiny_models.rewrite(folder, lambda weights: weights | {bias: torch.ones(256)})
+    assert bias in refusal("convert", folder, "-o", tmp_path / "out.gguf")
+
+
+def test_command_r_has_the_context_that_it_was_trained_on(tmp_path):
+    update_json((folder := CASES["cohere"].save(tmp_path / "source")) / "config.json", model_max_length=131072)
+    metadata = ggufsmith.open_model(ggufsmith.convert_model(folder, tmp_path).path).metadata
+    assert metadata["command-r.context_length"] == 131072
 
 
 def test_llama_cpp_drafts_with_nemotrons_mtp_layer(tmp_path):

@@ -131,6 +131,26 @@ def test_an_embedder_must_pool_as_its_source_does(converted, spoiled, outputs, t
     assert found.command.endswith("bert.pooling_type=1")
 
 
+@pytest.mark.parametrize(
+    ("name", "setting", "architecture"),
+    [("embeddinggemma", "sliding_window", "gemma-embedding"), ("modernbert", "local_attention", "modern-bert")],
+)
+def test_an_encoders_window_is_its_whole_width(name, setting, architecture, converted, spoiled, outputs, tmp_path):
+    case, key = CASES[name], f"{architecture}.attention.sliding_window"
+    folder = case._replace(settings=case.settings | {setting: 256, "max_position_embeddings": 512}).save(tmp_path / "m")
+    assert outputs(converted(folder, "Q8_0"), folder).status == "pass"
+    found = outputs(spoiled(folder, "F16", {key: 4096}), folder)
+    assert found.command.endswith(f"{key}=256")
+    assert "With that changed, the two agree" in found.detail
+
+
+def test_one_answer_of_nan_is_beyond_any_limit():
+    needs.module("torch")
+    from ggufsmith.run.verify.probe import compare
+
+    assert compare(np.array([0.0] * 67 + [np.inf]), np.ones(68), 16).excess > 1
+
+
 def test_a_reranker_must_give_its_sources_scores(converted, spoiled, rows_of, outputs, tmp_path):
     folder = with_module(CASES["qwen3"].save(tmp_path / "qwen"), "LogitScore", true_token_id=300, false_token_id=40)
     assert outputs(converted(folder, "Q8_0"), folder).status == "pass"

@@ -5,6 +5,13 @@ from support import needs, tiny_models, tokenizers
 from support.projector_cases import CASES
 
 MARKERS = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+QWEN_TEMPLATE = (
+    "{% for message in messages %}{% if message.content is string %}{{ message.content }}{% else %}"
+    "{% for part in message.content %}{{ part.text or '<|vision_start|><|image_pad|><|vision_end|>' }}{% endfor %}"
+    "{% endif %}{% endfor %}"
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 
 
 @pytest.fixture(scope="module")
@@ -39,3 +46,33 @@ def test_a_wrong_mean_fails_only_the_projector(gemma, programs, tmp_path):
     found = ggufsmith.verify_model(text, folder, mmproj=path, llama_cpp=programs)
     assert [check.name for check in found.checks if check.status == "fail"] == ["projector"]
     assert not found.ok
+
+
+def test_a_tower_for_any_size_gets_an_image_of_several_windows(programs, tmp_path):
+    needs.module("PIL")
+    case, folder = CASES["qwen2.5 vl"], tmp_path / "qwen"
+    ids = {"vision_start_token_id": 316, "vision_end_token_id": 317, "image_token_id": 318, "video_token_id": 319}
+    case.save(tiny_models.build(case.model_type, **case.settings | ids), folder)
+    tokenizer = tokenizers.save_bpe(folder, 316)
+    tokenizer.add_special_tokens(["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"])
+    tokenizers.save(folder, tokenizer, eos_token="</s>")
+    (folder / "chat_template.jinja").write_text(QWEN_TEMPLATE)
+    classes = {"processor_class": "Qwen2_5_VLProcessor", "image_processor_type": "Qwen2VLImageProcessor"}
+    tokenizers.update_json(folder / "preprocessor_config.json", **classes)
+    result = ggufsmith.convert_model(folder, tmp_path / "model.gguf", "F16", mmproj=True)
+    text, projector = (output.path for output in result.outputs)
+    ggufsmith.edit_model(projector, unwindowed := tmp_path / "other.gguf", set={"clip.vision.n_wa_pattern": 1})
+    sound, wrong = (
+        ggufsmith.verify_model(text, folder, mmproj=path, llama_cpp=programs).checks[-1]
+        for path in (projector, unwindowed)
+    )
+    assert (sound.status, wrong.status) == ("pass", "fail"), (sound, wrong)
+
+
+def test_a_projector_that_llama_cpp_runs_otherwise_is_skipped_and_not_failed(programs, tmp_path):
+    case = CASES["llava"]
+    folder = case.save(tiny_models.build(case.model_type, **case.settings), tmp_path / "llava")
+    result = ggufsmith.convert_model(folder, tmp_path / "model.gguf", "F16", mmproj=True)
+    found = ggufsmith.verify_model(result.outputs[0].path, folder, mmproj=result.outputs[1].path, llama_cpp=programs)
+    assert (found.checks[-1].status, found.ok) == ("skipped", False)
+    assert "class token" in found.checks[-1].detail
