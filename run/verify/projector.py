@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import transformers
 
@@ -128,7 +129,8 @@ def _processor(source: Source) -> Any:
     try:
         return load(source.folder, **NO_REMOTE_CODE)
     except ImportError:  # its part for video needs torchvision, and is never used here
-        return load(source.folder, video_processor=object.__new__(transformers.BaseVideoProcessor), **NO_REMOTE_CODE)
+        with mock.patch.object(transformers.ProcessorMixin, "check_argument_for_proper_class"):
+            return load(source.folder, video_processor="unused", **NO_REMOTE_CODE)
 
 
 def _image_size(processor: Any, projector: Model) -> tuple[int, int]:

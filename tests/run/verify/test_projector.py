@@ -52,7 +52,8 @@ def test_a_tower_for_any_size_gets_an_image_of_several_windows(programs, tmp_pat
     needs.module("PIL")
     case, folder = CASES["qwen2.5 vl"], tmp_path / "qwen"
     ids = {"vision_start_token_id": 316, "vision_end_token_id": 317, "image_token_id": 318, "video_token_id": 319}
-    case.save(tiny_models.build(case.model_type, **case.settings | ids), folder)
+    longer = {"text_config": case.settings["text_config"] | {"max_position_embeddings": 512}}
+    case.save(tiny_models.build(case.model_type, **case.settings | ids | longer), folder)
     tokenizer = tokenizers.save_bpe(folder, 316)
     tokenizer.add_special_tokens(["<|vision_start|>", "<|vision_end|>", "<|image_pad|>", "<|video_pad|>"])
     tokenizers.save(folder, tokenizer, eos_token="</s>")
