@@ -1,12 +1,12 @@
 """Loss at equal types and at equal size: `convert --calibrate` against llama-imatrix followed by llama-quantize.
 
-Both calibrate on the first 32 chunks of 512 tokens of one text. Both are judged on two others: `--test`, and a text
-of another kind, which is Python's own code and manual. calibration_cost.py measures time and memory.
+Each calibrates on 32 chunks of 512 tokens: the baseline of the given text, and we of the built-in one. Both are judged
+on `test`, and on Python's own code and manual. Give the types from small to large. calibration_cost.py measures time
+and memory, and the two can share a `--keep` folder.
 """
 
 import argparse
 import inspect
-import json
 import re
 import tempfile
 from collections.abc import Callable
@@ -17,7 +17,13 @@ from measure import GGUFSMITH, SMOLLM, checkpoint, llama_cpp, print_table, run
 from plot import Point, draw
 
 Judge = Callable[[Path], float]
-BASELINE, SAME_TYPES, SAME_SIZE = "llama-quantize --imatrix", "--calibrate", "--calibrate --target-size"
+BASELINE = "llama-quantize --imatrix"
+METHODS = {"quick": "--calibrate --effort quick", "full": "--calibrate", "size": "--calibrate --target-size"}
+
+
+def make(path: Path, *command: object, **environment: str) -> None:
+    if not path.exists():
+        run(*command, **environment)
 
 
 def write_other_kind(path: Path) -> Path:
@@ -27,9 +33,9 @@ def write_other_kind(path: Path) -> Path:
 
 
 def by_llama_cpp(half: Path, text: Path, chunks: int, threads: int) -> Judge:
-    logits = half.with_name(f"{text.stem}.logits")
+    logits = half.with_name(f"{text.stem}-{chunks}.logits")
     command = [llama_cpp("llama-perplexity"), "-f", text, "--chunks", chunks, "-t", threads, "-b", 512]
-    run(*command, "-m", half, "--kl-divergence-base", logits)
+    make(logits, *command, "-m", half, "--kl-divergence-base", logits)
 
     def judge(path: Path) -> float:
         said = run(*command, "-m", path, "--kl-divergence-base", logits, "--kl-divergence").output
@@ -38,52 +44,43 @@ def by_llama_cpp(half: Path, text: Path, chunks: int, threads: int) -> Judge:
     return judge
 
 
-def by_eval(source: Path, text: Path, chunks: int) -> Judge:
-    command = [GGUFSMITH, "eval", "--base", source, "--text", text, "--chunks", chunks, "--json"]
-    return lambda path: json.loads(run(*command, path).output)["kld"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("calibration", type=Path)
+    parser.add_argument("calibration", type=Path, help="the baseline's text")
     parser.add_argument("test", type=Path)
     parser.add_argument("--model", default=SMOLLM)
-    parser.add_argument("--types", nargs="+", default=["Q3_K_M", "Q4_K_M"])
-    parser.add_argument("--chunks", type=int, default=16, help="of each text that is judged")
-    parser.add_argument("--effort", choices=("quick", "full"), default="full")
-    parser.add_argument("--our-text", help="what `--calibrate` gets, if not the baseline's text")
+    parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
+    parser.add_argument("--chunks", type=int, default=12, help="of each text that is judged")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--our-text", default="auto", help="what `--calibrate` gets")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--own-judge", action="store_true", help="use `imatrix` and `eval`, which are quicker")
     parser.add_argument("--plot", type=Path, help="an SVG to draw, of loss against size")
-    parser.add_argument("--keep", type=Path, help="a folder in which to leave the files")
+    parser.add_argument("--keep", type=Path, help="a folder for the files; those that it has are not made again")
     options = parser.parse_args()
     source, text, threads = checkpoint(options.model), options.calibration, options.threads
 
     with tempfile.TemporaryDirectory() as temporary:
         folder = options.keep or Path(temporary)
         half, matrix = folder / "F16.gguf", folder / "imatrix.gguf"
-        run(GGUFSMITH, "convert", source, "-t", "F16", "-o", half)
-        if options.own_judge:
-            run(GGUFSMITH, "imatrix", source, "--text", text, "-o", matrix)
-        else:
-            run(llama_cpp("llama-imatrix"), "-m", half, "-f", text, "--chunks", 32, "-t", threads, "-o", matrix)
+        make(half, GGUFSMITH, "convert", source, "-t", "F16", "-o", half)
+        make(matrix, llama_cpp("llama-imatrix"), "-m", half, "-f", text, "--chunks", 32, "-t", threads, "-o", matrix)
         theirs = [folder / f"{type}.gguf" for type in options.types]
         for type, path in zip(options.types, theirs, strict=True):
-            run(llama_cpp("llama-quantize"), "--imatrix", matrix, half, path, type, threads)
+            make(path, llama_cpp("llama-quantize"), "--imatrix", matrix, half, path, type, threads)
 
-        wanted = [f"--type={type}" for type in options.types] + [f"--target-size={p.stat().st_size}" for p in theirs]
-        wanted += ["--calibrate", options.our_text or text, "--effort", options.effort, "--threads", threads]
-        cost = run(GGUFSMITH, "convert", source, *wanted, "-o", folder / "ours", OMP_NUM_THREADS=str(threads))
-        ours = [Path(line.rsplit(": ", 1)[0]) for line in cost.output.splitlines()]
-        print(f"{len(ours)} calibrated files took {cost.seconds:.0f} s and {cost.megabytes:.0f} MB\n", flush=True)
+        files = {BASELINE: theirs}
+        for method in options.methods:
+            wanted = [f"--type={type}" for type in options.types]
+            if method == "size":
+                wanted = [f"--target-size={path.stat().st_size}" for path in theirs]
+            wanted += ["--calibrate", options.our_text, "--effort", "quick" if method == "quick" else "full"]
+            ours = folder / f"{method}-{Path(options.our_text).stem}"
+            command = GGUFSMITH, "convert", source, *wanted, "--threads", threads, "-o", ours
+            make(ours, *command, OMP_NUM_THREADS=str(threads))
+            files[METHODS[method]] = sorted(ours.glob("*.gguf"), key=lambda path: path.stat().st_size)
 
-        files = {BASELINE: theirs, SAME_TYPES: ours[: len(theirs)], SAME_SIZE: ours[len(theirs) :]}
-        judges = [
-            by_eval(source, each, options.chunks)
-            if options.own_judge
-            else by_llama_cpp(half, each, options.chunks, threads)
-            for each in (options.test, write_other_kind(folder / "other.txt"))
-        ]
+        texts = options.test, write_other_kind(folder / "other.txt")
+        judges = [by_llama_cpp(half, each, options.chunks, threads) for each in texts]
         losses = {path: [judge(path) for judge in judges] for paths in files.values() for path in paths}
         megabytes = {path: path.stat().st_size / 1e6 for path in losses}
 

@@ -40,7 +40,7 @@ def save_large_layer(folder: Path, experts: int) -> Path:
 
 
 def baseline(converter: str, source: Path, text: Path, type: str, threads: int, folder: Path) -> dict[str, Cost]:
-    half, matrix, output = folder / "F16.gguf", folder / "imatrix.gguf", folder / "theirs.gguf"
+    half, matrix, output = folder / "F16.gguf", folder / "imatrix.gguf", folder / f"{type}.gguf"
     measuring = "-m", half, "-f", text, "--chunks", 32, "-t", threads, "-o", matrix
     steps = {
         "converter": run(*shlex.split(converter), source, "--outtype", "f16", "--outfile", half),
@@ -53,7 +53,9 @@ def baseline(converter: str, source: Path, text: Path, type: str, threads: int, 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path)
+    parser.add_argument("text", type=Path, help="the baseline's")
+    parser.add_argument("--our-text", default="auto", help="what `--calibrate` gets")
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the files")
     parser.add_argument("--model", default=GRANITE, help="a name on the Hub, or a folder")
     parser.add_argument("--large-layer", type=int, nargs="?", const=270, metavar="EXPERTS")
     parser.add_argument("--type", default="Q4_K_M")
@@ -65,26 +67,28 @@ def main() -> None:
     threads = options.threads
 
     with tempfile.TemporaryDirectory() as temporary:
-        folder, source = Path(temporary), Path(options.model)
+        folder, source = options.keep or Path(temporary), Path(options.model)
         if options.large_layer:
             source = save_large_layer(folder / "model", options.large_layer)
         elif not source.is_dir():
             source = checkpoint(options.model)
 
-        def calibrate(program: list[object], *flags: str) -> Cost:
-            words = source, "--calibrate", options.text, "-t", options.type, "--threads", threads, *flags
-            return run(*program, "convert", *words, "-o", folder / "ours.gguf", OMP_NUM_THREADS=str(threads))
+        def calibrate(program: list[object], name: str, text: object, *flags: str) -> Cost:
+            output = folder / f"{name}-{Path(str(text)).stem}"
+            words = source, "--calibrate", text, "-t", options.type, "--threads", threads, *flags
+            return run(*program, "convert", *words, "-o", output, OMP_NUM_THREADS=str(threads))
 
         costs, expected = {}, {}
         if options.converter:
             costs |= baseline(options.converter, source, options.text, options.type, threads, folder)
         if options.earlier:
-            costs["earlier ggufsmith"] = calibrate([*shlex.split(options.earlier)])
+            costs["earlier ggufsmith"] = calibrate([*shlex.split(options.earlier)], "earlier", options.text)
         for effort in options.efforts:
             name = f"`--effort {effort}`"
-            plan = json.loads(calibrate([GGUFSMITH], "--effort", effort, "--dry-run", "--json").output)["calibration"]
+            job = [GGUFSMITH], effort, options.our_text, "--effort", effort
+            plan = json.loads(calibrate(*job, "--dry-run", "--json").output)["calibration"]
             expected[name] = f"{plan['seconds']:.0f} s, {plan['memory'] / 1e6:.0f} MB"
-            costs[name] = calibrate([GGUFSMITH], "--effort", effort)
+            costs[name] = calibrate(*job)
 
     peers = [name for name in ("all three", "earlier ggufsmith") if name in costs]
     rows = [
