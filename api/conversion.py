@@ -85,9 +85,10 @@ def convert_model(
     `mmproj` also writes the vision or audio projector, as the last output, and `mmproj_only` nothing else.
     It is F16 unless `mmproj_type` says otherwise.
 
-    `calibrate` is one or more text files, of which `chunks` (32) runs of `context` (512) tokens pass through the model
-    on `device`. Weights are then rounded with GPTQ-style error feedback. `effort` is "full" unless it is "quick",
-    which takes less time and loses more. A dry run gives what calibration would take, as the result's `calibration`.
+    `calibrate` is one or more text files, or "auto" for the built-in text. `chunks` (32) runs of `context` (512) tokens
+    of it pass through the model on `device`. Weights are then rounded with GPTQ-style error feedback. `effort` is
+    "full" unless it is "quick", which takes less time and loses more. A dry run gives what calibration would take, as
+    the result's `calibration`.
     """
     arguments = dict(locals())
     from .convert.loading import load_checkpoint  # with the tokenizer libraries, which no other command waits for

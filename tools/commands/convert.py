@@ -13,7 +13,7 @@ _EXAMPLES = options.examples(
     "convert HuggingFaceTB/SmolLM2-135M-Instruct",
     "convert ./my-model -t Q4_K_M -t Q8_0 -o ./gguf/",
     "convert google/gemma-3-4b-it --mmproj --tensor-type attn_v=q8_0",
-    "convert ./my-model --target-size 7.5G --calibrate notes.txt",
+    "convert ./my-model --target-size 7.5G --calibrate auto",
 )
 
 
@@ -38,8 +38,9 @@ _EXAMPLES = options.examples(
 @options.of_quality(
     "--calibrate",
     multiple=True,
-    metavar="TEXT",
-    help="Calibrate on this text file (GPTQ-style error feedback). Slower, with lower loss at the same size.",
+    metavar="TEXT|auto",
+    help="Calibrate on this text file, or with `auto` on a built-in text (GPTQ-style error feedback). Slower, with lower "
+    "loss at the same size.",
 )
 @options.of_quality(
     "--effort",
