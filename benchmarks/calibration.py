@@ -75,7 +75,7 @@ def main() -> None:
                 wanted = [f"--target-size={path.stat().st_size}" for path in theirs]
             wanted += ["--calibrate", options.our_text, "--effort", "quick" if method == "quick" else "full"]
             ours = folder / f"{method}-{Path(options.our_text).stem}"
-            command = GGUFSMITH, "convert", source, *wanted, "--threads", threads, "-o", ours
+            command = GGUFSMITH, "convert", source, *wanted, "--threads", threads, "-o", f"{ours}/"
             make(ours, *command, OMP_NUM_THREADS=str(threads))
             files[METHODS[method]] = sorted(ours.glob("*.gguf"), key=lambda path: path.stat().st_size)
 

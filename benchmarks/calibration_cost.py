@@ -76,7 +76,7 @@ def main() -> None:
         def calibrate(program: list[object], name: str, text: object, *flags: str) -> Cost:
             output = folder / f"{name}-{Path(str(text)).stem}"
             words = source, "--calibrate", text, "-t", options.type, "--threads", threads, *flags
-            return run(*program, "convert", *words, "-o", output, OMP_NUM_THREADS=str(threads))
+            return run(*program, "convert", *words, "-o", f"{output}/", OMP_NUM_THREADS=str(threads))
 
         costs, expected = {}, {}
         if options.converter:

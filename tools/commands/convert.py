@@ -39,8 +39,8 @@ _EXAMPLES = options.examples(
     "--calibrate",
     multiple=True,
     metavar="TEXT|auto",
-    help="Calibrate on this text file, or with `auto` on a built-in text (GPTQ-style error feedback). Slower, with lower "
-    "loss at the same size.",
+    help="Calibrate on this text file, or with `auto` on a built-in text (GPTQ-style error feedback). Slower, with "
+    "lower loss at the same size.",
 )
 @options.of_quality(
     "--effort",
