@@ -49,6 +49,8 @@ class Network:
         family = find_family(checkpoint, model.format)
         if not isinstance(family, Family) or EMBEDDING not in model.tensors:
             raise self._refusal(f"{family.name} models cannot be run layer by layer")
+        if family.is_draft:
+            raise self._refusal("it runs only beside the model that it drafts for")
         self.is_encoder = is_encoder(model)
         has_head = HEAD in model.tensors and not self.is_encoder
         self.shell = build_shell(self.name, with_thinker_lifted(checkpoint.config), model, tied=not has_head)

@@ -73,7 +73,6 @@ ASSISTANT = Family(
     keys=KEYS,
     metadata=metadata,
     rules=rules,
-    uncalibrated="it runs only beside the model that it drafts for",
     is_draft=True,
 )
 UNIFIED = "gemma4_unified_assistant", "Gemma4UnifiedAssistantForCausalLM"

@@ -104,7 +104,8 @@ def _renames(base: Checkpoint) -> list[Rename]:
     with suppress(GGUFSmithError):  # the conversion says what is wrong with a config
         if isinstance(family := find_family(base, None), Family):
             rules = family.rules(family.read_config(text_config(base.config)))
-            return [rule for rule in rules if isinstance(rule, Rename)]
+            # One to a whole tensor's name ties a head to the embedding, and an adapter may change those apart.
+            return [rule for rule in rules if isinstance(rule, Rename) and not rule.replacement.endswith(".weight")]
     return []
 
 

@@ -147,7 +147,7 @@ def test_command_a_vision_gets_as_many_tiles_as_its_processor_allows(source, set
 def test_exaones_mtp_layer_is_left_out(source, tmp_path):
     tiny_models.rewrite(source, lambda weights: weights | {"mtp.fc.weight": weights["lm_head.weight"]})
     (warning,) = ggufsmith.convert_model(source, tmp_path, "F16", mmproj=True).warnings
-    assert "MTP layers" in warning.cause
+    assert "MTP layer" in warning.cause
 
 
 @pytest.mark.parametrize("name", ["mistral 3"])
