@@ -7,6 +7,8 @@ from contextlib import ExitStack
 
 import torch
 
+from .sums import squared_norms
+
 _SAMPLE_TOKENS = 256
 _TOLERANCE = 0.02
 
@@ -33,6 +35,15 @@ class Stream(ExitStack):
         states = [*self.states, result.flatten(0, -2)]
         fitted = {key: _multiplier(outputs, *states[at : at + 2]) for key, (outputs, at) in self._outputs.items()}
         return {key: multiplier for key, multiplier in fitted.items() if multiplier}
+
+
+def stream_weights(states: torch.Tensor) -> torch.Tensor:
+    """How much an error in each token's stream matters, where no gradient tells: every norm divides it by its length.
+
+    An attention sink's stream can be a thousand times the usual length, and its drift would outweigh all other tokens'.
+    """
+    squares = squared_norms(states).clamp(min=1e-30)
+    return (squares.median() / squares).clamp(max=1)
 
 
 def _multiplier(outputs: torch.Tensor, before: torch.Tensor, after: torch.Tensor) -> float:

@@ -29,7 +29,7 @@ from .correction import Original, Regression, Target
 from .expert_rounding import ExpertRounding
 from .matrices import Matrices, rows_of
 from .replay import Reached, Replay
-from .residuals import Stream
+from .residuals import Stream, stream_weights
 from .rounders import Rounder
 from .rounding import InputCovariance, OutputCovariance
 from .scratch import Scratch
@@ -168,8 +168,10 @@ class _VariantPass:
                 for site in group
                 if site.key in layer.multipliers
             }
-            weights = layer.found["token_weights"].get(key)
-            own = torch.ones(len(inputs), device=inputs.device) if weights is None else weights[done:][: len(inputs)]
+            if key in layer.found["token_weights"]:
+                own = layer.found["token_weights"][key][done:][: len(inputs)]
+            else:
+                own = stream_weights(original_stream) if drift else torch.ones(len(inputs), device=inputs.device)
             regression.add(inputs, own, Original(original, drift), min(1, max(0, len(survey.batches) / 2 - batch)))
             done += len(inputs)
         layer.rounder.round(regression.targets(self.scratch.types), layer.gradients, self.scratch)

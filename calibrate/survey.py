@@ -6,7 +6,7 @@ input and g is the gradient, at its output, of the log-likelihood of a token dra
     ½ tr(G E H Eᵀ),  with  H = mean(|g|² x xᵀ)  and  G = sum(g gᵀ) / sum(|g|²).
 
 One pass forwards and one backwards, a layer at a time, give each token's weight |g|² and each matrix's G. With no
-backward pass, all tokens weigh the same and G is taken to be the identity.
+backward pass, tokens weigh the same, but for `residuals.stream_weights`, and G is taken to be the identity.
 
 It leaves these in the store:
 

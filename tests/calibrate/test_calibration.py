@@ -27,6 +27,11 @@ def loss(path, folder, text):
     return ggufsmith.evaluate_model(path, folder, text, chunks=8, context=32).kld
 
 
+def distance(path, name, parameter):
+    stored, source = next(t for t in gguf.GGUFReader(path).tensors if t.name == name), parameter.data.numpy()
+    return np.linalg.norm(gguf.dequantize(stored.data, stored.tensor_type) - source) / np.linalg.norm(source)
+
+
 @pytest.mark.parametrize(
     "name", [*KINDS, "mistral 3, multimodal", "gpt-neox", "mamba 1", "gemma 4, shared keys", "llama 4", "deepseek v4"]
 )
@@ -73,9 +78,20 @@ def test_a_tied_embedding_does_not_make_up_for_the_errors_of_the_layers(saved, t
     model.transformer.wte.weight.data[:, :2] = 1
     folder = tiny_models.save(model, tmp_path / "model")
     path = ggufsmith.convert_model(folder, tmp_path / "m.gguf", "Q2_K", calibrate=text, **SHORT).path
-    stored = next(tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == "token_embd.weight")
-    source = model.transformer.wte.weight.data.numpy()
-    assert np.linalg.norm(gguf.dequantize(stored.data, stored.tensor_type) - source) < 0.05 * np.linalg.norm(source)
+    assert distance(path, "token_embd.weight", model.transformer.wte.weight) < 0.05
+
+
+@pytest.mark.parametrize("effort", ["quick", "full"])
+def test_no_matrix_chases_the_drift_of_a_token_with_a_huge_residual_stream(effort, saved, text, tmp_path):
+    model = tiny_models.load(saved("llama"))
+    # As the first token's is in the published Granite, from its sixth layer on.
+    letter = needs.module("transformers").AutoTokenizer.from_pretrained(saved("llama")).convert_tokens_to_ids("w")
+    model.model.embed_tokens.weight.data[letter] *= 1000
+    folder = tiny_models.save(model, tmp_path / "model")
+    plain = ggufsmith.convert_model(folder, tmp_path / "plain.gguf", "Q4_0").path
+    calibrated = ggufsmith.convert_model(folder, tmp_path / "c.gguf", "Q4_0", calibrate=text, effort=effort, **SHORT)
+    matrix = "blk.0.attn_output.weight", model.model.layers[0].self_attn.o_proj.weight
+    assert distance(calibrated.path, *matrix) < 1.5 * distance(plain, *matrix)
 
 
 def test_llama_cpp_runs_each_mix_closer_to_the_source_than_with_an_imatrix(saved, text, tmp_path):
