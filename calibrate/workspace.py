@@ -1,8 +1,10 @@
 """Calibration's folder, and the journal from which `--resume` goes on."""
 
+import ctypes
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -53,6 +55,7 @@ class Workspace:
             if name not in self.finished:
                 report(done, len(steps))
                 self._finish(name, step() or ())
+                _release_freed_memory()
         report(len(steps), len(steps))
 
     def _finish(self, step: str, obsolete: Iterable[str]) -> None:
@@ -117,6 +120,12 @@ def workspace_at(folder: Path, resume: bool) -> Iterator[Workspace]:
 def temporary_workspace() -> Iterator[Workspace]:
     with tempfile.TemporaryDirectory(prefix="calibration.") as folder:
         yield Workspace(Path(folder), resume=False)
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what each step has freed, in pieces that the next cannot use, and so would grow with the layers."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def _empty(folder: Path) -> None:
