@@ -47,7 +47,7 @@ def by_llama_cpp(half: Path, text: Path, chunks: int, threads: int) -> Judge:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calibration", type=Path, help="the baseline's text")
-    parser.add_argument("test", type=Path)
+    parser.add_argument("test", type=Path, help="WikiText-2's test text")
     parser.add_argument("--model", default=SMOLLM)
     parser.add_argument("--types", nargs="+", default=["Q4_K_M"])
     parser.add_argument("--chunks", type=int, default=12, help="of each text that is judged")
@@ -92,7 +92,7 @@ def main() -> None:
         return [options.types[index], f"`{method}`", f"{megabytes[path]:.1f} MB", *ratios]
 
     rows = [row(method, index) for index in range(len(theirs)) for method in files]
-    print_table(("Mix", "Method", "Size", "Same kind of text", "Code and manuals"), rows)
+    print_table(("Mix", "Method", "Size", "WikiText-2", "Code and manuals"), rows)
     if options.plot:
         lines = {
             method: [
