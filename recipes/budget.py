@@ -69,15 +69,11 @@ def estimate_losses(
     """The loss of each of the `candidates`, on a sample of its tensor's rows."""
     options = {name: [Option(types[0], 0)] for name, types in allowed.items()}
     names = [name for name, types in allowed.items() if len(types) > 1]
+    unit = _unit_of_guesses(model, measured) if measured and not measured.keys() >= set(names) else 1
 
     def estimate(name: str) -> None:
-        tensor = model.tensors[name]
-        rows = _sample(name, tensor)
-        # A tensor that calibration never reached is given the benefit of the doubt.
-        if measured and name not in measured:
-            sensitivity = Sensitivity(*[np.full(tensor.columns, 1 / (np.square(rows).mean() + 1e-30), np.float32)] * 2)
-        else:
-            sensitivity = measured.get(name) or _guess(model, name, rows, importance.get(name))
+        rows = _sample(name, model.tensors[name])
+        sensitivity = measured.get(name) or _guess(model, name, rows, importance.get(name), unit)
         for type in allowed[name][1:]:
             weights = sensitivity.with_feedback if type in fields.UNPACKABLE else sensitivity.alone
             with suppress(WeightError):  # a weight overflows this type's scales
@@ -150,11 +146,18 @@ def _sample(name: str, tensor: Tensor) -> Floats:
     return np.concatenate(list(runs.values()))
 
 
-def _guess(model: Model, name: str, rows: Floats, importance: Tensor | None) -> Sensitivity:
+def _unit_of_guesses(model: Model, measured: Mapping[str, Sensitivity]) -> float:
+    """What makes a guess comparable with a measurement, so that an unmeasured tensor counts as a typical one."""
+    guesses = (_guess(model, name, _sample(name, model.tensors[name]), None, 1) for name in measured)
+    pairs = zip(measured.values(), guesses, strict=True)
+    return float(np.median([own.alone.sum() / guess.alone.sum() for own, guess in pairs]))
+
+
+def _guess(model: Model, name: str, rows: Floats, importance: Tensor | None, unit: float) -> Sensitivity:
     """The error relative to the weights, both weighed by any importance, times the prior of the tensor's role."""
     weights = np.ones(rows.shape[1]) if importance is None else importance.numpy().mean(0, dtype=float)
     role = role_of(name)
     if role is Role.EMBEDDING and "output.weight" not in model.tensors:
         role = Role.OUTPUT
-    weights *= _PRIORS.get(role, 1) / (np.square(rows, dtype=float).mean(0) @ weights + 1e-30)
+    weights *= unit * _PRIORS.get(role, 1) / (np.square(rows, dtype=float).mean(0) @ weights + 1e-30)
     return Sensitivity(*[weights.astype(np.float32)] * 2)

@@ -12,6 +12,7 @@ import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
+from support.cases import CASES
 from support.checkpoints import save_llama, stored_tensors
 from support.cli import refusal, succeed
 from support.families import PROMPT
@@ -65,6 +66,16 @@ def test_quick_effort_loses_more_than_full_and_less_than_none(name, saved, text,
     succeed("convert", folder, "-t", "Q4_0", "-o", paths[2])
     full, quick, plain = (loss(path, folder, unseen) for path in paths)
     assert full < quick < 0.8 * plain
+
+
+def test_a_size_target_does_not_spend_its_bytes_on_a_table_that_is_never_measured(text, unseen, tmp_path):
+    case = CASES["gemma 4, shared keys"]
+    tables = {"hidden_size_per_layer_input": 256, "vocab_size": 2048, "vocab_size_per_layer_input": 2048}
+    folder = tiny_models.save(tiny_models.build(case.model_type, **case.settings | tables), tmp_path / "model")
+    mixed = ggufsmith.convert_model(folder, tmp_path / "mixed.gguf", calibrate=text, **SHORT).path
+    target = {"target_size": mixed.stat().st_size, "calibrate": text, **SHORT}
+    sized = ggufsmith.convert_model(folder, tmp_path / "sized.gguf", **target).path
+    assert loss(sized, folder, unseen) < loss(mixed, folder, unseen)
 
 
 def test_an_effort_needs_a_calibration(checkpoint, tmp_path):
