@@ -149,8 +149,9 @@ def _divided(recipe: Recipe, components: Sequence[Component], projector_type: st
 
 def _scratch_folder(recipe: Recipe, destination: Destination, model: Model) -> Path:
     """On the output's disk, as it is as large. It is named after the first output, so that --resume finds it."""
-    labels = [*(mix.name for mix in recipe.mixes), *(target.label for target in recipe.size_targets), "default"]
-    return destination.folder / f"{destination.filename or file_stem(model.metadata, labels[0])}.calibration.partial"
+    labels = [*(mix.name for mix in recipe.mixes), *(target.label for target in recipe.size_targets)]
+    label = labels[0] if labels else BY_FORMAT["gguf"].default_type
+    return destination.folder / f"{destination.filename or file_stem(model.metadata, label)}.calibration.partial"
 
 
 def _calibration(

@@ -86,12 +86,14 @@ class Calibrator:
         """These need the backward pass, whatever the effort."""
         self._measured = True
         check_free_space(self._workspace.folder.parent, self.disk_needed([]), "calibration's scratch folder")
+        self._workspace.begin()
         self._survey.run(self._rounder, self._progress, backwards=True, with_sensitivities=True)
         return self._survey.sensitivities()
 
     def quantize(self, variants: Sequence[Variant]) -> list[Variant]:
         """The variants, with their matrices already in the types chosen for them."""
         self._workspace.depend_on("types", [[(n, t.name) for n, t in rounded_in(v).items()] for v in variants])
+        self._workspace.begin()
         scratches = [Scratch(variant, self._workspace.kept / f"blocks-{n}") for n, variant in enumerate(variants)]
         if wanted := [scratch for scratch in scratches if scratch.types]:
             if not self._measured:

@@ -23,7 +23,13 @@ class Store:
         path = self.folder / file_name(key)
         # Given a path, torch would report a full disk as an internal error. It never checks its checksums.
         with naming(path), path.open("wb") as file, _CONFIG.patch("save.compute_crc32", False):
-            torch.save(value, file)
+            try:
+                torch.save(value, file)
+            except RuntimeError as error:
+                # After a failed write, torch fails again in closing the archive, and that hides the cause.
+                if isinstance(error.__context__, OSError):
+                    raise error.__context__ from None
+                raise
 
     def __getitem__(self, key: tuple[object, ...]) -> Any:
         return torch.load(self.folder / file_name(key), self.device, weights_only=True)

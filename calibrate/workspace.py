@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..formats.output import PendingFile, naming, space_held, write_whole
@@ -30,10 +30,23 @@ class Workspace:
         self._job: dict[str, str] = {}
         self._synced: dict[str, tuple[int, int]] = {}
         self.finished: list[str] = []
-        if not (resume and self._inherit()):
+        self.holds_earlier_work = self._journal.exists()
+        self.kept.mkdir(exist_ok=True)
+        _empty(self.temporary)
+        if resume and self.holds_earlier_work:
+            self._inherit()
+
+    def begin(self) -> None:
+        """Call it before writing. Work that is not resumed goes only now, so that a refused command costs nothing."""
+        if not self.finished:
             self._journal.unlink(missing_ok=True)
             _empty(self.kept)
-        _empty(self.temporary)
+            self.holds_earlier_work = False
+
+    def clear(self) -> None:
+        self._journal.unlink(missing_ok=True)
+        shutil.rmtree(self.kept)
+        shutil.rmtree(self.temporary)
 
     @property
     def bytes_held(self) -> int:
@@ -77,18 +90,15 @@ class Workspace:
             self._synced[path.name] = stamp
         return status.st_size
 
-    def _inherit(self) -> bool:
-        if not self._journal.exists():
-            return False
+    def _inherit(self) -> None:
         try:
             record = read_json(self._journal)
             if all((self.kept / name).stat().st_size == size for name, size in record["sizes"].items()):
                 self._job, self.finished = dict(record["job"]), list(record["steps"])
-                return True
+                return
         except (FileNotFoundError, FormatError, KeyError):
             pass
         warn("cannot-resume", self.folder, "some of its files are missing or changed, so the work starts again")
-        return False
 
 
 @contextmanager
@@ -98,20 +108,19 @@ def workspace_at(folder: Path, resume: bool) -> Iterator[Workspace]:
     lock, began = PendingFile(folder / "lock"), time.monotonic()
     try:
         workspace = Workspace(folder, resume)
-        inherited = bool(workspace.finished)
         try:
             yield workspace
         except BaseException as error:
             is_long = resume or time.monotonic() - began >= unfinished.WORTH_KEEPING_SECONDS
-            is_interrupted = isinstance(error, unfinished.INTERRUPTIONS)
-            if not (inherited or (workspace.finished and is_long and is_interrupted)):
-                _remove(folder, lock)
-            elif is_interrupted:
+            can_go_on = workspace.finished and not _would_recur(error)
+            if not (workspace.holds_earlier_work or (can_go_on and is_long)):
+                _remove(workspace, lock)
+            elif can_go_on:
                 _empty(workspace.temporary)
                 remedy = "the same command with --resume goes on from there"
                 warn("work-kept", folder, "the finished layers are kept in this folder", remedy)
             raise
-        _remove(folder, lock)
+        _remove(workspace, lock)
     finally:
         lock.close()
 
@@ -120,6 +129,12 @@ def workspace_at(folder: Path, resume: bool) -> Iterator[Workspace]:
 def temporary_workspace() -> Iterator[Workspace]:
     with tempfile.TemporaryDirectory(prefix="calibration.") as folder:
         yield Workspace(Path(folder), resume=False)
+
+
+def _would_recur(error: BaseException) -> bool:
+    """Only our own refusals are known to. torch reports even a lack of memory as a RuntimeError."""
+    is_refusal = isinstance(error, GGUFSmithError) and error.notice.code != "no-space"
+    return is_refusal and not isinstance(error, unfinished.INTERRUPTIONS)
 
 
 def _release_freed_memory() -> None:
@@ -134,6 +149,8 @@ def _empty(folder: Path) -> None:
     folder.mkdir()
 
 
-def _remove(folder: Path, lock: PendingFile) -> None:
+def _remove(workspace: Workspace, lock: PendingFile) -> None:
+    workspace.clear()
     lock.discard()
-    shutil.rmtree(folder)
+    with suppress(OSError):  # it may be the user's link to another disk
+        workspace.folder.rmdir()

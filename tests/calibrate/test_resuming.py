@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -86,6 +87,52 @@ def test_with_a_file_missing_the_work_starts_again(convert, out):
     result, steps = resumed(convert, out / "m.gguf")
     assert steps[0] == ("Surveying", 0)
     assert "cannot-resume" in [notice.code for notice in result.warnings]
+
+
+@pytest.mark.parametrize("lack", ["disk", "room for the output", "memory"])
+def test_the_work_outlasts_a_lack_of(lack, convert, out, tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def progress(stage, done, total):
+        if (stage, done) != ("Calibrating", total if lack == "room for the output" else 2):
+            return
+        if lack == "disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+        elif lack == "memory":
+            needs.module("torch").empty(1 << 50)
+        else:
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+
+    try:
+        with pytest.raises({"disk": OSError, "memory": RuntimeError}.get(lack, ggufsmith.GGUFSmithError)):
+            convert(out, resume=True, progress=progress)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        monkeypatch.undo()
+    result, steps = resumed(convert, out)
+    assert steps in ([], [("Calibrating", 2)])
+    assert result.path.read_bytes() == convert(tmp_path / "whole.gguf").path.read_bytes()
+
+
+def test_a_refused_command_leaves_earlier_work_alone(convert, out):
+    interrupt(convert, out / "m.gguf")
+    with pytest.raises(ggufsmith.GGUFSmithError, match="smallest"):
+        convert(out / "m.gguf", target_size=1000)
+    assert resumed(convert, out / "m.gguf")[1] == [("Calibrating", 2)]
+
+
+def test_the_default_type_may_be_named_or_not(convert, out):
+    interrupt(convert, out, type="Q4_K_M")
+    assert resumed(convert, out)[1] == [("Calibrating", 2)]
+
+
+def test_the_folder_may_be_a_link_to_another_disk(convert, out, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "notes.txt").touch()
+    (out / "m.gguf.calibration.partial").symlink_to(elsewhere)
+    assert convert(out / "m.gguf").path.exists()
+    assert [path.name for path in elsewhere.iterdir()] == ["notes.txt"]
 
 
 def test_a_short_run_without_resume_leaves_nothing(convert, out):
