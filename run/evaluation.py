@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from ..architectures.roles import layer_of
+from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..quant.errors import FormatError
 from ..quant.threads import Progress
@@ -12,6 +14,7 @@ from .network import HEAD, Network, Weights, in_batches
 from .scores import Scores
 
 _SLAB_TOKENS = 256
+_LAYER_COUNTS = "block_count", "nextn_predict_layers"
 
 
 def require_same_model(model: Model, base: Model) -> None:
@@ -20,11 +23,17 @@ def require_same_model(model: Model, base: Model) -> None:
     if model.format != "gguf" or model.architecture != base.architecture:
         raise FormatError.of("wrong-base", name, f"not a {base.architecture} model in GGUF, as the base is", remedy)
     # Some converters store a tied head a second time.
-    for key in sorted(base.tensors.keys() | model.tensors.keys() - {HEAD}):
+    for key in sorted(_tensors_run(base) | _tensors_run(model) - {HEAD}):
         own, expected = (getattr(each.tensors.get(key), "shape", "absent") for each in (model, base))
         if own != expected:
             cause = f"tensor {key!r} is {own} here and {expected} in the base"
             raise FormatError.of("wrong-base", name, cause, remedy)
+
+
+def _tensors_run(model: Model) -> set[str]:
+    """MTP layers are not, so it does not matter whether they were written."""
+    blocks, mtp = (whole_number(model.metadata, f"{model.architecture}.{key}", 0) for key in _LAYER_COUNTS)
+    return {name for name in model.tensors if not mtp or (layer_of(name) or 0) < blocks - mtp}
 
 
 def compare(network: Network, weights: Weights, tokens: torch.Tensor, progress: Progress) -> Scores:

@@ -71,6 +71,12 @@ def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_p
         assert worst_error(llama.evaluate(path, PROMPT, older=older), model) < EXACT
 
 
+@pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+def test_eval_takes_a_file_with_its_mtp_layer(text, tmp_path):
+    saved("deepseek v3", folder := tmp_path / "model")
+    assert ggufsmith.evaluate_model(convert(folder, mtp=True), folder, text, chunks=2, context=32).kld < 1e-6
+
+
 @pytest.mark.filterwarnings("error::ggufsmith.GGUFSmithWarning")
 @pytest.mark.parametrize("case", FORMS | NEWER)
 def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
