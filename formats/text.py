@@ -1,6 +1,10 @@
 """The text and JSON files that come with a model, and the refusals that every reader shares."""
 
+import codecs
+import io
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +37,21 @@ def read_text(path: Path) -> str:
     """A UTF-8 file, less any byte-order mark and with its line ends as LF."""
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise FormatError.of("over-limit", path, f"larger than the limit of {MAX_TEXT_BYTES >> 20} MiB for a text file")
-    try:
+    with _expecting_utf8(path):
         return path.read_text(encoding="utf-8-sig")
+
+
+def read_start(path: Path, limit: int) -> str:
+    """As `read_text`, but the whole characters in the first `limit` bytes of a file of any size."""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder("utf-8-sig")(), translate=True)
+    with _expecting_utf8(path), path.open("rb") as file:
+        return decoder.decode(start := file.read(limit), final=len(start) < limit)
+
+
+@contextmanager
+def _expecting_utf8(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError as error:
         raise FormatError.of(
             "wrong-format", path, f"byte {error.start} is not UTF-8", "save the file as UTF-8"

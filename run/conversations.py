@@ -17,8 +17,9 @@ _ROLES = {
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bard", "bing", "model", "function_call"), "assistant"),
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
 }
-_LINE_SUFFIXES = ".jsonl", ".ndjson"
-_KEY = re.compile(r'"(messages|conversations)"\s*:')
+_SUFFIXES = ".jsonl", ".ndjson", ".json"
+_KEY = re.compile(r'"(messages|conversations)"\s*:\s*"?\[\s*\{')
+_ARRAY = re.compile(r"\s*\[\s*\{")
 _LINE_OF_PROSE = re.compile(r"^[ \t]*[^{\s]", re.MULTILINE)
 # Brackets and commas are passed over, so that one JSON array of conversations is read too.
 _BETWEEN_RECORDS = re.compile(r"[\s\[\],\ufeff]*")
@@ -36,12 +37,12 @@ class _Fault(Exception):
 
 
 def holds_conversations(path: Path, text: str) -> bool:
-    """Under a name that does not say JSON, every line must look like an object, so prose can quote a conversation."""
-    suffix = path.suffix.lower()
+    """Under a name that does not say JSON, the text must look like nothing else, so prose can quote a conversation."""
+    is_named_json = path.suffix.lower() in _SUFFIXES
     if _KEY.search(text):
-        return suffix in (*_LINE_SUFFIXES, ".json") or not _LINE_OF_PROSE.search(text)
-    if suffix in _LINE_SUFFIXES:
-        cause = "no line has `messages` or `conversations`, so it is run as plain text, with all its JSON syntax"
+        return is_named_json or bool(_ARRAY.match(text)) or not _LINE_OF_PROSE.search(text)
+    if is_named_json:
+        cause = "it has no list of `messages` or `conversations`, so it is run as plain text, with all its JSON syntax"
         note("bad-text", path, cause)
     return False
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..formats.sources import FileSource
-from ..formats.text import read_text
+from ..formats.text import read_start
 from ..quant.errors import FormatError, OptionError, warn
 from .built_in import BuiltInText
 from .conversations import holds_conversations, read_conversations
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 CHUNKS = 32
 CONTEXT = 512
 MIN_CONTEXT = 8
+# How much of a file is read. Records may be long, and hold far more than their messages.
+_SPARE_BYTES, _BYTES_PER_TOKEN = 32 << 20, 64
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Text:
 
     def _read(self, file: FileSource, tokenizer: "ModelTokenizer") -> list[int]:
         """Only the start is tokenized, with a chunk to spare, since the cut may change the tokens just before it."""
-        text, wanted = read_text(path := Path(file.name)), (self.chunks + 1) * self.context
+        path, wanted = Path(file.name), (self.chunks + 1) * self.context
+        text = read_start(path, _SPARE_BYTES + min(file.size, _BYTES_PER_TOKEN * wanted))
         if holds_conversations(path, text):
             ids: list[int] = []
             for conversation in read_conversations(path, text):

@@ -175,6 +175,7 @@ PARTS = [m | {"content": [{"type": "text", "text": m["content"]}], "tool_calls":
         ("with empty.jsonl", f'{LINE}\n{{"conversations": []}}\n{LINE}'),
         ("chats.txt", f"{LINE}\n{LINE}\n"),
         ("array.json", json.dumps([{"id": 1, "messages": TALK}] * 2, indent=2)),
+        ("array.txt", json.dumps([{"id": 1, "messages": TALK}] * 2, indent=2)),
         ("sharegpt.jsonl", 2 * (json.dumps({"conversations": SHARE_GPT}) + "\n")),
         (
             "factory.jsonl",
@@ -202,8 +203,12 @@ def test_half_of_a_surrogate_pair_is_no_obstacle(tokens, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("notes.txt", f"{LINE}\nThat is a request.</s>\n"), ("pile.jsonl", '{"text": "One line.</s>"}\n' * 9)],
-    ids=["quoted", "no messages"],
+    [
+        ("notes.txt", f"{LINE}\nThat is a request.</s>\n"),
+        ("pile.jsonl", '{"text": "One line.</s>"}\n' * 9),
+        ("locale.json", json.dumps({"messages": {"greeting": "Hello.</s>" * 20}})),
+    ],
+    ids=["quoted", "no messages", "other messages"],
 )
 def test_other_text_is_plain_and_its_special_tokens_are_not_parsed(name, content, folder, tokens, tmp_path):
     judge = needs.module("transformers").AutoTokenizer.from_pretrained(folder)
@@ -211,7 +216,17 @@ def test_other_text_is_plain_and_its_special_tokens_are_not_parsed(name, content
         ours = tokens(written(tmp_path / name, content), chunks=100)
     theirs = np.reshape(judge.encode(content, split_special_tokens=True)[: ours.size], ours.shape)
     assert np.array_equal(ours[:, 1:], theirs[:, 1:])
-    assert any("run as plain text" in notice.cause for notice in given) == name.endswith(".jsonl")
+    assert any("run as plain text" in notice.cause for notice in given) == (".json" in name)
+
+
+@pytest.mark.parametrize("line", [LINE, "Marée haute à midi."], ids=["conversations", "plain"])
+def test_only_the_start_of_a_data_set_is_read(line, tokens, tmp_path):
+    small = written(tmp_path / "small.txt", f"{line}\n" * 99)
+    large = written(tmp_path / "large.txt", f"{line}\n" * (34_000_000 // len(line)))
+    with large.open("r+b") as file:
+        file.seek(300 << 20)
+        file.write(b"\xff")
+    assert np.array_equal(tokens(large), tokens(small))
 
 
 @pytest.mark.parametrize(
