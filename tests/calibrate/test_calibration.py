@@ -24,8 +24,8 @@ FLAGS = "--chunks", 16, "--context", 32
 KINDS = "llama", "gpt2", "phi 3, long", "granite moe", "gpt-oss", "deepseek v3", "gemma 3", "mamba 2", "qwen3.5"
 
 
-def loss(path, folder, text):
-    return ggufsmith.evaluate_model(path, folder, text, chunks=8, context=32).kld
+def loss(path, folder, text, chunks=8):
+    return ggufsmith.evaluate_model(path, folder, text, chunks=chunks, context=32).kld
 
 
 def distance(path, name, parameter):
@@ -61,10 +61,12 @@ def test_a_calibrated_encoder_has_closer_embeddings_in_llama_cpp(name, effort, s
 @pytest.mark.parametrize("name", ["llama", "granite moe"])
 def test_quick_effort_loses_more_than_full_and_less_than_none(name, saved, text, unseen, tmp_path):
     folder, paths = saved(name), [tmp_path / f"{effort}.gguf" for effort in ("full", "quick", "none")]
+    # With fewer tokens, the gap between the efforts is no wider than that between two CPUs' rounding.
+    flags = "--chunks", 64, "--context", 32
     for path in paths[:2]:
-        succeed("convert", folder, "-t", "Q4_0", "--calibrate", text, *FLAGS, "--effort", path.stem, "-o", path)
+        succeed("convert", folder, "-t", "Q4_0", "--calibrate", text, *flags, "--effort", path.stem, "-o", path)
     succeed("convert", folder, "-t", "Q4_0", "-o", paths[2])
-    full, quick, plain = (loss(path, folder, unseen) for path in paths)
+    full, quick, plain = (loss(path, folder, unseen, chunks=32) for path in paths)
     assert full < quick < 0.8 * plain
 
 
