@@ -50,7 +50,9 @@ def calibrating(
         workspace = stack.enter_context(workspace_at(folder, resume) if folder else temporary_workspace())
         workspace.depend_on("model", loaded.model.tensors, loaded.checkpoint.config)
         workspace.depend_on("text", tokens.numpy().tobytes(), *tokens.shape)
-        workspace.depend_on("options", effort, search, network.device.type, str(compute_dtype(network.device)))
+        workspace.depend_on("options", effort, search)
+        arithmetic = network.device.type, str(compute_dtype(network.device))
+        workspace.depend_on("device, or in whether that multiplies in bfloat16", *arithmetic)
         rounder = Rounder(search, effort == "quick", writers.count, cluster)
         yield Calibrator(loaded.model, request.text, Survey(network, tokens, workspace), rounder, writers.report)
 

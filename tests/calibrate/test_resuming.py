@@ -81,6 +81,15 @@ def test_the_work_of_another_job_is_refused_and_left_alone(convert, saved, unsee
     assert resumed(convert, path)[1] == [("Calibrating", 2)]
 
 
+def test_work_from_a_cpu_with_other_arithmetic_is_refused_for_that_reason(convert, out, monkeypatch):
+    interrupt(convert, out / "m.gguf")
+    with monkeypatch.context() as patch:
+        patch.setattr("ggufsmith.calibrate.calibrator.compute_dtype", lambda _: needs.module("torch").float64)
+        with pytest.raises(ggufsmith.GGUFSmithError, match="multiplies in bfloat16"):
+            convert(out / "m.gguf", resume=True)
+    assert resumed(convert, out / "m.gguf")[1] == [("Calibrating", 2)]
+
+
 def test_with_a_file_missing_the_work_starts_again(convert, out):
     interrupt(convert, out / "m.gguf")
     (out / "m.gguf.calibration.partial/kept/blocks-0").unlink()
