@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from ..architectures.records import hparams_of
 from ..architectures.roles import layer_of
-from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..quant.errors import FormatError
 from ..quant.threads import Progress
@@ -14,7 +14,6 @@ from .network import HEAD, Network, Weights, in_batches
 from .scores import Scores
 
 _SLAB_TOKENS = 256
-_LAYER_COUNTS = "block_count", "nextn_predict_layers"
 
 
 def require_same_model(model: Model, base: Model) -> None:
@@ -32,8 +31,8 @@ def require_same_model(model: Model, base: Model) -> None:
 
 def _tensors_run(model: Model) -> set[str]:
     """MTP layers are not, so it does not matter whether they were written."""
-    blocks, mtp = (whole_number(model.metadata, f"{model.architecture}.{key}", 0) for key in _LAYER_COUNTS)
-    return {name for name in model.tensors if not mtp or (layer_of(name) or 0) < blocks - mtp}
+    hparams = hparams_of(model)
+    return {name for name in model.tensors if not (hparams.mtp_layers and hparams.is_mtp(layer_of(name) or 0))}
 
 
 def compare(network: Network, weights: Weights, tokens: torch.Tensor, progress: Progress) -> Scores:
