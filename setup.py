@@ -12,7 +12,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
-ROOMS = "quant formats architectures recipes write convert analyze run calibrate tools".split()  # noqa: SIM905
+ROOMS = "quant formats architectures recipes write convert analyze run calibrate publish tools".split()  # noqa: SIM905
 PACKAGES = {"ggufsmith": "api"} | {
     ".".join(("ggufsmith", *marker.parent.parts)): marker.parent.as_posix()
     for room in ROOMS

@@ -14,6 +14,7 @@ from .components import convert_components
 from .decoding.checkpoint import DecodedCheckpoint
 from .families import find_family
 from .family import Converter
+from .inheritance import inherit
 from .lora.adapter import Adapter, is_adapter
 from .lora.loading import adapter_file, onto_base, open_base
 from .lora.merging import Merged
@@ -53,11 +54,11 @@ def load_checkpoint(source: Source) -> Loaded:
 
 
 def _load_model(checkpoint: Checkpoint, source: Source) -> Loaded:
-    if source.base is not None:
-        cause = f"it is for a source that is an adapter, and {source.location} is not one"
-        raise OptionError.of("option-not-applicable", "--base", cause)
-    checkpoint, family = _with_family(checkpoint, source)
     folders = [checkpoint.folder]
+    if source.base is not None:
+        checkpoint, source, base_folder = inherit(checkpoint, source)
+        folders.append(base_folder)
+    checkpoint, family = _with_family(checkpoint, source)
     if source.lora is not None:
         checkpoint = Merged.of(checkpoint, adapter := Adapter.open(source.lora, stream=source.stream))
         folders.append(adapter.folder)

@@ -9,7 +9,7 @@ import pytest
 import ggufsmith
 from support.needs import ROOT
 
-ROOMS = "quant formats architectures recipes write convert analyze run calibrate api tools".split()  # noqa: SIM905
+ROOMS = "quant formats architectures recipes write convert analyze run calibrate publish api tools".split()  # noqa: SIM905
 RANKS = {room: rank for rank, room in enumerate(ROOMS)}
 ALSO_BARRED = {"convert": {"recipes", "write"}, "analyze": {"convert"}, "tools": set(ROOMS[:-2])}
 
