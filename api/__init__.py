@@ -18,9 +18,11 @@ _HOMES = {
     "editing": "Written edit_model merge_model split_model",
     "exporting": "export_model",
     "families": "FamilyInfo list_families",
-    "measuring": "ImportanceMatrix compute_imatrix evaluate_model",
+    "measuring": "ImportanceMatrix compute_imatrix evaluate_model evaluate_models",
     "models": "OpenModel TensorInfo open_model",
+    "publish.record": "Artifact ReleasedFile",
     "quantization": "quantize_model",
+    "releasing": "Release release_model",
     "results": "Output Result TensorChoice",
     "run.rwkv.model": "RwkvModel RwkvState",
     "run.scores": "Evaluation Retrieval",
@@ -45,8 +47,9 @@ if TYPE_CHECKING:
     from .editing import Written, edit_model, merge_model, split_model
     from .exporting import export_model
     from .families import FamilyInfo, list_families
-    from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model
+    from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model, evaluate_models
     from .models import OpenModel, TensorInfo, open_model
+    from .publish.record import Artifact, ReleasedFile
     from .quant.errors import (
         FormatError,
         GGUFSmithError,
@@ -58,6 +61,7 @@ if TYPE_CHECKING:
         WeightError,
     )
     from .quantization import quantize_model
+    from .releasing import Release, release_model
     from .results import Output, Result, TensorChoice
     from .run.rwkv.model import RwkvModel, RwkvState
     from .run.scores import Evaluation, Retrieval
@@ -75,6 +79,7 @@ else:
 
 
 __all__ = [
+    "Artifact",
     "CalibrationCost",
     "Check",
     "Difference",
@@ -91,6 +96,8 @@ __all__ = [
     "OpenModel",
     "OptionError",
     "Output",
+    "Release",
+    "ReleasedFile",
     "Result",
     "Retrieval",
     "RwkvModel",
@@ -113,6 +120,7 @@ __all__ = [
     "diff_models",
     "edit_model",
     "evaluate_model",
+    "evaluate_models",
     "export_model",
     "info",
     "inspect_model",
@@ -122,6 +130,7 @@ __all__ = [
     "open_model",
     "quantize_array",
     "quantize_model",
+    "release_model",
     "split_model",
     "verify_model",
 ]
