@@ -13,12 +13,29 @@ from ..formats.model import Model
 from ..formats.text import read_text
 from ..quant.errors import FormatError, warn
 from .generation import sampling_keys
+from .provenance import reference_keys, source_keys, without_paths
 
 _TEXTS = {
     "name": "name", "author": "author", "version": "version", "organization": "organization", "finetune": "finetune",
     "basename": "basename", "description": "description", "size_label": "size_label", "license": "license",
     "license.name": "license_name", "license.link": "license_link", "url": "url",
 }  # fmt: skip
+# Tags that are true of the checkpoint's files, and no longer of a GGUF.
+_SOURCE_TAGS = re.compile(
+    r"""
+    # Formats, and what loads them.
+      safetensors | onnx(runtime)? | openvino | core-?ml | tf-?lite | litert(-lm)? | executorch | tensorrt(-llm)?
+    | mlx(-.+)? | (py)?torch | tf | tensorflow | keras | jax | flax | nemo | tensorboard
+    | (sentence-|adapter-)?transformers(\.js)? | peft | vllm | sglang | text-(generation|embeddings)-inference
+    # Precisions, and what quantized to them.
+    | \d+-?bits?([ -]precision)? | (u?int|b?f|(mx|nv)?fp|nf|b?float)\d+ | w\d+a\d+
+    | (auto-?)?(gptq|awq) | gptqmodel | auto-?round | bitsandbytes | bnb | compressed-tensors | llm-?compressor
+    | modelopt | exl\d | hqq | quanto | torchao
+    # The Hub's own. PEFT writes the last, with a path in it.
+    | custom_code | (endpoints|autotrain)_compatible | base_model:.*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.{0,1000000}?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
@@ -57,16 +74,14 @@ def _general(checkpoint: Checkpoint, type: str, parameters: int, size_label: str
         found = _guess({}, checkpoint.title, parameters)
     found.name = found.name or checkpoint.title
     found.size_label = found.size_label or size_label
+    found.tags = [tag for tag in dict.fromkeys(_texts(found.tags)) if not _SOURCE_TAGS.fullmatch(tag)]
 
     keys: Metadata = {"type": type}
     keys |= {key: text for key, field in _TEXTS.items() if (text := ",".join(_texts(getattr(found, field))))}
     keys |= {key: texts for key in ("tags", "languages") if (texts := _texts(getattr(found, key)))}
-    for key, references in (("base_model", found.base_models), ("dataset", found.datasets)):
-        if references:
-            keys[f"{key}.count"] = len(references)
-        for number, reference in enumerate(references or ()):
-            keys |= {f"{key}.{number}.{field}": text for field, text in reference.items() if isinstance(text, str)}
-    return {f"general.{key}": value for key, value in keys.items()}
+    general: Metadata = {f"general.{key}": value for key, value in keys.items()}
+    general |= reference_keys("base_model", found.base_models or ()) | reference_keys("dataset", found.datasets or ())
+    return general | source_keys(checkpoint)
 
 
 def _guess(card: dict[str, Any], title: str, parameters: int) -> gguf.Metadata:
@@ -77,7 +92,7 @@ def _model_card(checkpoint: Checkpoint) -> dict[str, Any]:
     readme = checkpoint.folder / "README.md"
     front = _FRONT_MATTER.match(read_text(readme)) if readme.exists() else None
     card = dict(yaml.load(front[1].expandtabs(2), _CardLoader) or {}) if front else {}
-    return {key: value for key, value in card.items() if value is not None}
+    return without_paths({key: value for key, value in card.items() if value is not None})
 
 
 def _texts(value: object) -> list[str]:

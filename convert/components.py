@@ -20,6 +20,7 @@ from .mapping import decoder, mtp
 from .mapping.rules import Drop
 from .projector import Projector, ProjectorPlan
 from .projectors import all_projectors, find_projector
+from .provenance import tuned
 from .source import Component, Source, TokenizerChoice
 
 _TOWER_SECTIONS = {"vision_config": "vision", "audio_config": "audio"}
@@ -119,7 +120,7 @@ def _projector_model(checkpoint: Checkpoint, plan: ProjectorPlan, *, alone: bool
     )
     described = describe_projector(checkpoint, text_parameters or sum(t.size for t in model.tensors.values()))
     if isinstance(checkpoint, Merged):
-        described |= adapted_name(described, checkpoint.adapter.title)
+        described = tuned(described, checkpoint) | adapted_name(described, checkpoint.adapter.title)
         base = checkpoint.base.tensors
         if alone and all(tensor is base.get(name) for name, tensor in checkpoint.tensors.items() if owns(name)):
             warn("option-ignored", "--lora", "the adapter changes no weight of the projector")

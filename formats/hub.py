@@ -93,6 +93,12 @@ def open_file(address: HubName) -> HttpSource:
         return HttpSource.open(huggingface_hub.hf_hub_url(address.repository, address.path, revision=address.revision))
 
 
+def list_files(address: HubName) -> list[str]:
+    """The paths of all the files in its repository, none of which is fetched."""
+    with _as_transfer_errors(str(address)):
+        return huggingface_hub.list_repo_files(address.repository, revision=address.revision)
+
+
 def _listing(repository: str, revision: str | None) -> list[str] | None:
     """The paths of a repository's files, or None while the Hub is out of reach."""
     try:

@@ -1,6 +1,7 @@
 """The ways to write the name of a model on the Hub, or of a folder or file in it."""
 
 import re
+from pathlib import PurePath
 from typing import NamedTuple, Self
 from urllib.parse import unquote
 
@@ -8,6 +9,7 @@ _REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
 # Only a full ref can be told from a revision and a subfolder. Any other slash is written %2F.
 _REVISION = r"(?P<revision>refs/\w+/[\w.+-]+|[\w.%+-]+)"
 _PATH = r"(?:/(?P<path>.+?))??"
+_CACHED = re.compile(r"/models--(?P<repository>[\w.-]+)/snapshots/(?P<commit>[^/]+)(?:/(?P<path>.+))?\Z")
 _FORMS = (
     rf"(?:hf://|https://huggingface\.co/)?{_REPOSITORY}@{_REVISION}{_PATH}/?",
     rf"https://huggingface\.co/{_REPOSITORY}/tree/{_REVISION}{_PATH}/?",
@@ -31,6 +33,12 @@ class HubName(NamedTuple):
         if any({"", ".", ".."} & set(re.split(r"[/\\]", part)) for part in (revision, path) if part):
             return None
         return cls(found["repository"], revision or None, path)
+
+    @classmethod
+    def of_cached(cls, folder: PurePath) -> Self | None:
+        """What a folder in the Hub's cache is a copy of. Its revision is a commit."""
+        found = _CACHED.search(folder.as_posix())
+        return cls(found["repository"].replace("--", "/", 1), found["commit"], found["path"] or "") if found else None
 
     @property
     def prefix(self) -> str:

@@ -49,9 +49,7 @@ class Folder:
     @property
     def title(self) -> str:
         folder = Path(os.path.normpath(self.folder.absolute()))
-        if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
-            return folder.parent.parent.name.removeprefix("models--").replace("--", "/", 1)
-        return folder.name
+        return cached.repository if (cached := HubName.of_cached(folder)) and not cached.path else folder.name
 
     def filenames(self) -> list[str]:
         return [path.name for path in self.folder.iterdir() if path.exists()]
@@ -86,6 +84,13 @@ def open_repository(name: StrPath, *, stream: bool = False) -> Repository:
 
             return HubRepository.fetch(address, stream=stream)
     raise FileNotFoundError(errno.ENOENT, "no such file or folder, and not a Hub name (owner/model)", os.fspath(name))
+
+
+def hub_folder(name: StrPath) -> HubName | None:
+    """The repository or subfolder on the Hub that a name may mean, if it is no path here and not named like a file."""
+    if isinstance(name, str) and _may_be_on_hub(name) and not name.partition("?")[0].endswith(_FILE_SUFFIXES):
+        return HubName.parse(name)
+    return None
 
 
 def _may_be_on_hub(name: str) -> bool:

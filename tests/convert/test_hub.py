@@ -81,6 +81,9 @@ def test_a_subfolder_of_a_pull_request(convert, server, checkpoint, out, tmp_pat
     for flags, environment in (["--stream"], {}), ([], {}), ([], {"HF_HUB_OFFLINE": "1"}):
         convert(*flags, name=name, **environment)
         assert stored_tensors(out / "m.gguf") == expected
+        metadata = ggufsmith.open_model(out / "m.gguf").metadata
+        source = [value for key, value in metadata.items() if key.startswith("general.source.")]
+        assert source == [REPOSITORY, f"https://huggingface.co/{REPOSITORY}", COMMIT, tuned.name]
         (out / "m.gguf").unlink()
     assert all(f"/{tuned.name}/" in path for _, path, _ in server.requests if not path.startswith("/api/"))
     assert "subfolder" in convert(name=f"{REPOSITORY}@refs/pr/1/absent", status=1)
