@@ -1,29 +1,27 @@
-"""The part that `convert` and `quantize` share: from their arguments to a recipe, and from a recipe to files."""
+"""The part that every command which writes models shares: from an opened source and its recipes to files."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from itertools import chain, starmap
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-import numpy as np
-
-from .arguments import Size, listed, size_in_bytes
-from .calibrate.effort import CalibrationCost
+from .analyze import memory
+from .architectures import projectors
+from .calibrate.effort import CalibrationCost, Effort
 from .convert.source import Component
-from .formats.locations import StrPath
-from .formats.metadata import Value
+from .formats.containers import read_model
+from .formats.gguf.naming import file_stem
 from .formats.model import Model
-from .formats.sources import ByteSource
-from .quant.codec import Search
-from .quant.errors import OptionError, note
-from .quant.types import TensorType
-from .recipes import type_patterns
+from .formats.sources import ByteSource, FileSource
+from .quant.errors import GGUFSmithError, note
 from .recipes.apply import Application
-from .recipes.mixes import parse_mix
-from .recipes.recipe import COPY, ImatrixChoice, Overrides, Recipe, SizeTarget
+from .recipes.by_format import BY_FORMAT
+from .recipes.recipe import Measure, Recipe, SizeTarget
 from .recipes.variant import Variant
-from .results import Output, output_of
+from .results import Output, Result, output_of
 from .write.destination import Destination
 from .write.guards import check_destinations
 from .write.pipeline import Writers, write_outputs
@@ -31,80 +29,83 @@ from .write.plan import PlannedFile
 
 if TYPE_CHECKING:
     from .calibrate.calibrator import Calibrator
+    from .convert.loading import Loaded
+    from .run.request import Request
 
-_STORED_DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+
+class Opened(Protocol):
+    """A source with no tensor read yet: `Loaded`, or a model file that needed no family."""
+
+    @property
+    def components(self) -> Mapping[Component, Model]: ...
+
+    @property
+    def inputs(self) -> Sequence[ByteSource]: ...
+
+    @property
+    def size(self) -> int: ...
 
 
-def recipe_of(
+class Calibration(NamedTuple):
+    loaded: "Loaded"
+    request: "Request"
+    effort: Effort
+
+
+def write_model(
+    source: Opened,
+    recipe: Recipe | None,
+    projector_recipe: Recipe | None,
+    destination: Destination,
+    writers: Writers,
+    calibration: Calibration | None = None,
     *,
-    type: str | int | Sequence[str | int] | None,
-    target_size: Size | Sequence[Size] | None,
-    target_bpw: float | Sequence[float] | None,
-    search: Search,
-    imatrix: StrPath | Sequence[StrPath] | None,
-    include_weights: str | Sequence[str],
-    exclude_weights: str | Sequence[str],
-    pure: bool,
-    leave_output_tensor: bool,
-    output_tensor_type: str | None,
-    token_embedding_type: str | None,
-    tensor_types: Mapping[str, str] | None,
-    tensor_type_file: StrPath | Sequence[StrPath],
-    prune_layers: int | Collection[int],
-    override_kv: Mapping[str, Value] | None,
-    **_: object,
-) -> Recipe:
-    """Takes a public function's arguments, so that each option of a recipe is read in this one place."""
-    types: list[str] = [str(name) for name in listed(type)]
-    targets = [SizeTarget(size_in_bytes(size), per_weight=False) for size in listed(target_size)]
-    targets += [SizeTarget(bits, per_weight=True) for bits in listed(target_bpw)]
-    patterns = list(starmap(type_patterns.compile_rule, (tensor_types or {}).items()))
-    patterns += chain(*(type_patterns.read_rules(Path(file)) for file in listed(tensor_type_file)))
-    ends = (None if name is None else TensorType.parse(name) for name in (output_tensor_type, token_embedding_type))
-    return Recipe(
-        mixes=tuple(dict.fromkeys(parse_mix(name) for name in types if name.upper() != COPY)),
-        size_targets=tuple(dict.fromkeys(targets)),
-        copy=any(name.upper() == COPY for name in types),
-        overrides=Overrides(pure, leave_output_tensor, next(ends), next(ends), tuple(patterns)),
-        imatrix=ImatrixChoice(listed(imatrix), listed(include_weights), listed(exclude_weights)),
-        search=search,
-        pruned_layers=frozenset(listed(prune_layers)),
-        metadata=_storable(override_kv or {}),
-        rule_files=listed(tensor_type_file),
-    )
+    original: Model | None,
+    dry_run: bool,
+) -> Result:
+    """Writes each component that the source has and that has a recipe, in one pass.
 
+    `original` is the file that the source was read from, before any adapter was merged, or None for a checkpoint.
+    """
+    text, projector = source.components.get("text"), source.components.get("projector")
+    job = _Job([*source.inputs, *(calibration.request.text.files if calibration else ())], original, writers, dry_run)
+    with ExitStack() as stack:
+        if projector and projector_recipe:
+            place = destination.for_projector(alone=not (text and recipe))
+            job.add(job.apply(projector_recipe, projector), place, "projector")
+        if text and recipe:
+            application, calibrator = job.apply(recipe, text, calibrated=bool(calibration)), None
+            if calibration:
+                from .calibrate.calibrator import calibrating
 
-def destination_of(
-    recipe: Recipe,
-    *,
-    output: StrPath | None,
-    split_max_size: Size | None,
-    resume: bool,
-    keep_split: bool = False,
-    **_: object,
-) -> Destination:
-    shard_size = None if split_max_size is None else size_in_bytes(split_max_size)
-    unplaced = Destination(
-        pruned=bool(recipe.pruned_layers), shard_size=shard_size, keep_split=keep_split, resume=resume
-    )
-    return unplaced.at(output, several=recipe.output_count > 1)
+                folder = None if dry_run else _scratch_folder(recipe, destination, text)
+                run = calibrating(*calibration, recipe.search, writers, folder, bool(destination.resume))
+                calibrator = stack.enter_context(run)
+                # Copying the rounded blocks is quick, so a resumed run does all of it again.
+                destination = replace(destination, resume=None)
+            job.add(application, destination, "text", calibrator)
+        outputs = job.finish(destination)
+    return Result(outputs, source.size, written=not dry_run, calibration=job.calibration)
 
 
 @dataclass
-class Job:
+class _Job:
     """Gathers the outputs of one call, and writes them in one pass."""
 
     inputs: list[ByteSource]
     """All that no output may replace."""
+    original: Model | None
     writers: Writers
     dry_run: bool
-    outputs: list[Output] = field(default_factory=list)
     calibration: CalibrationCost | None = None
     """What calibration would take, in a dry run."""
+    _outputs: list[Output] = field(default_factory=list)
     _plans: list[list[PlannedFile]] = field(default_factory=list)
+    _companions: list[Variant] = field(default_factory=list)
+    """What runs beside the text model, and so shares its memory."""
 
-    def apply(self, recipe: Recipe, model: Model, *, converted: bool = True, calibrated: bool = False) -> Application:
-        application = Application(recipe, model, converted=converted, calibrated=calibrated, dry_run=self.dry_run)
+    def apply(self, recipe: Recipe, model: Model, *, calibrated: bool = False) -> Application:
+        application = Application(recipe, model, self.original, calibrated=calibrated, dry_run=self.dry_run)
         self.inputs += application.inputs
         if recipe.metadata and not recipe.pruned_layers:
             from .analyze.edit_mistakes import warn_of_changes  # with all the checks, which few jobs need
@@ -116,32 +117,69 @@ class Job:
         self,
         application: Application,
         destination: Destination,
-        component: Component = "text",
+        component: Component,
         calibrator: "Calibrator | None" = None,
     ) -> None:
-        variants = application.variants(destination.size_on_disk, self.writers, calibrator)
-        plans = list(starmap(destination.plan, variants.items()))
-        for label, files in zip(variants, plans, strict=True):
-            self.outputs.append(output := output_of(label, files, component))
+        recipe = application.recipe
+        variants = application.variants(partial(self._size, destination), self.writers, calibrator)
+        names = list(map(recipe.label_in_name, variants))
+        plans = list(map(destination.plan, names, variants.values()))
+        fits = {target.label: target for target in recipe.size_targets if target.measure is Measure.MEMORY}
+        for (label, variant), files in zip(variants.items(), plans, strict=True):
+            output = output_of(label, files, component)
+            self._outputs.append(replace(output, memory=_memory(fits[label], variant)) if label in fits else output)
             _note_fallbacks(output)
+            if destination.stem:
+                _refuse_replacing_other_component(output)
+            if self.original:
+                _note_growth(output, variant.model)
+        plain = list(variants.values())
         if calibrator and self.dry_run:
-            self.calibration = calibrator.cost(list(variants.values()))
+            self.calibration = calibrator.cost(plain)
         elif calibrator:
-            plans = self._calibrated(variants, destination, calibrator, [*chain(*self._plans, *plans)])
+            # Before the long run.
+            check_destinations([*chain(*self._plans, *plans)], self.inputs, calibrator.disk_needed(plain))
+            plans = list(map(destination.plan, names, calibrator.quantize(plain)))
         self._plans += plans
+        self._companions += plain
 
     def finish(self, destination: Destination) -> tuple[Output, ...]:
         """The text model's outputs come first."""
         if not self.dry_run:
             write_outputs(self._plans, self.inputs, self.writers, destination.resume)
-        return tuple(sorted(self.outputs, key=lambda output: output.component != "text"))
+        return tuple(sorted(self._outputs, key=lambda output: output.component != "text"))
 
-    def _calibrated(
-        self, variants: dict[str, Variant], destination: Destination, calibrator: "Calibrator", files: list[PlannedFile]
-    ) -> list[list[PlannedFile]]:
-        plain = list(variants.values())
-        check_destinations(files, self.inputs, calibrator.disk_needed(plain))  # before the long run
-        return list(map(destination.plan, variants, calibrator.quantize(plain)))
+    def _size(self, destination: Destination, target: SizeTarget, variant: Variant) -> int:
+        if target.measure is Measure.MEMORY:
+            return sum(_memory(target, each).needed for each in (variant, *self._companions))
+        return destination.size_on_disk(variant)
+
+
+def _memory(target: SizeTarget, variant: Variant) -> memory.Memory:
+    types = {name: choice.type for name, choice in variant.choices.items()}
+    estimate = memory.estimate(variant.model, target.context or memory.usual_context(variant.model), types)
+    if estimate.guessed and variant.model.architecture != projectors.ARCHITECTURE:
+        cause = f"ggufsmith has no full record of {variant.model.architecture!r}, so the size of its cache is a guess"
+        note("runtime-differs", target.flag, cause, "leave some room")
+    return estimate
+
+
+def _scratch_folder(recipe: Recipe, destination: Destination, model: Model) -> Path:
+    """On the output's disk, as it is as large. It is named after the first output, so that --resume finds it."""
+    labels = [*(mix.name for mix in recipe.mixes), *(target.short_label for target in recipe.size_targets)]
+    label = labels[0] if labels else BY_FORMAT["gguf"].default_type if recipe.like is None else "like"
+    return destination.folder / f"{destination.filename or file_stem(model.metadata, label)}.calibration.partial"
+
+
+def _refuse_replacing_other_component(output: Output) -> None:
+    """A model and its projector share a folder, and llama-quantize's default name is the same for both."""
+    try:
+        older = read_model(FileSource.open(output.path))
+    except (GGUFSmithError, OSError):
+        return
+    if (was_projector := older.architecture == projectors.ARCHITECTURE) != (output.component == "projector"):
+        cause = f"it holds a {'projector' if was_projector else 'text model'}, which would be lost"
+        raise GGUFSmithError.of("bad-output", output.path, cause, "name an output")
 
 
 def _note_fallbacks(output: Output) -> None:
@@ -155,11 +193,8 @@ def _note_fallbacks(output: Output) -> None:
         )
 
 
-def _storable(overrides: Mapping[str, Value]) -> dict[str, Value]:
-    for key, value in overrides.items():
-        is_texts = isinstance(value, list) and all(isinstance(item, str) for item in value)
-        is_numpy = isinstance(value, np.generic | np.ndarray) and value.dtype.name in _STORED_DTYPES
-        if not (is_texts or is_numpy or isinstance(value, str | int | float | tuple)):
-            cause = f"{key!r} must be a string, a number, True or False, not {value!r:.80}"
-            raise OptionError.of("bad-option", "override_kv", cause)
-    return dict(overrides)
+def _note_growth(output: Output, source: Model) -> None:
+    before = sum(tensor.nbytes for tensor in source.tensors.values())
+    if (after := sum(tensor.nbytes for tensor in output.tensors)) > before:
+        cause = f"in {output.type} its weights take {after / before - 1:.1%} more than in the source, and are no better"
+        note("larger-output", output.path, cause, "for more precision, start from a file that has it")

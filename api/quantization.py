@@ -2,22 +2,32 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from .analyze.histogram import count_codes
 from .architectures import projectors
 from .arguments import Size, checked
-from .convert.source import Source
+from .calibrate.effort import Effort
+from .convert.source import Component, Source
 from .formats.containers import read_model
 from .formats.locations import StrPath
 from .formats.metadata import Value
-from .formats.sources import FileSource
-from .jobs import Job, destination_of, recipe_of
+from .formats.model import Model
+from .formats.sources import ByteSource, FileSource
+from .job_arguments import calibration_of, destination_of, recipe_of
+from .jobs import Calibration, write_model
 from .quant.codec import Search
-from .quant.errors import GGUFSmithError, OptionError
+from .quant.errors import OptionError, UnsupportedError
 from .quant.threads import Progress, Workers
+from .recipes.recipe import Recipe
 from .results import Output, Result, with_warnings
+from .write.destination import Destination
 from .write.pipeline import Executor, Writers
+
+if TYPE_CHECKING:
+    from .run.request import Request
 
 
 @with_warnings
@@ -27,8 +37,12 @@ def quantize_model(
     output: StrPath | None = None,
     type: str | int | Sequence[str | int] | None = None,
     *,
+    lora: StrPath | None = None,
     target_size: Size | Sequence[Size] | None = None,
     target_bpw: float | Sequence[float] | None = None,
+    fit: Size | Sequence[Size] | None = None,
+    fit_context: int | None = None,
+    like: StrPath | None = None,
     search: Search = "fast",
     imatrix: StrPath | Sequence[StrPath] | None = None,
     include_weights: str | Sequence[str] = (),
@@ -41,6 +55,12 @@ def quantize_model(
     tensor_type_file: StrPath | Sequence[StrPath] = (),
     prune_layers: int | Collection[int] = (),
     override_kv: Mapping[str, Value] | None = None,
+    quantized_by: str | None = None,
+    calibrate: StrPath | Sequence[StrPath] | None = None,
+    effort: Effort | None = None,
+    chunks: int | None = None,
+    context: int | None = None,
+    device: str | None = None,
     allow_requantize: bool = False,
     keep_split: bool = False,
     split_max_size: Size | None = None,
@@ -58,6 +78,17 @@ def quantize_model(
     outputs the source is still read once, and `output` is a folder, in which files get their conventional names.
     With no `output`, a file is `ggml-model-TYPE.gguf` beside the source.
 
+    Each `fit` is such an output too: the best that llama.cpp runs in that much memory, with `fit_context` (4096) tokens
+    of context. So is `like`, a GGUF whose tensors' types are taken.
+
+    A tensor that already has its type is copied. One that is quantized gets another only with `allow_requantize`.
+    `lora` is a PEFT adapter to merge. `quantized_by` is a name to record as `general.quantized_by`.
+
+    `calibrate` is one or more text files, or "auto" for the built-in text. `chunks` (32) runs of `context` (512) tokens
+    of it pass through the model on `device`. Weights are then rounded with GPTQ-style error feedback. `effort` is
+    "full" unless it is "quick", which takes less time and loses more. A dry run gives what calibration would take, as
+    the result's `calibration`.
+
     `tensor_types` maps regular expressions to types, and the first that is found in a tensor's name decides; those in
     a `tensor_type_file` come after them. Several importance matrices are merged.
 
@@ -66,38 +97,58 @@ def quantize_model(
     """
     arguments = dict(locals())
     writers = Writers(threads, progress, executor, max_buffer_size)
-    recipe = replace(recipe_of(**arguments), requantize="always" if allow_requantize else "never")
-    if not (recipe.mixes or recipe.size_targets or recipe.copy):
+    recipe = recipe_of(**arguments)
+    if not recipe.names_an_output:
         raise OptionError.of("bad-option", "type", "none is given", "name one, such as Q4_K_M, or a size target")
-    destination = destination_of(recipe, **arguments)
-    model = Source(source).read_file()
+    destination, run = destination_of(recipe, **arguments), calibration_of(recipe, **arguments)
     if output is None:
-        first = model.sources[0]
-        folder = Path(first.name).parent if isinstance(first, FileSource) else Path()
+        folder = Path(source).parent if Path(source).is_file() else Path()
         destination = replace(destination, folder=folder, stem="ggml-model")
-    if is_projector := model.architecture == projectors.ARCHITECTURE:
-        destination = destination.for_projector(alone=True)
-
-    job = Job(list(model.sources), writers, dry_run)
-    job.add(job.apply(recipe, model, converted=False), destination, "projector" if is_projector else "text")
-    if output is None:
-        _refuse_replacing_other_component(job.outputs, is_projector)
-    outputs = job.finish(destination)
-    if model.format == "rwkv.cpp" and not dry_run:
-        outputs = tuple(_with_histogram(output, writers) for output in outputs)
-    return Result(outputs, sum(file.size for file in model.sources), written=not dry_run)
+    return quantize_file(Source(source, lora=lora), recipe, destination, writers, run, dry_run=dry_run)
 
 
-def _refuse_replacing_other_component(outputs: Sequence[Output], is_projector: bool) -> None:
-    """A model and its projector share a folder, and llama-quantize's default name is the same for both."""
-    for path in (output.path for output in outputs if output.path.is_file()):
-        try:
-            older = read_model(FileSource.open(path))
-        except (GGUFSmithError, OSError):
-            continue
-        if (older.architecture == projectors.ARCHITECTURE) != is_projector:
-            cause = f"it holds a {'text model' if is_projector else 'projector'}, which would be lost"
-            raise GGUFSmithError.of("bad-output", path, cause, "name an output")
+def quantize_file(
+    source: Source,
+    recipe: Recipe,
+    destination: Destination,
+    writers: Writers,
+    run: "tuple[Request, Effort] | None",
+    *,
+    dry_run: bool,
+) -> Result:
+    """What `quantize` and `convert` both do with a model file."""
+    original = source.read_file()
+    write = partial(write_model, destination=destination, writers=writers, original=original, dry_run=dry_run)
+    if run or source != Source(source.location, source.format and original.format, stream=source.stream):
+        if run or source.lora is not None:
+            _require_replaceable(original, "--calibrate" if run else "--lora", destination)
+        from .convert.loading import load_checkpoint  # with the families, which plain quantizing does not wait for
+
+        loaded = load_checkpoint(source)
+        return write(loaded, recipe, None, calibration=Calibration(loaded, *run) if run else None)
+
+    component: Component = "projector" if original.architecture == projectors.ARCHITECTURE else "text"
+    opened = _File({component: original}, original.sources, sum(shard.size for shard in original.sources))
+    result = write(opened, recipe, recipe)
+    if original.format == "rwkv.cpp" and not dry_run:
+        return replace(result, outputs=tuple(_with_histogram(output, writers) for output in result.outputs))
+    return result
+
+
+class _File(NamedTuple):
+    components: Mapping[Component, Model]
+    inputs: Sequence[ByteSource]
+    size: int
+
+
+def _require_replaceable(model: Model, flag: str, destination: Destination) -> None:
+    """For an option that replaces the file's tensors with computed ones."""
+    if model.format != "gguf":
+        cause = f"it is for GGUF, and this is a {model.format} file"
+        raise UnsupportedError.of("option-not-applicable", flag, cause, "leave it out")
+    if destination.keep_split:
+        cause = f"it and {flag} cannot be used together"
+        raise OptionError.of("conflicting-options", "--keep-split", cause, "use --split-max-size")
 
 
 def _with_histogram(output: Output, workers: Workers) -> Output:

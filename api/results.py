@@ -7,6 +7,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
 
+from .analyze.memory import Memory
 from .calibrate.effort import CalibrationCost
 from .convert.source import Component
 from .quant.errors import Notice, collecting_warnings
@@ -42,6 +43,8 @@ class Output:
     histogram: tuple[int, ...] = ()
     """From quantizing a rwkv.cpp file: how many quantized values lie in each sixteenth of their type's range."""
     component: Component = "text"
+    memory: Memory | None = None
+    """From `fit`: what llama.cpp needs to run it, at the context that it was fitted for, without any projector."""
 
     @property
     def path(self) -> Path:
@@ -57,7 +60,7 @@ class Output:
 @dataclass(frozen=True)
 class Result:
     outputs: tuple[Output, ...]
-    """One for each type, in the order asked; then for each size target, for COPY, and for any projector."""
+    """One for each type, in the order asked; then for `like`, for each size target, for COPY, and for any projector."""
     source_size: int
     written: bool
     warnings: tuple[Notice, ...] = field(default=(), compare=False)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .hparams import Block, HParams
 
 _CELL_MULTIPLE = 256
-_MICRO_BATCH = 512
+MICRO_BATCH = 512
 
 
 def padded(tokens: int) -> int:
@@ -15,7 +15,7 @@ def padded(tokens: int) -> int:
 
 def cells(block: Block, context: int) -> int:
     """For how many tokens a block's KV cache has room."""
-    return padded(min(context, block.window + _MICRO_BATCH) if block.window else context)
+    return padded(min(context, block.window + MICRO_BATCH) if block.window else context)
 
 
 def all_but_mtp(hparams: HParams) -> int:
@@ -36,6 +36,15 @@ def keys_and_values(hparams: HParams, block: Block, context: int) -> int:
 def where_indexed(hparams: HParams, block: Block) -> int:
     """One vector in each block that attention.indexer.types marks, or in all if there is no such key."""
     return min(hparams.number("attention.indexer.types", 1, block.number), 1)
+
+
+def indexer_scores(hparams: HParams) -> int:
+    return min(hparams.number("attention.indexer.top_k"), 1)
+
+
+def all_scores(hparams: HParams) -> int:
+    """Without flash attention there is one for each head, and the mask is twice as wide."""
+    return hparams.largest("attention.head_count") + 1
 
 
 def recurrent_state(hparams: HParams, block: Block) -> int:
@@ -63,6 +72,8 @@ class Cache(NamedTuple):
     """Sparse attention also caches so many vectors of the indexer's key length for each token."""
     state_values: Callable[[HParams, Block], int] = recurrent_state
     """Of any block, whatever the context."""
+    scores: Callable[[HParams], int] = indexer_scores
+    """How many values a layer computes at once for each pair of a token and a cell. Flash attention needs none."""
 
 
 NONE = Cache(block_count=lambda _: 0)

@@ -1,4 +1,4 @@
-"""The weights of a projector (`mmproj`) that llama.cpp cannot use in a quantized type.
+"""A projector (`mmproj`): the input that llama.cpp reserves memory for, and the weights that it cannot use quantized.
 
 A quantized tensor serves only as the first operand of a matrix product, or as a table to take rows from. The graphs in
 tools/mtmd also transpose, add, interpolate and convolve with weights, and read some on the host.
@@ -6,7 +6,9 @@ tools/mtmd also transpose, add, interpolate and convolve with weights, and read 
 
 import re
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
+from ..formats.metadata import Value, whole_number
 from ..quant.types import TensorType
 
 ARCHITECTURE = "clip"
@@ -42,6 +44,36 @@ _FLOATS_ONLY_BY_KIND = {
 # These kinds take rows from `v.position_embd`. The others add it, or interpolate it first.
 _LOOK_UP_POSITIONS = re.compile(r"mlp|ldp|ldpv2|adapter|resampler|minicpm.*|gemma4u?v")
 _WHISPERS = frozenset({"qwen2a", "voxtral", "musicflamingo"})
+
+# Towers that take images of any size warm up with so many tokens a side, each of so many patches a side.
+_WARM_UP_SIDES = {
+    r"qwen[23](\.5)?vl_merger|qwen2\.5o|glm4v|exaone4_5": (46, 2),
+    "pixtral|lfm2": (16, 2),
+    "gemma4u?v": (16, 3),
+}
+_WINDOW_MASKS = re.compile(r"qwen2\.5(vl_merger|o)|exaone4_5")
+_AUDIO_FRAMES = 3000
+
+
+class WarmUp(NamedTuple):
+    positions: int
+    """Patches of an image, or frames of a sound."""
+    values: int
+    """For each, outside the layers: the input, its copy for a convolution, and any masks."""
+
+
+def warm_up(metadata: Mapping[str, Value], modality: str) -> WarmUp:
+    if modality == "audio":
+        return WarmUp(_AUDIO_FRAMES // 2, 8 * whole_number(metadata, "clip.audio.num_mel_bins"))
+    kinds, patch = kinds_of(metadata), max(whole_number(metadata, "clip.vision.patch_size"), 1)
+    sides = (
+        tokens * patches
+        for pattern, (tokens, patches) in _WARM_UP_SIDES.items()
+        if any(re.fullmatch(pattern, kind) for kind in kinds)
+    )
+    positions = next(sides, whole_number(metadata, "clip.vision.image_size") // patch) ** 2 + 1
+    masks = 3 * positions // 2 if any(map(_WINDOW_MASKS.fullmatch, kinds)) else 0  # in F32, and again in F16
+    return WarmUp(positions, 3 * 3 * patch**2 + masks)
 
 
 def kinds_of(metadata: Mapping[str, object]) -> frozenset[str]:

@@ -1,7 +1,8 @@
 """Applies a recipe to a model, which gives one variant for each mix and size target."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -13,10 +14,11 @@ from ..formats.model import Model
 from ..formats.sources import ByteSource, FileSource
 from ..quant.errors import UnsupportedError, note, warn
 from ..quant.threads import Workers
-from . import budget, importance, pruning, sizing, type_patterns
+from ..quant.types import TensorType
+from . import budget, importance, like, provenance, pruning, sizing, type_patterns
 from .by_format import ADAPTER, Typing, typing_of
-from .mixes import Mix, parse_mix
-from .recipe import COPY, Recipe
+from .mixes import Mix, nearest_mix, parse_mix
+from .recipe import COPY, QUANTIZED_BY, Recipe, SizeTarget
 from .selection import settled_types
 from .variant import Choice, Variant, copy_of
 
@@ -31,12 +33,18 @@ class Calibration(Protocol):
 
 
 class Application:
-    """A recipe that has been checked against a model. No weight is read before `variants` needs one."""
+    """A recipe that has been checked against a model. No weight is read before `variants` needs one.
 
-    def __init__(self, recipe: Recipe, model: Model, *, converted: bool, calibrated: bool, dry_run: bool) -> None:
-        self._typing = typing_of(model, converted=converted)
+    `original` is the file that the model was read from, before any adapter was merged, or None for a checkpoint.
+    """
+
+    def __init__(
+        self, recipe: Recipe, model: Model, original: Model | None, *, calibrated: bool, dry_run: bool
+    ) -> None:
+        self._typing = typing_of(model, converted=original is None)
         _require_applicable(recipe, model, self._typing, calibrated)
-        self._recipe, self._calibrated, self._dry_run = recipe, calibrated, dry_run
+        self.recipe, self._original, self._calibrated, self._dry_run = recipe, original, calibrated, dry_run
+        self._example = None if recipe.like is None else like.Example.open(recipe.like)
         self._matrices = [imatrix.read(open_file(path)) for path in recipe.imatrix.paths]
         weights = importance.match(self._matrices, model, recipe.imatrix)
         self._recorded = importance.provenance(self._matrices, len(weights)) if weights else {}
@@ -44,106 +52,143 @@ class Application:
         names = pruning.renumber(model.tensors, recipe.pruned_layers)
         # These are set last, as llama-quantize chooses types by the layer count that the model had.
         self._last_keys = pruning.changed_metadata(model, recipe.pruned_layers) | dict(recipe.metadata)
-        kept = replace(model, tensors={new: model.tensors[old] for old, new in names.items()})
-        weights = {names[old]: vector for old, vector in weights.items() if old in names}
-        self._base = Variant(kept, {}, weights, recipe.search).with_keys(recipe.metadata)
+        self._given_keys = model.metadata
+        tensors = {new: model.tensors[old] for old, new in names.items()}
+        self._model = replace(model, metadata={**model.metadata, **recipe.metadata}, tensors=tensors)
+        self._importance = {names[old]: vector for old, vector in weights.items() if old in names}
+        stored = original.tensors if original else {}
+        self._quantized = {names[old]: t.type for old, t in stored.items() if old in names and t.type.is_quantized}
 
     @property
     def inputs(self) -> list[ByteSource]:
         """The recipe's own files, which no output may replace."""
-        rule_files = filter(Path.is_file, map(Path, self._recipe.rule_files))  # not a pipe
-        return [*(matrix.source for matrix in self._matrices), *map(FileSource.open, rule_files)]
+        rule_files = filter(Path.is_file, map(Path, self.recipe.rule_files))  # not a pipe
+        shards = self._example.model.sources if self._example else ()
+        example = (shard for shard in shards if isinstance(shard, FileSource))
+        return [*(matrix.source for matrix in self._matrices), *map(FileSource.open, rule_files), *example]
 
     def variants(
-        self, size_on_disk: Callable[[Variant], int], workers: Workers, calibration: Calibration | None = None
+        self, scale: sizing.Scale, workers: Workers, calibration: Calibration | None = None
     ) -> dict[str, Variant]:
-        """By the label that stands for the type in a file's name."""
-        recipe = self._recipe
-        base = self._base.with_keys(self._recorded | (calibration.provenance if calibration else {}))
-        is_default = not (recipe.mixes or recipe.size_targets or recipe.copy)
-        mixes = [parse_mix(self._typing.default_type)] if is_default else recipe.mixes
-        variants = {mix.name: self._mixed(base, mix) for mix in mixes}
-        if recipe.size_targets:
-            variants |= self._sized(base.with_keys(self._last_keys), size_on_disk, workers, calibration)
-        if recipe.copy:
-            variants[COPY] = self._copied(base)
-        return {label: variant.with_keys(self._last_keys) for label, variant in variants.items()}
+        """By the label that stands for the type."""
+        recipe = self.recipe
+        self._recorded |= calibration.provenance if calibration else {}
+        mixes = recipe.mixes if recipe.names_an_output else [parse_mix(self._typing.default_type)]
+        mixed = {mix.name: self._mixed(mix) for mix in mixes}
+        if self._example:
+            mixed[self._example.label] = self._like(self._example)
+        sized = self._sized(scale, workers, calibration) if recipe.size_targets else {}
+        return mixed | sized | ({COPY: self._copied()} if recipe.copy else {})
 
-    def _mixed(self, base: Variant, mix: Mix) -> Variant:
-        typing, overrides = self._typing, self._recipe.overrides
-        choices = typing.choose(base.model, mix, overrides, self._calibrated or bool(self._recorded))
+    def _mixed(self, mix: Mix) -> Variant:
+        overrides = self.recipe.overrides
+        choices = self._typing.choose(self._model, mix, overrides, bool(self._recorded))
         if overrides.patterns and not mix.base.is_quantized:
             cause = f"it has no effect with {mix.name}, as in llama-quantize"
             warn("option-ignored", "--tensor-type", cause, "start from a quantized type")
         else:
             type_patterns.warn_of_idle(overrides, choices)
-        metadata = {key: value for key, value in base.model.metadata.items() if key != sizing.TARGET_KEY}
-        base = replace(base, model=replace(base.model, metadata=metadata))
-        return replace(base, choices=self._feasible(base, choices, mix.name)).with_keys(typing.stamp(mix))
+        return self._variant(self._feasible(choices, mix.name), mix)
 
-    def _sized(
-        self, base: Variant, size_on_disk: Callable[[Variant], int], workers: Workers, calibration: Calibration | None
-    ) -> dict[str, Variant]:
-        targets, overrides = self._recipe.size_targets, self._recipe.overrides
-        settled = settled_types(base.model, overrides)
-        type_patterns.warn_of_idle(overrides, settled, base.model.tensors)
-        settled = self._feasible(base, settled, targets[0].flag)
-        allowed = budget.candidates(base.model, settled, base.importance, calibrated=self._calibrated)
-        fitters = [sizing.Fitter(target, base, settled, size_on_disk) for target in targets]
+    def _like(self, example: like.Example) -> Variant:
+        choices = example.choose(self._model, self.recipe.overrides, bool(self._recorded))
+        type_patterns.warn_of_idle(self.recipe.overrides, choices)
+        return self._variant(self._feasible(choices, like.FLAG), example.mix)
+
+    def _sized(self, scale: sizing.Scale, workers: Workers, calibration: Calibration | None) -> dict[str, Variant]:
+        targets, overrides = self.recipe.size_targets, self.recipe.overrides
+        model = replace(self._model, metadata=self._model.metadata | self._last_keys)
+        settled = settled_types(model, overrides)
+        type_patterns.warn_of_idle(overrides, settled, model.tensors)
+        settled = self._feasible(settled, targets[0].flag)
+        allowed = budget.candidates(model, settled, self._importance, calibrated=self._calibrated)
+        unrounded = {name: types[:1] if name in self._quantized else types for name, types in allowed.items()}
+        fitters = [sizing.Fitter(each, model, partial(self._of_size, each, settled), scale) for each in targets]
         for fitter in fitters:  # before the long measurement
-            fitter.require_within_reach(allowed)
+            fitter.require_fitting(smallest := fitter.smallest(allowed))
+            if not fitter.reaches(unrounded):
+                self._refuse_requantizing(smallest.choices)
         measured = calibration.sensitivities() if calibration else {}
-        options = budget.estimate_losses(base.model, allowed, measured, base.importance, workers)
+        options = budget.estimate_losses(model, allowed, measured, self._importance, workers)
         variants = {fitter.target.label: fitter.fit(options) for fitter in fitters}
         for variant in variants.values():
-            self._refuse_requantizing(base.model, variant.choices)
+            self._refuse_requantizing(variant.choices)
         return variants
 
-    def _copied(self, base: Variant) -> Variant:
-        if self._recipe.overrides.names_a_type:
-            warn("option-ignored", COPY, "it changes no tensor's type, so the options that name a type have no effect")
-        choices = copy_of(base.model).choices
-        order = sorted(choices, key=file_order) if base.model.format == "gguf" else choices
-        return replace(base, choices={name: choices[name] for name in order})
+    def _of_size(self, target: SizeTarget, settled: Mapping[str, Choice], choices: dict[str, Choice]) -> Variant:
+        """Runtimes show the name of a mix, so it gets that of the type which holds most of the weights."""
+        mix = nearest_mix(self._model, {name: choice.type for name, choice in choices.items()})
+        return self._variant({**choices, **settled}, mix, target)
 
-    def _feasible(self, base: Variant, choices: dict[str, Choice], asker: str) -> dict[str, Choice]:
+    def _copied(self) -> Variant:
+        if self.recipe.overrides.names_a_type:
+            warn("option-ignored", COPY, "it changes no tensor's type, so the options that name a type have no effect")
+        choices = copy_of(self._model).choices
+        order = sorted(choices, key=file_order) if self._model.format == "gguf" else choices
+        return self._variant({name: choices[name] for name in order})
+
+    def _variant(self, choices: dict[str, Choice], mix: Mix | None = None, target: SizeTarget | None = None) -> Variant:
+        """With the metadata that says how it was made."""
+        given, recorded, original = self._given_keys, self._recorded, self._original
+        if original and provenance.has_history(original):
+            requantized = self._requantized(choices)
+            if requantized or any(choices[name].type is not t.type for name, t in self._model.tensors.items()):
+                given = provenance.restated(given, original, len(requantized))
+            else:
+                recorded = {}  # every block is as it was, whatever importance is given
+        metadata = {**given, **self.recipe.metadata, **recorded}
+        if mix:
+            metadata.pop(provenance.TARGET, None)
+            metadata |= self._typing.stamp(mix) | ({provenance.TARGET: target.label} if target else {})
+        model = replace(self._model, metadata=metadata | self._last_keys)
+        return Variant(model, choices, self._importance, self.recipe.search)
+
+    def _feasible(self, choices: dict[str, Choice], asker: str) -> dict[str, Choice]:
         """The choices, less those that would round twice for nothing or that need importance which is lacking."""
-        if self._recipe.requantize == "if smaller":
-            choices = choices | _already_smaller(base.model, choices)
+        if self._original is None:
+            choices = choices | _already_smaller(self._model, choices)
         if not self._calibrated:
-            choices = choices | importance.require(base.model, choices, asker, base.importance, dry_run=self._dry_run)
-        self._refuse_requantizing(base.model, choices)
+            choices = choices | importance.require(self._model, choices, asker, self._importance, dry_run=self._dry_run)
+        self._refuse_requantizing(choices)
         return choices
 
-    def _refuse_requantizing(self, model: Model, choices: Mapping[str, Choice]) -> None:
-        if self._recipe.requantize != "never":
+    def _requantized(self, choices: Mapping[str, Choice]) -> dict[str, TensorType]:
+        """The file's quantized tensors that are not copied, as they get another type or an adapter's update."""
+        return {
+            name: stored
+            for name, stored in self._quantized.items()
+            if name in choices and not (stored is self._model.tensors[name].type is choices[name].type)
+        }
+
+    def _refuse_requantizing(self, choices: Mapping[str, Choice]) -> None:
+        if self.recipe.allow_requantize or not (requantized := self._requantized(choices)):
             return
-        for name, tensor in model.tensors.items():
-            if tensor.type.is_quantized and name in choices and choices[name].type is not tensor.type:
-                refusal = UnsupportedError.of(
-                    "already-quantized",
-                    model.sources[0].name,
-                    f"{name!r} is already {tensor.type}, and rounding twice loses quality",
-                    "start from 16-bit weights, or pass --allow-requantize",
-                )
-                if not self._dry_run:  # which llama-quantize allows
-                    raise refusal
-                note(*astuple(refusal.notice))
-                return
+        name, stored = next(iter(requantized.items()))
+        refusal = UnsupportedError.of(
+            "already-quantized",
+            self._model.sources[0].name,
+            f"{name!r} is already {stored}, and rounding twice loses quality",
+            "start from 16-bit weights, or pass --allow-requantize",
+        )
+        if not self._dry_run:  # which llama-quantize allows
+            raise refusal
+        note(*astuple(refusal.notice))
 
 
 def _require_applicable(recipe: Recipe, model: Model, typing: Typing, calibrated: bool) -> None:
-    asked = {
+    for_weights = {
         "--calibrate": calibrated,
         **{target.flag: True for target in recipe.size_targets},
+        like.FLAG: recipe.like is not None,
         "--prune-layers": recipe.pruned_layers,
-        "--override-kv": recipe.metadata,
     }
+    for_keys = {"--override-kv": recipe.metadata.keys() - {QUANTIZED_BY}, "--quantized-by": recipe.metadata}
+    asked = for_weights | for_keys
     for flag in filter(asked.get, asked):
         if model.format != "gguf":
             cause = f"it is for GGUF, and this is a {model.format} file"
             raise UnsupportedError.of("option-not-applicable", flag, cause, "leave it out")
-        if typing is ADAPTER and flag != "--override-kv":
+        if typing is ADAPTER and flag in for_weights:
             cause = "it is for whole models, and this is an adapter"
             raise UnsupportedError.of("option-not-applicable", flag, cause, "use `convert BASE --lora ADAPTER`")
 

@@ -22,7 +22,8 @@ def _types(names: str) -> tuple[TensorType, ...]:
     return tuple(TensorType[name] for name in names.split())
 
 
-_TYPES = _types("Q2_K Q3_K IQ3_S IQ4_XS IQ4_NL Q4_0 Q4_K Q4_1 Q5_0 Q5_K Q5_1 Q6_K Q8_0")
+_HALVES = _types("BF16 F16")
+_TYPES = _HALVES + _types("Q2_K Q3_K IQ3_S IQ4_XS IQ4_NL Q4_0 Q4_K Q4_1 Q5_0 Q5_K Q5_1 Q6_K Q8_0")
 _TYPES_GIVEN_IMPORTANCE = _types("IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS")
 
 # The loss of a given relative error, by role, where no text has measured it.
@@ -69,20 +70,22 @@ def estimate_losses(
     """The loss of each of the `candidates`, on a sample of its tensor's rows."""
     options = {name: [Option(types[0], 0)] for name, types in allowed.items()}
     names = [name for name, types in allowed.items() if len(types) > 1]
-    unit = _unit_of_guesses(model, measured) if measured and not measured.keys() >= set(names) else 1
+    units: list[float] = []
 
     def estimate(name: str) -> None:
         rows = _sample(name, model.tensors[name])
-        sensitivity = measured.get(name) or _guess(model, name, rows, importance.get(name), unit)
-        for type in allowed[name][1:]:
-            weights = sensitivity.with_feedback if type in fields.UNPACKABLE else sensitivity.alone
-            with suppress(WeightError):  # a weight overflows this type's scales
-                rounded = codec.decode(codec.encode(rows, type, importance=weights), type)
-                options[name].append(Option(type, float(np.square(rounded - rows, dtype=float).mean(0) @ weights)))
+        guess = _guess(model, name, rows, None if name in measured else importance.get(name))
+        if name in measured:
+            units.append(float(measured[name].alone.sum() / guess.alone.sum()))
+        options[name] = _tried(rows, allowed[name], measured.get(name, guess))
 
     for done, _ in enumerate(on_threads(estimate, names, workers.count), 1):
         workers.report("Trying types", done, len(names))
-    return options
+    # A tensor that was not measured counts as a typical one of those that were.
+    unit = float(np.median(units)) if units else 1
+    return options | {
+        name: [Option(type, unit * loss) for type, loss in options[name]] for name in names if name not in measured
+    }
 
 
 def allocate(
@@ -146,18 +149,26 @@ def _sample(name: str, tensor: Tensor) -> Floats:
     return np.concatenate(list(runs.values()))
 
 
-def _unit_of_guesses(model: Model, measured: Mapping[str, Sensitivity]) -> float:
-    """What makes a guess comparable with a measurement, so that an unmeasured tensor counts as a typical one."""
-    guesses = (_guess(model, name, _sample(name, model.tensors[name]), None, 1) for name in measured)
-    pairs = zip(measured.values(), guesses, strict=True)
-    return float(np.median([own.alone.sum() / guess.alone.sum() for own, guess in pairs]))
+def _tried(rows: Floats, types: Sequence[TensorType], sensitivity: Sensitivity) -> list[Option]:
+    """The first type is the tensor's own. F32 gives way to a 16-bit type that its values were widened from."""
+    options = [Option(types[0], 0)]
+    for type in types[1:]:
+        if type in _HALVES and options[0].type in _HALVES:
+            continue
+        weights = sensitivity.with_feedback if type in fields.UNPACKABLE else sensitivity.alone
+        with suppress(WeightError):  # a weight overflows this type's scales
+            errors = codec.decode(codec.encode(rows, type, importance=weights), type) - rows
+            if type in _HALVES and not errors.any():
+                options.clear()
+            options.append(Option(type, float(np.square(errors, dtype=float).mean(0) @ weights)))
+    return options
 
 
-def _guess(model: Model, name: str, rows: Floats, importance: Tensor | None, unit: float) -> Sensitivity:
+def _guess(model: Model, name: str, rows: Floats, importance: Tensor | None) -> Sensitivity:
     """The error relative to the weights, both weighed by any importance, times the prior of the tensor's role."""
     weights = np.ones(rows.shape[1]) if importance is None else importance.numpy().mean(0, dtype=float)
     role = role_of(name)
     if role is Role.EMBEDDING and "output.weight" not in model.tensors:
         role = Role.OUTPUT
-    weights *= unit * _PRIORS.get(role, 1) / (np.square(rows, dtype=float).mean(0) @ weights + 1e-30)
+    weights *= _PRIORS.get(role, 1) / (np.square(rows, dtype=float).mean(0) @ weights + 1e-30)
     return Sensitivity(*[weights.astype(np.float32)] * 2)

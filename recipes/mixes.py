@@ -1,7 +1,11 @@
 """The named mixes. Each is a base type, and `mix_rules` lists the tensors that depart from it."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ..formats.metadata import whole_number
+from ..formats.model import Model
 from ..quant.errors import OptionError
 from ..quant.types import TensorType
 
@@ -81,6 +85,20 @@ def parse_mix(name: str | int) -> Mix:
         return _SPELLINGS[str(name).upper()]
     except KeyError:
         raise OptionError.of("bad-option", "", f"unknown type {name!r}", f"choose from {', '.join(MIXES)}") from None
+
+
+def nearest_mix(model: Model, types: Mapping[str, TensorType]) -> Mix:
+    """The mix whose base type holds most of the weights, if the tensors had these types."""
+    shares = Counter[TensorType]()
+    for name, type in types.items():
+        shares[type] += model.tensors[name].size
+    return next((mix for type, _ in shares.most_common() for mix in MIXES.values() if mix.base is type), MIXES["F16"])
+
+
+def mix_of(model: Model) -> Mix:
+    """The one that a file states, or else the nearest."""
+    stated = _SPELLINGS.get(str(whole_number(model.metadata, "general.file_type", -1)))
+    return stated or nearest_mix(model, {name: tensor.type for name, tensor in model.tensors.items()})
 
 
 def fitting_type(type: TensorType, columns: int) -> TensorType:

@@ -1,9 +1,11 @@
 """What a user asks of the types in a file. `convert` and `quantize` share it."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from enum import Enum
+from typing import NamedTuple
 
 from ..formats.locations import StrPath
 from ..formats.metadata import Value
@@ -13,14 +15,26 @@ from ..quant.types import TensorType
 from .mixes import Mix
 
 COPY = "COPY"
+QUANTIZED_BY = "general.quantized_by"
+
+
+class Measure(Enum):
+    """What a size target bounds. Each value is the option that asks for it."""
+
+    FILE = "--target-size"
+    """The bytes in all the model's files."""
+    WEIGHT = "--target-bpw"
+    """The bits for each weight."""
+    MEMORY = "--fit"
+    """The bytes that llama.cpp allocates to run the model."""
 
 
 @dataclass(frozen=True)
 class SizeTarget:
-    """At most `amount` bytes in all the model's files, or that many bits for each weight."""
-
     amount: float
-    per_weight: bool
+    measure: Measure
+    context: int | None = None
+    """In tokens, for a target in memory. None is for the default."""
 
     def __post_init__(self) -> None:
         if not 0 < self.amount < 2**63:
@@ -28,12 +42,24 @@ class SizeTarget:
 
     @property
     def flag(self) -> str:
-        return "--target-bpw" if self.per_weight else "--target-size"
+        return self.measure.value
 
     @property
     def label(self) -> str:
-        """What stands for a type in the file's name."""
-        return f"{self.amount:.12g}BPW" if self.per_weight else f"{self.amount / 1e6:.12g}MB"
+        """What stands for a type in the result and in the file's metadata."""
+        return self._spelled(lambda number: number)
+
+    @property
+    def short_label(self) -> str:
+        """For the file's name: rounded to four digits, or to a whole number."""
+        return self._spelled(lambda number: round(number, max(0, 3 - math.floor(math.log10(number)))))
+
+    def _spelled(self, rounded: Callable[[float], float]) -> str:
+        if self.measure is Measure.WEIGHT:
+            return f"{rounded(self.amount):.12g}BPW"
+        if self.measure is Measure.FILE:
+            return f"{rounded(self.amount / 1e6):.12g}MB"
+        return f"fit-{rounded(self.amount / 1e9):.12g}GB"
 
 
 class TypePattern(NamedTuple):
@@ -82,16 +108,18 @@ class ImatrixChoice:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Each mix and each size target gives one output, and so does `copy`. With none, the format's default does."""
+    """Each mix and each size target gives one output, as do `like` and `copy`. With none, the default type does."""
 
     mixes: tuple[Mix, ...] = ()
     size_targets: tuple[SizeTarget, ...] = ()
+    like: StrPath | None = None
+    """A GGUF whose types to take."""
     copy: bool = False
     overrides: Overrides = field(default_factory=Overrides)
     imatrix: ImatrixChoice = field(default_factory=ImatrixChoice)
     search: Search = "fast"
-    requantize: Literal["never", "always", "if smaller"] = "if smaller"
-    """When a tensor that is already quantized is rounded again. Where "never" would need it, the job is refused."""
+    allow_requantize: bool = False
+    """Whether a file's quantized tensors may be rounded again. A checkpoint's are, wherever that saves bytes."""
     pruned_layers: frozenset[int] = frozenset()
     metadata: Mapping[str, Value] = field(default_factory=dict)
     """Keys to set, whatever the source or the mix would give."""
@@ -99,10 +127,19 @@ class Recipe:
     """Where patterns were read from."""
 
     def __post_init__(self) -> None:
-        if self.overrides.pure and self.size_targets and not self.mixes:
-            cause = "a size target has no base type to give every tensor"
+        if self.overrides.pure and (self.size_targets or self.like is not None) and not self.mixes:
+            cause = f"{'a size target' if self.size_targets else '--like'} has no base type to give every tensor"
             raise OptionError.of("conflicting-options", "--pure", cause, "leave it out, or name a type")
 
     @property
+    def names_an_output(self) -> bool:
+        return bool(self.mixes or self.size_targets or self.like is not None or self.copy)
+
+    @property
     def output_count(self) -> int:
-        return len(self.mixes) + len(self.size_targets) + self.copy or 1
+        return len(self.mixes) + len(self.size_targets) + (self.like is not None) + self.copy or 1
+
+    def label_in_name(self, label: str) -> str:
+        """A size target's is short there, unless two would then share a file."""
+        short = {target.label: target.short_label for target in self.size_targets}
+        return short.get(label, label) if len(set(short.values())) == len(short) else label

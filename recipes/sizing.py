@@ -1,70 +1,89 @@
 """Finds the variant of a model that meets a size target."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
 
+from ..architectures.buffers import copies
 from ..formats.gguf import spec
+from ..formats.model import Model
 from ..quant.errors import UnsupportedError
 from ..quant.types import TensorType
 from .budget import Option, allocate
-from .by_format import BY_FORMAT
-from .mixes import MIXES
-from .recipe import SizeTarget
+from .recipe import Measure, SizeTarget
 from .variant import Choice, Variant
 
-TARGET_KEY = "quantize.target"
+Scale: TypeAlias = Callable[[SizeTarget, Variant], int]
+"""Gives the bytes that a variant takes where a target counts them: on disk, or in memory."""
+
+# More bits than this lose next to nothing less, and every token waits for them.
+_FINEST_IN_MEMORY = TensorType.Q8_0
 
 
 @dataclass(frozen=True)
 class Fitter:
     target: SizeTarget
-    base: Variant
-    settled: Mapping[str, Choice]
-    """The tensors whose types are not open to choice."""
-    size_on_disk: Callable[[Variant], int]
+    model: Model
+    variant_of: Callable[[dict[str, Choice]], Variant]
+    scale: Scale
 
-    def require_within_reach(self, allowed: Mapping[str, Sequence[TensorType]]) -> None:
-        """Reads no weights."""
-        smallest = {name: min(types, key=lambda type: type.bits_per_weight) for name, types in allowed.items()}
-        self.fit({name: [Option(type, 0)] for name, type in smallest.items()})
+    def reaches(self, allowed: Mapping[str, Sequence[TensorType]]) -> bool:
+        """Whether any choice among these types meets the target. Reads no weights."""
+        return self._size(self.smallest(allowed)) <= self._limit
+
+    def smallest(self, allowed: Mapping[str, Sequence[TensorType]]) -> Variant:
+        least = {name: [Option(min(types, key=lambda t: self._cost(name, t)), 0)] for name, types in allowed.items()}
+        return self._within(least, 0)
+
+    def require_fitting(self, smallest: Variant) -> int:
+        """The bytes that the smallest variant leaves to spend."""
+        target, least = self.target, self._size(smallest)
+        if least <= self._limit:
+            return self._limit - least
+        bits = math.ceil(8000 * least / self._weights) / 1000
+        remedy = {
+            Measure.FILE: f"the smallest this model can be is {least} bytes",
+            Measure.WEIGHT: f"the smallest this model can be is {bits} bits per weight",
+            Measure.MEMORY: f"the least this model can need is {least} bytes, or less with a smaller --fit-context",
+        }[target.measure]
+        cause = f"{target.amount:.15g}{'' if target.measure is Measure.WEIGHT else ' bytes'} is out of reach"
+        raise UnsupportedError.of("size-out-of-reach", target.flag, cause, remedy)
 
     def fit(self, options: Mapping[str, Sequence[Option]]) -> Variant:
         """The best of the options that fit."""
-        target, tensors = self.target, self.base.model.tensors
-        weights = sum(tensor.size for tensor in tensors.values())
-        limit = math.floor(target.amount * weights / 8 if target.per_weight else target.amount)
-        alignment = 1 if target.per_weight else spec.alignment_of(self.base.model.metadata, "the output")
-
-        def cost(name: str, type: TensorType) -> int:
-            return spec.padded(type.nbytes(tensors[name].size), alignment)
-
-        def size(variant: Variant) -> int:
-            if target.per_weight:
-                return sum(cost(name, choice.type) for name, choice in variant.choices.items())
-            return self.size_on_disk(variant)
-
-        least = size(self._variant(allocate(options, cost, 0)))
-        if least > limit:
-            bits = f"{math.ceil(8000 * least / weights) / 1000} bits per weight"
-            raise UnsupportedError.of(
-                "size-out-of-reach",
-                target.flag,
-                f"{target.amount:.15g}{'' if target.per_weight else ' bytes'} is out of reach",
-                f"the smallest this model can be is {bits if target.per_weight else f'{least} bytes'}",
-            )
+        if self.target.measure is Measure.MEMORY:
+            options = {name: _worth_running(each) for name, each in options.items()}
+        spare = self.require_fitting(self._within(options, 0))
         # Larger tensors may take more shards, each with a header.
-        spare = limit - least
-        while (excess := size(variant := self._variant(allocate(options, cost, spare))) - limit) > 0:
+        while (excess := self._size(variant := self._within(options, spare)) - self._limit) > 0:
             spare = max(0, spare - excess)
         return variant
 
-    def _variant(self, choices: dict[str, Choice]) -> Variant:
-        """Runtimes show the name of a mix, so it gets that of the type which holds most of the weights."""
-        shares = Counter[TensorType]()
-        for name, choice in choices.items():
-            shares[choice.type] += self.base.model.tensors[name].size
-        mixes = (mix for type, _ in shares.most_common() for mix in MIXES.values() if mix.base is type)
-        stamp = BY_FORMAT["gguf"].stamp(next(mixes, MIXES["F16"])) | {TARGET_KEY: self.target.label}
-        return replace(self.base, choices={**choices, **self.settled}).with_keys(stamp)
+    @cached_property
+    def _weights(self) -> int:
+        return sum(tensor.size for tensor in self.model.tensors.values())
+
+    @cached_property
+    def _limit(self) -> int:
+        amount = self.target.amount
+        return math.floor(amount * self._weights / 8 if self.target.measure is Measure.WEIGHT else amount)
+
+    def _cost(self, name: str, type: TensorType) -> int:
+        nbytes = type.nbytes(self.model.tensors[name].size)
+        if self.target.measure is Measure.FILE:
+            return spec.padded(nbytes, spec.alignment_of(self.model.metadata, "the output"))
+        return nbytes * copies(self.model, name, type) if self.target.measure is Measure.MEMORY else nbytes
+
+    def _size(self, variant: Variant) -> int:
+        if self.target.measure is Measure.WEIGHT:
+            return sum(self._cost(name, choice.type) for name, choice in variant.choices.items())
+        return self.scale(self.target, variant)
+
+    def _within(self, options: Mapping[str, Sequence[Option]], spare: int) -> Variant:
+        return self.variant_of(allocate(options, self._cost, spare))
+
+
+def _worth_running(options: Sequence[Option]) -> Sequence[Option]:
+    return [each for each in options if each.type.bits_per_weight <= _FINEST_IN_MEMORY.bits_per_weight] or options

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from ..frontend import EXECUTORS, SEARCHES, split_rule, warn
-from .options import as_json, of_output, of_quality, of_types, parsed_by, size, threads, together
+from ..frontend import EFFORTS, EXECUTORS, SEARCHES, split_rule, warn
+from .options import as_json, of_output, of_quality, of_types, parsed_by, running, size, threads, together
 
 _KINDS: dict[str, Callable[[str], object]] = {
     "int": int,
@@ -50,6 +50,27 @@ def _override(text: str) -> tuple[str, object]:
         raise click.BadParameter(f"{value!r} is not a valid {kind}") from None
 
 
+override_kv = of_output(
+    "--override-kv",
+    multiple=True,
+    callback=parsed_by(_overrides),
+    metavar="KEY=KIND:VALUE",
+    help="Set a metadata key. KIND is int, float, bool or str.",
+)
+quantized_by = of_output("--quantized-by", metavar="NAME", help="Record who made the file, as general.quantized_by.")
+calibrate = of_quality(
+    "--calibrate",
+    multiple=True,
+    metavar="TEXT|auto",
+    help="Calibrate on this text file, or with `auto` on a built-in text (GPTQ-style error feedback). Slower, with "
+    "lower loss at the same size.",
+)
+effort = of_quality(
+    "--effort",
+    type=click.Choice(EFFORTS, case_sensitive=False),
+    help="For --calibrate: quick takes less time, and full loses less.  [default: full]",
+)
+
 recipe = together(
     of_types(
         "--target-size",
@@ -58,6 +79,16 @@ recipe = together(
         help="In place of a TYPE: choose the tensor types that lose least within a file size, such as 7.5G.",
     ),
     of_types("--target-bpw", type=float, multiple=True, metavar="N", help="The same, within N bits per weight."),
+    of_types(
+        "--fit",
+        type=size,
+        multiple=True,
+        metavar="MEMORY",
+        help="The same, so that llama.cpp runs the model in this much memory, such as 8G: weights, cache and buffers.",
+    ),
+    of_types("--fit-context", type=int, metavar="N", help="For --fit: tokens of context.  [default: 4096]"),
+    of_types("--like", metavar="FILE", help="In place of a TYPE: the tensor types of this GGUF, local or on the Hub."),
+    of_types("--allow-requantize", is_flag=True, help="Also round those tensors of a GGUF that are already quantized."),
     of_types("--pure", is_flag=True, help="Give every tensor the mix's base type."),
     of_types("--leave-output-tensor", is_flag=True, help="Do not quantize output.weight."),
     of_types("--output-tensor-type", metavar="TYPE", help="The ggml type of output.weight, such as q8_0."),
@@ -85,16 +116,15 @@ recipe = together(
     of_output(
         "--prune-layers", multiple=True, callback=parsed_by(_layers), metavar="N,N,...", help="Remove these layers."
     ),
-    of_output(
-        "--override-kv",
-        multiple=True,
-        callback=parsed_by(_overrides),
-        metavar="KEY=KIND:VALUE",
-        help="Set a metadata key. KIND is int, float, bool or str.",
-    ),
+    override_kv,
+    quantized_by,
+    calibrate,
+    effort,
+    running,
 )
 
 writing = together(
+    of_output("--keep-split", is_flag=True, help="Write the same shards as the GGUF that is read."),
     of_output("--split-max-size", type=size, help="Write shards of at most this size, such as 45G."),
     of_output("--resume", is_flag=True, help="Continue an interrupted run of the same command."),
     of_output("--dry-run", is_flag=True, help="Print each tensor's type and the exact size, and write nothing."),

@@ -54,16 +54,17 @@ text = click.option(
     help="UTF-8 text, or conversations in JSON Lines. Several share the chunks.  [default: auto, a built-in text]",
 )
 
+lora = of_source(
+    "--lora",
+    multiple=True,
+    callback=parsed_by(_one_adapter),
+    metavar="ADAPTER",
+    help="A PEFT LoRA adapter to merge into the model.",
+)
 source = together(
     of_source("--tokenizer", metavar="PATH", help="A tokenizer folder or file to use in place of the checkpoint's."),
     of_source("--pre-tokenizer", metavar="NAME", help="The value of tokenizer.ggml.pre, if it is not recognised."),
-    of_source(
-        "--lora",
-        multiple=True,
-        callback=parsed_by(_one_adapter),
-        metavar="ADAPTER",
-        help="A PEFT LoRA adapter to merge into the checkpoint.",
-    ),
+    lora,
 )
 
 running = together(

@@ -7,24 +7,37 @@ from .. import CalibrationCost, Output, Result
 from .terminal import format_shape, format_size, print_result, say, table
 
 
-def report(result: Result, *, as_json: bool = False) -> None:
+def report(result: Result, *, as_json: bool = False, with_compression: bool = False) -> None:
     if as_json:
         outputs = list(map(_as_json, result.outputs))
         cost = {"calibration": asdict(result.calibration)} if result.calibration else {}
         print_result({"outputs": outputs, "source_size": result.source_size, "written": result.written, **cost})
         return
+    # Each plan fills several screens, so the lines that a reader compares also stand together, before them.
+    if not result.written and len(result.outputs) > 1:
+        for output in result.outputs:
+            say(_line(output, exact=True))
+        say()
+    if with_compression:
+        _print_compression(result)
     for output in result.outputs:
         if not result.written:
             _print_plan(output)
-        shards = f" in {len(output.paths)} shards" if len(output.paths) > 1 else ""
-        exact = "" if result.written else f" ({output.size} bytes)"
-        size = f"{format_size(output.size)}{exact}{shards}"
-        say(f"{output.path}: {output.type}, {size}, {output.bits_per_weight:.2f} bits per weight")
+        say(_line(output, exact=not result.written))
     if result.calibration:
         _print_cost(result.calibration)
 
 
-def report_compression(result: Result) -> None:
+def _line(output: Output, *, exact: bool) -> str:
+    shards = f" in {len(output.paths)} shards" if len(output.paths) > 1 else ""
+    size = format_size(output.size) + (f" ({output.size} bytes)" if exact else "") + shards
+    line = f"{output.path}: {output.type}, {size}, {output.bits_per_weight:.2f} bits per weight"
+    if memory := output.memory:
+        return f"{line}; needs {format_size(memory.needed)} with `--ctx-size {memory.context}`"
+    return line
+
+
+def _print_compression(result: Result) -> None:
     for output in result.outputs:
         which = f" in {output.type}" if len(result.outputs) > 1 else ""
         before, after, ratio = (

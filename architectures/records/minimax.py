@@ -45,6 +45,9 @@ RECORDS = (
         runtime=Runtime.NEWER_LLAMA_CPP,
         experts=Experts(shared_length=experts.counted),
         uneven_blocks=True,
-        cache=Cache(indexer_vectors=_indexed_after_dense_blocks),
+        cache=Cache(
+            indexer_vectors=_indexed_after_dense_blocks,
+            scores=lambda hparams: 3 * hparams.number("attention.indexer.head_count"),
+        ),
     ),
 )  # fmt: skip

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from .. import experts, shapes
 from .. import parts as p
 from ..architecture import Architecture, Pruning, Quantizing, Runtime
+from ..cache import Cache, all_scores
 from ..experts import Experts
 from ..hparams import Block, HParams
 from ..layers import Cycle, Mtp, Windows
@@ -67,6 +68,7 @@ RECORDS = (
         p.ATTENTION | p.ROUTER | p.RMS | p.TIED | p.FFN_NORM
         | blocks("attn_output_norm ffn_down? ffn_gate? ffn_up? layer_output_norm? post_ffw_norm?")
         | moe("ffn_gate_exps?"),
+        cache=Cache(scores=all_scores),
     ),
     Architecture(
         "grovemoe",

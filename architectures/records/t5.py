@@ -2,6 +2,7 @@
 
 from .. import parts as p
 from ..architecture import Architecture
+from ..cache import Cache, all_scores
 from ..requirements import keys, model
 
 _ENCODER = (
@@ -22,6 +23,7 @@ RECORDS = (
             "dec.blk.N.cross_attn_k dec.blk.N.cross_attn_norm dec.blk.N.cross_attn_o dec.blk.N.cross_attn_q "
             "dec.blk.N.cross_attn_v dec.blk.N.ffn_down dec.blk.N.ffn_norm dec.blk.N.ffn_up"
         ),
+        cache=Cache(scores=lambda hparams: 4 * all_scores(hparams)),  # with a position bias for each, and its buckets
     ),
     Architecture("t5encoder", _ENCODER),
 )  # fmt: skip

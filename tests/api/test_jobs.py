@@ -15,9 +15,9 @@ def tensors(path):
     return {n: (t.type, content[t.offset : t.offset + t.nbytes]) for n, t in ggufsmith.open_model(path).tensors.items()}
 
 
-def test_convert_has_every_option_of_quantize_that_a_checkpoint_can_use():
+def test_convert_has_every_option_of_quantize():
     ours, theirs = (inspect.signature(f).parameters for f in (ggufsmith.convert_model, ggufsmith.quantize_model))
-    assert theirs.keys() - ours.keys() == {"allow_requantize", "keep_split"}
+    assert theirs.keys() - ours.keys() == set()
     assert all(ours[name] == theirs[name].replace(kind=ours[name].kind) for name in theirs.keys() & ours.keys())
 
 

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ... import convert_model
-from ...frontend import EFFORTS, FORMATS, MIXES
+from ...frontend import FORMATS, MIXES
 from .. import job_options, options
 from ..help import Sectioned
 from ..outputs import report
@@ -14,6 +14,7 @@ _EXAMPLES = options.examples(
     "convert ./my-model -t Q4_K_M -t Q8_0 -o ./gguf/",
     "convert google/gemma-3-4b-it --mmproj --tensor-type attn_v=q8_0",
     "convert ./my-model --target-size 7.5G --calibrate auto",
+    "convert ./my-model --fit 8G --fit-context 16384",
 )
 
 
@@ -35,25 +36,15 @@ _EXAMPLES = options.examples(
     "--mmproj-type", metavar="TYPE", help="The projector's type, such as F32 or Q8_0. Implies --mmproj.  [default: F16]"
 )
 @job_options.recipe
-@options.of_quality(
-    "--calibrate",
-    multiple=True,
-    metavar="TEXT|auto",
-    help="Calibrate on this text file, or with `auto` on a built-in text (GPTQ-style error feedback). Slower, with "
-    "lower loss at the same size.",
-)
-@options.of_quality(
-    "--effort",
-    type=click.Choice(EFFORTS, case_sensitive=False),
-    help="For --calibrate: quick takes less time, and full loses less.  [default: full]",
-)
-@options.running
 @options.of_source(
     "--as", "as_family", metavar="FAMILY", help="Treat an unknown model class as this family; see `ggufsmith families`."
 )
 @options.source
 @options.of_source(
-    "--base", metavar="MODEL", help="When SOURCE is a LoRA adapter: its base model, or that one's config."
+    "--base",
+    metavar="MODEL",
+    help="The model that SOURCE was tuned from. It supplies a fine-tune's lost vision tower, MTP layers or tokenizer. "
+    "For a LoRA adapter, its config is enough.",
 )
 @options.of_source("--stream", is_flag=True, help="Read a Hub model by range requests, without downloading it to disk.")
 @job_options.writing
@@ -61,6 +52,7 @@ def command(as_json: bool, **arguments: Any) -> None:
     """Convert and quantize a checkpoint in one pass.
 
     SOURCE is a folder, a weight file, or a name on the Hugging Face Hub (owner/model[@revision][/subfolder]).
+    A GGUF is quantized, as by `ggufsmith quantize`.
     """
     with showing_progress() as progress:
         result = convert_model(**arguments, progress=progress)

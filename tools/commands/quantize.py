@@ -6,7 +6,7 @@ from ... import quantize_model
 from ...frontend import MIXES, is_mix
 from .. import job_options, options
 from ..help import Sectioned
-from ..outputs import report, report_compression
+from ..outputs import report
 from ..progress import showing_progress
 
 _TYPES = ", ".join(f"{mix.name} ({mix.id})" for mix in MIXES.values())
@@ -14,6 +14,7 @@ _EXAMPLES = options.examples(
     "quantize model-F16.gguf model-Q4_K_M.gguf Q4_K_M",
     "quantize model-F16.gguf ./gguf/ -t IQ3_M -t Q5_K_M --imatrix imatrix.gguf",
     "quantize model-F16.gguf small.gguf --target-size 4G",
+    "quantize model-Q8_0.gguf small.gguf --fit 8G --allow-requantize --calibrate auto",
 )
 
 
@@ -30,9 +31,8 @@ _EXAMPLES = options.examples(
     metavar="TYPE",
     help="In place of the TYPE argument. Repeat it to write several in one pass; OUT is then a folder.",
 )
-@options.of_types("--allow-requantize", is_flag=True, help="Also take tensors that are already quantized.")
 @job_options.recipe
-@options.of_output("--keep-split", is_flag=True, help="Write the same shards as the input has.")
+@options.lora
 @job_options.writing
 def command(
     words: tuple[str, ...], type: tuple[str, ...], threads: int | None, as_json: bool, **arguments: Any
@@ -41,15 +41,13 @@ def command(
 
     It takes llama-quantize's arguments. With no OUT, it writes ggml-model-TYPE.gguf beside IN.
     """
-    named = type or arguments["target_size"] or arguments["target_bpw"]
+    named = type or any(arguments[name] for name in ("target_size", "target_bpw", "fit", "like"))
     source, output, types, count = _positionals(words, needs_type=not named)
     with showing_progress() as progress:
         result = quantize_model(
             source, output, (*types, *type), threads=count or threads, progress=progress, **arguments
         )
-    if not as_json:
-        report_compression(result)
-    report(result, as_json=as_json)
+    report(result, as_json=as_json, with_compression=True)
 
 
 def _positionals(words: tuple[str, ...], *, needs_type: bool) -> tuple[str, str | None, tuple[str, ...], int | None]:
