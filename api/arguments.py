@@ -1,19 +1,23 @@
-"""Checks the arguments of the public functions against their annotations, before any work begins."""
+"""Checks the arguments of the public functions against their annotations, before any work begins.
+
+Notices are written with the command line's flags. Called from Python, a function names its arguments instead.
+"""
 
 import inspect
 import numbers
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from decimal import Decimal
-from functools import wraps
+from functools import partial, wraps
 from types import NoneType, UnionType
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from .quant.errors import OptionError
+from .quant.errors import Notice, OptionError, worded
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +36,18 @@ _NOUNS: dict[object, str] = {
     Mapping: "a dict",
 }
 
+_ARGUMENTS = {"as": "as_family", "tensor-type": "tensor_types", "from": "from_source"}
+"""For the flags that are not their arguments' names with hyphens."""
+# A flag in a quoted value, or in a whole command, stays as it is; so does one that is part of a path.
+_FLAG = re.compile(
+    r"""
+      `--(?P<quoted>[a-z-]+)(?:\ (?P<value>[^`\s]+))?`
+    | `[^`]*` | (?<!\w)'[^']*'(?!\w) | "[^"]*"
+    | (?<![^\s(])--(?P<bare>[a-z-]+)(?=[,;:.)]*(?:\s|$))
+    """,
+    re.VERBOSE,
+)
+
 
 class _Mismatch(Exception):
     pass
@@ -43,6 +59,7 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     The function gets plain values: Python's numbers for NumPy's, and a tuple for any iterable.
     """
     signature = inspect.signature(function)
+    wording = partial(_naming_arguments, signature.parameters)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -56,9 +73,15 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
             except _Mismatch:
                 cause = f"it must be {_described(parameter.annotation)}, not {value!r:.80}"
                 raise OptionError.of("bad-option", name, cause) from None
-        return function(*bound.args, **bound.kwargs)
+        with worded(wording):
+            return function(*bound.args, **bound.kwargs)
 
     return call
+
+
+def naming_flags() -> AbstractContextManager[None]:
+    """For the command line, whose users typed flags."""
+    return worded(lambda notice: notice)
 
 
 def listed(value: object) -> tuple[Any, ...]:
@@ -78,6 +101,23 @@ def size_in_bytes(size: Size) -> int:
     if not count:
         raise OptionError.of("bad-option", "", f"{size!r:.80} is not a positive size such as 500M, 4.5G or 2GiB")
     return count
+
+
+def _naming_arguments(parameters: Mapping[str, inspect.Parameter], notice: Notice) -> Notice:
+    """Only flags that stand for one of these parameters are replaced. The others are some other program's."""
+
+    def parameter_for(flag: str) -> inspect.Parameter | None:
+        return parameters.get(_ARGUMENTS.get(flag, flag.replace("-", "_")))
+
+    def spelled(found: re.Match[str]) -> str:
+        if (parameter := parameter_for(found["quoted"] or found["bare"] or "")) is None:
+            return found[0]
+        value = True if parameter.default is False else found["value"]
+        return f"`{parameter.name}`" if value is None else f"`{parameter.name}={value!r}`"
+
+    named = parameter_for(notice.subject[2:]) if notice.subject.startswith("--") else None
+    cause, remedy = (_FLAG.sub(spelled, text) for text in (notice.cause, notice.remedy))
+    return replace(notice, subject=named.name if named else notice.subject, cause=cause, remedy=remedy)
 
 
 def _as(annotation: Any, value: Any) -> Any:

@@ -11,13 +11,13 @@ from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..quant.types import TensorType
 from . import projectors
-from .cache import MICRO_BATCH, cells, padded
+from .cache import MICRO_BATCH, cells
 from .hparams import HParams
 from .records import architecture_of
 
 _FLOAT_BYTES = 4
 _EMBEDDING, _HEAD = "token_embd.weight", "output.weight"
-_LAYER = re.compile(r"(.*\bblk\.\d+\.)(ffn_)?")
+_LAYER = re.compile(r"(.*\bblk\.\d+\.)(?!nextn\.)(ffn_)?")
 # How many vectors of the model's width lie beside a layer's own values, and beside the logits.
 _STREAMS_IN_LAYER, _STREAMS_AT_HEAD = 6, 8
 # The types whose matrices the x86 backend copies into a layout of its own.
@@ -44,7 +44,7 @@ def of_text_model(model: Model, hparams: HParams, context: int) -> int:
     in_layer = _widest_layer(model, "", hparams.experts_used) + scores + _STREAMS_IN_LAYER * hparams.width
     at_head = logits + _STREAMS_AT_HEAD * hparams.width
     per_token = masks + per_layer_inputs + max(in_layer, at_head)
-    return _FLOAT_BYTES * (min(padded(context), MICRO_BATCH) * per_token + logits)
+    return _FLOAT_BYTES * (min(context, MICRO_BATCH) * per_token + logits)
 
 
 def of_projector(model: Model) -> int:

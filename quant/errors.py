@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import astuple, dataclass
+from typing import Self, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,9 @@ class Notice:
 
     def __str__(self) -> str:
         return (self.subject and f"{self.subject}: ") + self.cause + (self.remedy and f"; {self.remedy}")
+
+
+Wording: TypeAlias = Callable[[Notice], Notice]
 
 
 class _Noticed(Exception):
@@ -81,18 +84,40 @@ class GGUFSmithWarning(UserWarning, _Noticed):
 
 
 _listeners: ContextVar[tuple[Callable[[Notice], None], ...]] = ContextVar("listeners", default=())
+_wording: ContextVar[Wording | None] = ContextVar("wording", default=None)
 
 
 def warn(code: str, subject: object, cause: str, remedy: str = "") -> None:
-    warning = GGUFSmithWarning.of(code, subject, cause, remedy)
-    note(code, subject, cause, remedy)
-    warnings.warn(warning, stacklevel=2)
+    notice = note(code, subject, cause, remedy)
+    warnings.warn(GGUFSmithWarning.of(*astuple(notice)), stacklevel=2)
 
 
-def note(code: str, subject: object, cause: str, remedy: str = "") -> None:
+def note(code: str, subject: object, cause: str, remedy: str = "") -> Notice:
     """A warning for results and the terminal, too ordinary to stop a program that treats Python's as errors."""
+    notice = Notice(code, str(subject), cause, remedy)
+    if wording := _wording.get():
+        notice = wording(notice)
     for listener in _listeners.get():
-        listener(Notice(code, str(subject), cause, remedy))
+        listener(notice)
+    return notice
+
+
+@contextmanager
+def worded(wording: Wording) -> Iterator[None]:
+    """Rewords the warnings and the refusal that are given meanwhile. The outermost holds, as the user called that."""
+    if _wording.get():
+        yield
+        return
+    token = _wording.set(wording)
+    try:
+        yield
+    except GGUFSmithError as error:
+        # Not where it is made, which may be on another thread.
+        if (notice := wording(error.notice)) != error.notice:
+            error._notice, error.args = notice, (str(notice),)
+        raise
+    finally:
+        _wording.reset(token)
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def test_a_result_carries_its_warnings_even_if_python_ignores_them(checkpoint, o
     with warnings.catch_warnings(action="ignore"):
         result = ggufsmith.convert_model(checkpoint, out, "Q8_0", tensor_types={"absent": "q4_0"})
     (notice,) = [notice for notice in result.warnings if notice.code == "option-ignored"]
-    assert notice.subject == "--tensor-type"
+    assert notice.subject == "tensor_types"
     assert "absent" in notice.cause
     assert "inspect" in notice.remedy
 

@@ -39,10 +39,11 @@ class _Commands(click.Group):
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        from ..arguments import naming_flags
         from ..frontend import collecting_warnings
 
         try:
-            with warnings.catch_warnings(), collecting_warnings(partial(show_warning, ctx)):
+            with naming_flags(), warnings.catch_warnings(), collecting_warnings(partial(show_warning, ctx)):
                 warnings.showwarning = lambda message, *_, **__: show_warning(ctx, _notice_of(message))
                 return super().invoke(ctx)
         except GGUFSmithError as error:

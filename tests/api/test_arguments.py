@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.arguments import checked
+from ggufsmith.quant.errors import warn
+from support import cli
 from support.checkpoints import save_llama
 
 FUNCTIONS = [name for name in ggufsmith.__all__ if name.islower() and name != "info"]
@@ -70,3 +73,38 @@ def test_a_lone_string_is_one_item(checkpoint, tmp_path):
     before = ggufsmith.open_model(path).metadata
     ggufsmith.edit_model(path, remove="general.name")
     assert before.keys() - ggufsmith.open_model(path).metadata.keys() == {"general.name"}
+
+
+def test_a_refusal_names_arguments_in_python_and_flags_in_the_terminal(model):
+    with pytest.raises(ggufsmith.UnsupportedError, match=r"pass `allow_requantize=True`$") as caught:
+        ggufsmith.quantize_model(model, None, "Q4_0")
+    assert str(caught.value) == str(caught.value.notice)
+    assert cli.refusal("quantize", model, "Q4_0").endswith("pass --allow-requantize")
+    with pytest.raises(ggufsmith.OptionError, match=r"^include_weights: it and `exclude_weights` cannot"):
+        ggufsmith.quantize_model(model, None, "Q4_0", include_weights="a", exclude_weights="b")
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("try `--as llama` (with --output).", "try `as_family='llama'` (with `output`)."),
+        ("the model's own, or --resume, is transformers'", "the model's own, or `resume=True`, is transformers'"),
+        ("run `ggufsmith edit FILE --resume`", None),
+        ("run llama.cpp with --ctx-size 8", None),
+        ("'a --resume b' or \"it's --resume \" is in models--resume, or in --resume.gguf", None),
+    ],
+)
+def test_only_the_flags_of_the_function_that_was_called_are_reworded(written, read):
+    @checked
+    def inner(ctx_size: int = 0) -> None:
+        warn("other", "--as", written, written)
+        raise ggufsmith.OptionError.of("other", "--as", written, written)
+
+    @checked
+    def outer(output: str = "", as_family: str = "", resume: bool = False) -> None:
+        inner()
+
+    read = read or written
+    with pytest.raises(ggufsmith.OptionError) as refusal, pytest.warns(ggufsmith.GGUFSmithWarning) as warned:
+        outer()
+    assert refusal.value.notice == warned[0].message.notice == ggufsmith.Notice("other", "as_family", read, read)

@@ -2,6 +2,8 @@
 
 import inspect
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -108,3 +110,17 @@ def test_families_lists_classes_and_components():
     assert by_class["GPT2LMHeadModel"]["components"] == ["text"]
     assert by_class["Gemma3ForConditionalGeneration"]["components"] == ["text", "vision"]
     assert len(cli.succeed("families").stdout.splitlines()) == 1 + len(families)
+
+
+def test_a_dry_run_of_several_types_opens_with_a_line_for_each(checkpoint, originals, out):
+    for command in (("convert", checkpoint, "-o", out), ("quantize", originals["F16"], out)):
+        lines = cli.succeed(*command, "-t", "Q8_0", "-t", "Q4_0", "--target-bpw", 5, "--dry-run").stdout.splitlines()
+        assert [line.partition(": ")[2].partition(",")[0] for line in lines[:4]] == ["Q8_0", "Q4_0", "5BPW", ""]
+
+
+def test_plain_quantizing_loads_no_family_and_no_text(originals, out):
+    program = "import sys; from ggufsmith.tools.main import cli; cli(standalone_mode=False); print(*sys.modules)"
+    words = [sys.executable, "-c", program, "quantize", originals["F16"], out / "a.gguf", "Q4_0"]
+    loaded = subprocess.check_output(words, text=True).split()
+    assert "ggufsmith.jobs" in loaded
+    assert not {"ggufsmith.convert.loading", "ggufsmith.run", "gguf", "tokenizers"} & set(loaded)
