@@ -21,6 +21,8 @@ _PROGRAMS: dict[Purpose, tuple[tuple[str, ...], ...]] = {
     "reranking": (("llama-server", "--reranking"),),
 }
 _NOT_IN_OLLAMA = "encoder-decoder", "reranking"
+# Of a model's name in Ollama.
+_WORD, _MAX_NAME = re.compile(r"[a-z0-9]+(?:\.[a-z0-9]+)*"), 80
 
 
 def usage(record: Record, metadata: Mapping[str, Value]) -> Iterator[str]:
@@ -60,9 +62,7 @@ def _ollama(record: Record, metadata: Mapping[str, Value], model: Artifact) -> I
         yield f"Or from {beside}:"
     else:
         yield f"With {ollama}, from {beside}:"
-    name = (
-        "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)*", str(metadata.get("general.name", "")).lower()))[:60] or "model"
-    )
+    name = "-".join(_WORD.findall(str(metadata.get("general.name", "")).lower()))[:_MAX_NAME] or "model"
     yield commands([["ollama", "create", name, "-f", MODELFILE], ["ollama", "run", name, *prompt]])
 
 

@@ -83,9 +83,8 @@ class _Writer:
     def _thinking(self) -> Lines:
         """Ollama looks for this to learn the tags by which it parts a reply's reasoning from its answer."""
         opening, closing = THINKING_TAGS
-        return [f"{_action('if false')}{opening}{{{{ .Thinking }}}}{closing}{{{{ end }}}}"] * (
-            len(self._layout.modes) > 1
-        )
+        never_written = _action("if false") + opening + "{{ .Thinking }}" + closing + "{{ end }}"
+        return [never_written] if len(self._layout.modes) > 1 else []
 
 
 def _definitions() -> dict[str, Lines]:

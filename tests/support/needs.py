@@ -1,7 +1,7 @@
 """Things that a fresh clone lacks. A test that needs one skips without it, except in CI, where it fails.
 
-GGUFSMITH_LLAMA_CPP, GGUFSMITH_OLDER_LLAMA_CPP and GGUFSMITH_WHISPER_CPP name the prefixes (with bin/ and lib/) of the
-judges: a current llama.cpp, which .ci/build-llama-cpp builds, its build 9222, and whisper.cpp.
+GGUFSMITH_LLAMA_CPP, GGUFSMITH_OLDER_LLAMA_CPP, GGUFSMITH_WHISPER_CPP and GGUFSMITH_OLLAMA name the prefixes (with bin/
+and lib/) of the judges: a current llama.cpp, which .ci/build-llama-cpp builds, its build 9222, whisper.cpp and Ollama.
 GGUFSMITH_TEST_MODELS=1 allows downloads from the Hub.
 """
 
@@ -44,6 +44,10 @@ def llama_cpp(path, *, older=False):
 
 def whisper_cpp(path):
     return _installed("GGUFSMITH_WHISPER_CPP", path)
+
+
+def ollama():
+    return _installed("GGUFSMITH_OLLAMA", "bin/ollama")
 
 
 def shared(path):
