@@ -1,19 +1,22 @@
 """How one model differs from another, which is taken as the reference."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..formats.gguf import shards, values
+from ..architectures.names import role_of
+from ..formats.gguf import shards, tokens, values
 from ..formats.metadata import Metadata, plain
 from ..formats.model import Model
-from ..formats.sources import MemorySource
-from ..formats.tensors import Shape, Stored, Tensor
+from ..formats.tensors import Shape, Tensor
 from ..quant.errors import Notice
-from .scanning import Pieces, Scan, is_readable, pieces_of, sum_of_squares
+from .scanning import Pieces, Scan, held, is_readable, read_through, sum_of_squares
+from .summary import share_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,15 @@ class KeyDifference:
     type_b: str | None
     a: Any
     b: Any
+
+
+@dataclass(frozen=True)
+class KeyChange(KeyDifference):
+    """An edit of one key, from `a` to `b`."""
+
+    token_a: str | None
+    token_b: str | None
+    """The text of the token, where the value is a token's id."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,21 @@ class TensorDifference:
 
 
 @dataclass(frozen=True)
+class RoleDifference:
+    """The tensors of one role, such as attention, in either model."""
+
+    name: str
+    tensors: int
+    differing: int
+    nbytes_a: int
+    nbytes_b: int
+    bits_per_weight_a: float
+    bits_per_weight_b: float
+    error: float | None
+    """Over those that could be subtracted, or None if none could."""
+
+
+@dataclass(frozen=True)
 class Difference:
     metadata: tuple[KeyDifference, ...]
     tensors: tuple[TensorDifference, ...]
@@ -52,6 +79,10 @@ class Difference:
     error: float
     """Over all the tensors that could be subtracted, the identical ones too."""
     warnings: tuple[Notice, ...] = field(default=(), compare=False)
+    by_role: tuple[RoleDifference, ...] = ()
+    """The largest first."""
+    unread_tensors: int = 0
+    """How many have the same type and shape, and were not compared further because only headers were to be read."""
 
 
 class _Sums(NamedTuple):
@@ -61,29 +92,45 @@ class _Sums(NamedTuple):
     peak: float
 
 
-def compare(a: Model, b: Model, scan: Scan) -> Difference:
+def compare(a: Model, b: Model, scan: Scan | None) -> Difference:
+    """Without a `scan`, no value is read."""
     paired = {name: t for name, t in a.tensors.items() if name in b.tensors and _same_shape(t, b.tensors[name])}
-    sums = scan.map(lambda name, pieces: _subtract(pieces, pieces_of(b.tensors[name])), paired)
+    sums = scan.map(lambda name, pieces: _subtract(pieces, read_through(b.tensors[name])), paired) if scan else {}
     identical = {name for name, found in sums.items() if found.identical}
+    unread = {name for name, tensor in paired.items() if not scan and tensor.type is b.tensors[name].type}
     sums = {name: found for name, found in sums.items() if not math.isnan(found.noise)}
-    tensors = [
-        _tensor_difference(name, a.tensors.get(name), b.tensors.get(name), sums.get(name))
+    differing = {
+        name: _tensor_difference(name, a.tensors.get(name), b.tensors.get(name), sums.get(name))
         for name in {**a.tensors, **b.tensors}
-        if name not in identical
-    ]
-    tensors.sort(key=lambda tensor: (tensor.error is not None, -(tensor.error or 0)))
-    overall = _relative(sum(found.noise for found in sums.values()), sum(found.signal for found in sums.values()))
-    keys = _key_differences(shards.unsplit(a.metadata), shards.unsplit(b.metadata))
-    return Difference(keys, tuple(tensors), len(identical), overall)
+        if name not in identical and name not in unread
+    }
+    return Difference(
+        _key_differences(a.metadata, b.metadata),
+        tuple(sorted(differing.values(), key=lambda tensor: (tensor.error is not None, -(tensor.error or 0)))),
+        len(identical),
+        _overall(sums.values()),
+        by_role=tuple(_by_role(a, b, differing, sums)),
+        unread_tensors=len(unread),
+    )
 
 
 def _key_differences(a: Metadata, b: Metadata) -> tuple[KeyDifference, ...]:
+    """But for the keys that say how a model lies in its files."""
+    a, b = shards.unsplit(a), shards.unsplit(b)
+
     def side(metadata: Metadata, key: str) -> tuple[str | None, Any]:
         return (values.type_of(metadata[key]), plain(metadata[key])) if key in metadata else (None, None)
 
     changed = [key for key in a | b if not (key in a and key in b and values.same(a[key], b[key]))]
     sides = [(key, *side(a, key), *side(b, key)) for key in changed]
     return tuple(KeyDifference(key, type_a, type_b, old, new) for key, type_a, old, type_b, new in sides)
+
+
+def key_changes(old: Metadata, new: Metadata) -> tuple[KeyChange, ...]:
+    return tuple(
+        KeyChange(**vars(each), token_a=tokens.named_by(old, each.key), token_b=tokens.named_by(new, each.key))
+        for each in _key_differences(old, new)
+    )
 
 
 def _same_shape(a: Tensor, b: Tensor) -> bool:
@@ -97,6 +144,33 @@ def _tensor_difference(name: str, a: Tensor | None, b: Tensor | None, sums: _Sum
     return TensorDifference(name, type_a, type_b, shape_a, shape_b, *errors)
 
 
+def _by_role(a: Model, b: Model, differing: Collection[str], sums: Mapping[str, _Sums]) -> list[RoleDifference]:
+    groups = defaultdict(list)
+    for name in {**a.tensors, **b.tensors}:
+        groups[role_of(name)].append(name)
+    roles = []
+    for role, names in groups.items():
+        in_a, in_b = (share_of(role, (side.tensors[n] for n in names if n in side.tensors)) for side in (a, b))
+        measured = [sums[name] for name in names if name in sums]
+        roles.append(
+            RoleDifference(
+                name=role,
+                tensors=len(names),
+                differing=sum(name in differing for name in names),
+                nbytes_a=in_a.nbytes,
+                nbytes_b=in_b.nbytes,
+                bits_per_weight_a=in_a.bits_per_weight,
+                bits_per_weight_b=in_b.bits_per_weight,
+                error=_overall(measured) if measured else None,
+            )
+        )
+    return sorted(roles, key=lambda role: -max(role.nbytes_a, role.nbytes_b))
+
+
+def _overall(sums: Collection[_Sums]) -> float:
+    return _relative(sum(found.noise for found in sums), sum(found.signal for found in sums))
+
+
 def _relative(noise: float, signal: float) -> float:
     if not noise:
         return 0.0
@@ -107,7 +181,8 @@ def _relative(noise: float, signal: float) -> float:
 def _subtract(pieces_a: Pieces, pieces_b: Pieces) -> _Sums:
     """The noise is NaN if a type cannot be decoded."""
     identical, signal, noise, peak = True, 0.0, 0.0, 0.0
-    for a, b in zip(map(_held, pieces_a), map(_held, pieces_b), strict=True):
+    # In memory, comparing and decoding a piece take one read.
+    for a, b in zip(map(held, pieces_a), map(held, pieces_b), strict=True):
         same = a.type is b.type and a.source == b.source
         identical &= same
         if not (is_readable(a) and is_readable(b)):
@@ -122,11 +197,6 @@ def _subtract(pieces_a: Pieces, pieces_b: Pieces) -> _Sums:
             noise += sum_of_squares(errors)
             peak = max(peak, float(errors.max()))
     return _Sums(identical, signal, noise, peak)
-
-
-def _held(piece: Stored) -> Stored:
-    """In memory, so that comparing and decoding it take one read."""
-    return replace(piece, source=MemorySource(piece.rows(0, 1).tobytes()), offset=0)
 
 
 def _errors(a: NDArray[np.float64], b: NDArray[Any]) -> NDArray[np.float64]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..formats.gguf.unknown_types import Opaque
 from ..formats.slabs import slabs
+from ..formats.sources import FileSource, MemorySource
 from ..formats.tensors import Stored, Tensor
 from ..quant import codec
 
@@ -19,6 +20,9 @@ Pieces: TypeAlias = Iterator[Stored]
 
 # A multiple of every block size.
 PIECE_VALUES = 1 << 19
+# A request to a server is worth more values than a read from a disk, and several wait while others are decoded.
+_REQUEST_VALUES = 8 * PIECE_VALUES
+FETCHERS = 8
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Scan:
         stopped = threading.Event()
 
         def until_stopped(tensor: Tensor) -> Pieces:
-            for piece in pieces_of(tensor):
+            for piece in read_through(tensor):
                 if stopped.is_set():
                     raise CancelledError
                 yield piece
@@ -56,6 +60,22 @@ def pieces_of(tensor: Tensor, length: int = PIECE_VALUES) -> Pieces:
     assert isinstance(tensor, Stored)
     for start, stop in slabs(tensor.size, 1, length):
         yield replace(tensor, shape=(stop - start,), offset=tensor.offset + tensor.type.nbytes(start))
+
+
+def read_through(tensor: Tensor) -> Pieces:
+    """All its pieces. Those on a server are fetched several at a time, and only once however often they are read."""
+    if not is_remote(tensor):
+        return pieces_of(tensor)
+    return (piece for run in pieces_of(tensor, _REQUEST_VALUES) for piece in pieces_of(held(run)))
+
+
+def held(piece: Stored) -> Stored:
+    """The same piece, in memory."""
+    return replace(piece, source=MemorySource(piece.rows(0, 1).tobytes()), offset=0)
+
+
+def is_remote(tensor: Tensor) -> bool:
+    return isinstance(tensor, Stored) and not isinstance(tensor.source, FileSource | MemorySource)
 
 
 def is_readable(tensor: Tensor) -> bool:

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..architectures.hparams import HParams
 from ..architectures.names import place_of, role_of
 from ..architectures.records import hparams_of, kind_of
 from ..formats.gguf import keys
 from ..formats.gguf.unknown_types import type_name
+from ..formats.gguf.values import text_of
 from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..recipes.mixes import MIXES
+from .origin import Origin, origin_of
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,12 @@ class Summary:
     chat_templates: dict[str, str]
     by_type: tuple[Share, ...]
     by_role: tuple[Share, ...]
+    origin: Origin = field(default_factory=Origin)
 
 
 def summarize(model: Model) -> Summary:
     hparams = hparams_of(model)
-    whole = _share("", model.tensors.values())
+    whole = share_of("", model.tensors.values())
     by_role = _shares(model.tensors, role_of)
     parameters = {share.name: share.parameters for share in by_role}
     experts = _experts(hparams, has_shared="shared experts" in parameters)
@@ -91,7 +94,7 @@ def summarize(model: Model) -> Summary:
     file_type = whole_number(model.metadata, "general.file_type", -1) if model.format == "gguf" else -1
     return Summary(
         kind=kind_of(model),
-        name=_text(model, "general.name"),
+        name=text_of(model.metadata, "general.name"),
         architecture=hparams.architecture.name,
         mix=next((mix.name for mix in MIXES.values() if mix.id == file_type), ""),
         parameters=whole.parameters,
@@ -109,14 +112,11 @@ def summarize(model: Model) -> Summary:
         },
         by_type=_shares(model.tensors, lambda name: type_name(model.tensors[name])),
         by_role=by_role,
+        origin=origin_of(model.metadata),
     )
 
 
-def _text(model: Model, key: str) -> str:
-    return value if isinstance(value := model.metadata.get(key), str) else ""
-
-
-def _share(name: str, tensors: Iterable[Tensor]) -> Share:
+def share_of(name: str, tensors: Iterable[Tensor]) -> Share:
     sizes = [(tensor.size, tensor.nbytes) for tensor in tensors]
     parameters, nbytes = sum(size for size, _ in sizes), sum(nbytes for _, nbytes in sizes)
     return Share(name, len(sizes), parameters, nbytes, 8 * nbytes / max(parameters, 1))
@@ -126,7 +126,7 @@ def _shares(tensors: Mapping[str, Tensor], group_of: Callable[[str], str]) -> tu
     groups = defaultdict(list)
     for name, tensor in tensors.items():
         groups[group_of(name)].append(tensor)
-    return tuple(sorted((_share(*group) for group in groups.items()), key=lambda share: -share.nbytes))
+    return tuple(sorted((share_of(*group) for group in groups.items()), key=lambda share: -share.nbytes))
 
 
 def _attention(hparams: HParams) -> Attention | None:
@@ -154,4 +154,4 @@ def _tokenizer(model: Model) -> Tokenizer | None:
         return None
     ids = {role: whole_number(model.metadata, key, -1) for role, key in keys.TOKEN_IDS.items()}
     special = {role: (id, tokens[id] if id < len(tokens) else None) for role, id in ids.items() if id >= 0}
-    return Tokenizer(_text(model, keys.MODEL), _text(model, keys.PRE), len(tokens), special)
+    return Tokenizer(text_of(model.metadata, keys.MODEL), text_of(model.metadata, keys.PRE), len(tokens), special)

@@ -12,6 +12,7 @@ _HOMES = {
     "analyze.memory": "Memory",
     "analyze.statistics": "Statistics",
     "analyze.summary": "Summary",
+    "analyze.tokens": "Token",
     "arrays": "dequantize_array quantize_array",
     "calibrate.effort": "CalibrationCost",
     "conversion": "convert_model",
@@ -19,7 +20,7 @@ _HOMES = {
     "exporting": "export_model",
     "families": "FamilyInfo list_families",
     "measuring": "ImportanceMatrix compute_imatrix evaluate_model evaluate_models",
-    "models": "OpenModel TensorInfo open_model",
+    "models": "OpenModel TensorInfo find_models open_model",
     "publish.record": "Artifact ReleasedFile",
     "quantization": "quantize_model",
     "releasing": "Release release_model",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from .analyze.memory import Memory
     from .analyze.statistics import Statistics
     from .analyze.summary import Summary
+    from .analyze.tokens import Token
     from .arrays import dequantize_array, quantize_array
     from .calibrate.effort import CalibrationCost
     from .conversion import convert_model
@@ -48,7 +50,7 @@ if TYPE_CHECKING:
     from .exporting import export_model
     from .families import FamilyInfo, list_families
     from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model, evaluate_models
-    from .models import OpenModel, TensorInfo, open_model
+    from .models import OpenModel, TensorInfo, find_models, open_model
     from .publish.record import Artifact, ReleasedFile
     from .quant.errors import (
         FormatError,
@@ -107,6 +109,7 @@ __all__ = [
     "SystemInfo",
     "TensorChoice",
     "TensorInfo",
+    "Token",
     "TransferError",
     "UnsupportedError",
     "Verdict",
@@ -122,6 +125,7 @@ __all__ = [
     "evaluate_model",
     "evaluate_models",
     "export_model",
+    "find_models",
     "info",
     "inspect_model",
     "list_families",

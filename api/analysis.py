@@ -8,7 +8,7 @@ from .analyze.checks import check_all, unverified
 from .analyze.checks.findings import REMAKE, Finding
 from .analyze.difference import Difference, compare
 from .analyze.memory import Memory, estimate
-from .analyze.scanning import Scan
+from .analyze.scanning import FETCHERS, Scan, is_remote
 from .analyze.statistics import Statistics, measure
 from .analyze.summary import Summary, summarize
 from .arguments import checked, listed
@@ -84,15 +84,18 @@ def inspect_model(
         summarize(model),
         estimate(model, context) if context else None,
         tuple(opened.tensors[name] for name in names),
-        measure({name: model.tensors[name] for name in names}, _scan(progress)) if stats else {},
+        measure({name: model.tensors[name] for name in names}, _scan(progress, model)) if stats else {},
         next((str(found.error()) for found in model.tensors.values() if isinstance(found, Opaque)), ""),
     )
 
 
 @with_warnings
 @checked
-def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
-    """Reads a whole model, and says whether it will load and is sane. A damaged header is a finding like any other."""
+def check_model(path: StrPath, *, header_only: bool = False, progress: Progress | None = None) -> Verdict:
+    """Says whether a model will load and is sane. A damaged header is a finding like any other.
+
+    Every weight is read, once, unless `header_only` is set.
+    """
     source = open_file(path)
     try:
         model = read_model(source)
@@ -100,18 +103,23 @@ def check_model(path: StrPath, *, progress: Progress | None = None) -> Verdict:
         notice = fault.notice
         subject, remedy = notice.subject or source.name, notice.remedy or REMAKE
         return Verdict((Finding("error", subject, notice.cause, remedy, notice.code),))
-    return Verdict(tuple(check_all(model, _scan(progress))), unverified(model))
+    return Verdict(tuple(check_all(model, None if header_only else _scan(progress, model))), unverified(model))
 
 
 @with_warnings
 @checked
-def diff_models(a: StrPath, b: StrPath, *, progress: Progress | None = None) -> Difference:
-    """Compares metadata, types and values. Errors are relative to `a`. How either is split makes no difference."""
-    return compare(read_model(open_file(a)), read_model(open_file(b)), _scan(progress))
+def diff_models(a: StrPath, b: StrPath, *, header_only: bool = False, progress: Progress | None = None) -> Difference:
+    """Compares metadata, types and values. Errors are relative to `a`. How either is split makes no difference.
+
+    Only the tensors that both have in one shape are read, and with `header_only` none.
+    """
+    first, second = read_model(open_file(a)), read_model(open_file(b))
+    return compare(first, second, None if header_only else _scan(progress, first, second))
 
 
-def _scan(progress: Progress | None) -> Scan:
-    return Scan(thread_count(), progress)
+def _scan(progress: Progress | None, *models: Model) -> Scan:
+    fetches = any(is_remote(tensor) for model in models for tensor in model.tensors.values())
+    return Scan(max(thread_count(), FETCHERS * fetches), progress)
 
 
 def _selected(model: Model, patterns: str | Sequence[str] | None) -> list[str]:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from .quant import lazy
 
 _HOMES = {
-    "analyze.difference": "KeyDifference TensorDifference",
+    "analyze.difference": "KeyChange KeyDifference TensorDifference",
+    "analyze.origin": "Guidance Origin Requantized Rounding",
     "analyze.summary": "Attention Experts Share Tokenizer",
     "architectures.names": "Place place_of",
     "arguments": "size_in_bytes",
@@ -16,6 +17,7 @@ _HOMES = {
     "formats.containers": "FORMATS",
     "formats.gguf.values": "Argument",
     "formats.output": "check_destination write_whole",
+    "formats.sources": "shown_name",
     "quant.codec": "SEARCHES",
     "quant.errors": "collecting_warnings warn",
     "quant.threads": "Progress",
@@ -26,7 +28,8 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from .analyze.difference import KeyDifference, TensorDifference
+    from .analyze.difference import KeyChange, KeyDifference, TensorDifference
+    from .analyze.origin import Guidance, Origin, Requantized, Rounding
     from .analyze.summary import Attention, Experts, Share, Tokenizer
     from .architectures.names import Place, place_of
     from .arguments import size_in_bytes
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from .formats.containers import FORMATS
     from .formats.gguf.values import Argument
     from .formats.output import check_destination, write_whole
+    from .formats.sources import shown_name
     from .quant.codec import SEARCHES
     from .quant.errors import collecting_warnings, warn
     from .quant.threads import Progress
@@ -56,9 +60,14 @@ __all__ = [
     "Argument",
     "Attention",
     "Experts",
+    "Guidance",
+    "KeyChange",
     "KeyDifference",
+    "Origin",
     "Place",
     "Progress",
+    "Requantized",
+    "Rounding",
     "Share",
     "TensorDifference",
     "TensorType",
@@ -67,6 +76,7 @@ __all__ = [
     "collecting_warnings",
     "is_mix",
     "place_of",
+    "shown_name",
     "size_in_bytes",
     "split_rule",
     "warn",

@@ -15,7 +15,7 @@ import numpy as np
 from huggingface_hub.errors import OfflineModeIsEnabled
 
 from ..quant.errors import FormatError, TransferError, UnsupportedError, warn
-from .sources import Bytes
+from .sources import Bytes, redacted
 from .transport import HttpError, InvalidUrl, Reply, cause_of, send
 
 RETRIES = 5
@@ -56,7 +56,7 @@ class HttpSource:
 
     @property
     def name(self) -> str:
-        return _redacted(self.url)
+        return redacted(self.url)
 
     @property
     def filename(self) -> str:
@@ -155,7 +155,7 @@ def _send_with_retries(method: str, url: str, headers: Mapping[str, str]) -> Ite
                 return
         if reply and (asked := _retry_after(reply)) > wait:
             wait = asked
-            warn("transfer-failed", _redacted(url), "the server limits the rate of requests", f"waiting {wait:.0f} s")
+            warn("transfer-failed", redacted(url), "the server limits the rate of requests", f"waiting {wait:.0f} s")
         time.sleep(wait)
     with send(method, url, headers) as reply:
         yield reply
@@ -169,10 +169,10 @@ def _retry_after(reply: Reply) -> float:
 
 def _refusal(url: str, status: int) -> Exception:
     if status == HTTPStatus.NOT_FOUND:
-        return FileNotFoundError(errno.ENOENT, "not found on the server", _redacted(url))
+        return FileNotFoundError(errno.ENOENT, "not found on the server", redacted(url))
     answer = f"{status} {responses.get(status, '')}".strip()
     remedy = "check the name, or log in with `hf auth login`" if status in (401, 403) else "try again later"
-    return TransferError.of("transfer-failed", _redacted(url), f"the server answered {answer}", remedy)
+    return TransferError.of("transfer-failed", redacted(url), f"the server answered {answer}", remedy)
 
 
 def _content_range(url: str, reply: Reply) -> tuple[int, int]:
@@ -182,7 +182,7 @@ def _content_range(url: str, reply: Reply) -> tuple[int, int]:
     if reply.status == HTTPStatus.OK and reply.headers.get("content-length", "").isdecimal():
         return 0, int(reply.headers["content-length"])
     raise UnsupportedError.of(
-        "transfer-failed", _redacted(url), "the server does not tell the file's size", "download it instead"
+        "transfer-failed", redacted(url), "the server does not tell the file's size", "download it instead"
     )
 
 
@@ -193,10 +193,5 @@ def _as_transfer_errors(url: str) -> Iterator[None]:
     except (HttpError, InvalidUrl, OfflineModeIsEnabled) as error:
         # requests quotes the address, with its signature.
         raise TransferError.of(
-            "transfer-failed", _redacted(url), _redacted(cause_of(error)), "check the address and the connection"
+            "transfer-failed", redacted(url), redacted(cause_of(error)), "check the address and the connection"
         ) from None
-
-
-def _redacted(url: str) -> str:
-    """The URL without the password or signature that it may carry."""
-    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)

@@ -1,6 +1,7 @@
 """Where bytes come from. A source is frozen data and holds nothing open, so any thread or machine can read it."""
 
 import os
+import re
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -85,6 +86,16 @@ class MemorySource:
 
     def read(self, offset: int, count: int) -> Bytes:
         return np.frombuffer(self.data, np.uint8, count, offset)
+
+
+def redacted(url: str) -> str:
+    """The URL without the password or signature that it may carry."""
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)
+
+
+def shown_name(name: str) -> str:
+    """What a user typed, fit to be printed."""
+    return redacted(name) if name.startswith(("http://", "https://")) else name
 
 
 def head(source: ByteSource, count: int = 64) -> bytes:

@@ -1,5 +1,6 @@
 """Printing. Names and values come from files, so all text is stripped of its power over the terminal."""
 
+import errno
 import json
 import math
 import sys
@@ -8,9 +9,10 @@ from typing import Any
 
 import click
 
-from .. import Notice
+from .. import GGUFSmithError, Notice
 
 _WARNINGS, _JSON_IS_DUE = "ggufsmith.warnings", "ggufsmith.json"
+_SYSTEM_CODES: dict[int | None, str] = {errno.ENOENT: "not-found", errno.ENOSPC: "no-space"}
 
 
 def printable(text: object) -> str:
@@ -24,6 +26,22 @@ def say(text: object = "", *, err: bool = False, **style: Any) -> None:
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     line = printable(text).encode(encoding, "backslashreplace").decode(encoding)
     click.echo(click.style(line, **style) if style else line, err=err)
+
+
+def print_raw(text: str) -> None:
+    """To a file or a pipe, exactly its bytes. A terminal gets its lines, with all other control characters escaped."""
+    if sys.stdout.isatty():
+        for line in text.removesuffix("\n").split("\n"):
+            say(line.expandtabs())
+    else:
+        click.echo(text.encode("utf-8", "surrogateescape"), nl=False)
+
+
+def notice_of(error: GGUFSmithError | OSError) -> Notice:
+    if isinstance(error, GGUFSmithError):
+        return error.notice
+    subject, cause = (error.filename, error.strerror) if error.filename else ("", error)
+    return Notice(_SYSTEM_CODES.get(error.errno, "system-error"), str(subject), str(cause))
 
 
 def show_warning(context: click.Context, notice: Notice) -> None:

@@ -7,7 +7,7 @@ from ...architectures.architecture import LLAMA_CPP_BUILD
 from ...architectures.records import architecture_of, kind_of
 from ...formats.model import Model
 from ..scanning import Scan
-from . import companions, container, metadata, ollama, shapes, tensors, values, vocabulary
+from . import companions, container, metadata, ollama, projector, shapes, tensors, values, vocabulary
 from .findings import Finding
 
 Check: TypeAlias = Callable[[Model], Iterator[Finding]]
@@ -18,7 +18,7 @@ _BY_KIND: dict[str, tuple[Check, ...]] = {
     "vocabulary": (vocabulary.check,),
     "adapter": (companions.check_adapter,),
     "imatrix": (companions.check_imatrix,),
-    "projector": (tensors.check_numbering, companions.check_projector),
+    "projector": (tensors.check_numbering, projector.check),
     "control vector": (),
 }
 
@@ -30,17 +30,18 @@ def check_header(model: Model) -> list[Finding]:
     return [finding for check in checks for finding in check(model)]
 
 
-def check_all(model: Model, scan: Scan) -> list[Finding]:
-    """Errors first."""
+def check_all(model: Model, scan: Scan | None) -> list[Finding]:
+    """Errors first. Without a `scan`, no value is read."""
     packing = container.check_packing(model) if model.format == "gguf" else ()
-    return sorted([*check_header(model), *packing, *values.check(model, scan)], key=lambda finding: finding.severity)
+    weights = values.check(model, scan) if scan else ()
+    return sorted([*check_header(model), *packing, *weights], key=lambda finding: finding.severity)
 
 
 def unverified(model: Model) -> str:
     """Why these checks cannot tell whether llama.cpp loads the file, or nothing if they can."""
     kind = kind_of(model) if model.format == "gguf" else None
     if kind == "projector":
-        return "ggufsmith has no record of the keys and tensors that each projector needs"
+        return "ggufsmith has no record of the tensors that each type of projector needs"
     if kind != "model":
         return ""
     architecture = architecture_of(model)

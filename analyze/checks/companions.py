@@ -1,8 +1,7 @@
-"""Files that go with a model: adapters, projectors and importance matrices."""
+"""Files that go with a model: adapters and importance matrices."""
 
 from collections.abc import Iterator
 
-from ...architectures import projectors
 from ...formats import imatrix
 from ...formats.model import Model
 from .findings import Finding, edit, error
@@ -25,15 +24,6 @@ def check_adapter(model: Model) -> Iterator[Finding]:
         elif not name.endswith((_A, _B, "_norm.weight")):
             cause = "an adapter can hold only pairs of factors"
             yield error("unsupported-adapter", name, cause, "merge the adapter into its base model")
-
-
-def check_projector(model: Model) -> Iterator[Finding]:
-    kinds = projectors.kinds_of(model.metadata)
-    for name, tensor in model.tensors.items():
-        if projectors.unusable(name, tensor.shape, tensor.type, kinds):
-            remedy = "quantize the 16-bit projector again with ggufsmith, which keeps such tensors as floats"
-            cause = f"llama.cpp loads it, then crashes: it cannot compute with it in {tensor.type}"
-            yield error("unsupported-type", name, cause, remedy)
 
 
 def check_imatrix(model: Model) -> Iterator[Finding]:

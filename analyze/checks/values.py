@@ -33,11 +33,11 @@ def check(model: Model, scan: Scan) -> Iterator[Finding]:
 
 
 def _scan(name: str, tensor: Tensor, pieces: Pieces, minds_zeros: bool) -> Finding | None:
-    if tensor.type.is_quantized and tensor.size and _holds_floats(tensor):
-        cause = f"it is marked {tensor.type}, but its bytes are 16-bit or 32-bit floats"
-        return error("damaged-file", name, cause, _REQUANTIZE)
     bad, first, empty = 0, 0, 0
     for number, piece in enumerate(pieces):
+        if not number and tensor.type.is_quantized and _holds_floats(piece):
+            cause = f"it is marked {tensor.type}, but its bytes are 16-bit or 32-bit floats"
+            return error("damaged-file", name, cause, _REQUANTIZE)
         values = piece.numpy()
         low, high = values.min(), values.max()
         if not (np.isfinite(low) and np.isfinite(high)):

@@ -22,6 +22,7 @@ LOWERCASE = "tokenizer.ggml.normalizer.lowercase"
 STRIP_ACCENTS = "tokenizer.ggml.normalizer.strip_accents"
 TEMPLATE = "tokenizer.chat_template"
 TEMPLATE_NAMES = "tokenizer.chat_templates"
+SAMPLING = "general.sampling."
 
 # By the role's name in transformers, where it has one.
 TOKEN_IDS = {
@@ -43,9 +44,10 @@ _NAMES = {
     "string": """
         .classifier.activation .rope.scaling.type .rope.section_order adapter.type general.architecture
         general.author general.basename general.description general.finetune general.license general.name
-        general.organization general.quantized_by general.sampling.sequence general.size_label general.type
-        general.url general.version tokenizer.chat_template tokenizer.ggml.metaspace.prepend_scheme
-        tokenizer.ggml.model tokenizer.ggml.pre""",
+        general.organization general.quantized_by general.sampling.sequence general.size_label
+        general.source.huggingface.repository general.source.repo_url general.source.revision
+        general.source.subfolder general.source.url general.type general.url general.version tokenizer.chat_template
+        tokenizer.ggml.metaspace.prepend_scheme tokenizer.ggml.model tokenizer.ggml.pre""",
     "string[]": """
         .classifier.output_labels general.languages general.tags tokenizer.chat_templates tokenizer.ggml.merges
         tokenizer.ggml.tokens""",
@@ -104,6 +106,10 @@ PER_BLOCK = (
     "feed_forward_length", "attention.head_count", "attention.head_count_kv", "expert_feed_forward_length",
     "expert_used_count", "swiglu_clamp", "swiglu_clamp_exp", "swiglu_clamp_shexp",
 )  # fmt: skip
+# llama.cpp parses these from their text, so any type of number will do.
+_SAMPLERS = """
+    min_p mirostat mirostat_eta mirostat_tau penalty_last_n penalty_repeat temp top_k top_p xtc_probability
+    xtc_threshold"""
 # These are flags for each block, or one number for all.
 BLOCK_FLAGS = (
     "attention.sliding_window_pattern", "attention.rope_pattern", "attention.indexer.types",
@@ -111,10 +117,14 @@ BLOCK_FLAGS = (
 )  # fmt: skip
 
 
+def is_token_id(key: str) -> bool:
+    return bool(re.fullmatch(r"tokenizer\.ggml\.\w+_token_id", key))
+
+
 def standard_type(key: str, architecture: str) -> str | None:
     if key.startswith(f"{TEMPLATE}."):
         return "string"
-    if re.fullmatch(r"tokenizer\.ggml\.\w+_token_id", key):
+    if is_token_id(key):
         return "uint32"
     if key.startswith(f"{architecture}.") and (type := _TYPES.get(key.removeprefix(architecture))):
         return type
@@ -122,7 +132,7 @@ def standard_type(key: str, architecture: str) -> str | None:
 
 
 def standard_keys(architecture: str) -> list[str]:
-    names = (*_TYPES, *(f".{name}" for name in BLOCK_FLAGS))
+    names = (*_TYPES, *(f".{name}" for name in BLOCK_FLAGS), *(SAMPLING + name for name in _SAMPLERS.split()))
     return [architecture + name if name.startswith(".") else name for name in names]
 
 

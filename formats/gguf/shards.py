@@ -70,6 +70,11 @@ def shard_name(name: str, number: int, count: int) -> str:
     return f"{prefix}-{number + 1:05}-of-{count:05}.gguf"
 
 
+def without_number(name: str) -> str:
+    """What the names of all shards of one split have in common."""
+    return re.sub(r"-\d{5}(?=-of-\d{5}\.gguf$)", "-", name)
+
+
 def leads_others(name: str) -> bool:
     """Whether this is the name of the first of several shards."""
     return bool(re.search(r"-00001-of-(?!00001)\d{5}\.gguf$", name))

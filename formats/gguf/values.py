@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,11 @@ def type_of(value: Value) -> str:
     if isinstance(value, np.generic | np.ndarray):
         return f"{value.dtype.name}{'[]' * value.ndim}"
     return _BUILT_IN[type(value)]
+
+
+def text_of(metadata: Mapping[str, Value], key: str) -> str:
+    """Empty if the key is missing, or holds something else."""
+    return value if isinstance(value := metadata.get(key), str) else ""
 
 
 def same(a: Value, b: Value) -> bool:

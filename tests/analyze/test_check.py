@@ -270,6 +270,12 @@ def test_five_dimensions_are_read_and_check_names_who_refuses_them(loader, tmp_p
     assert "5 dimensions" in faults(save_gguf(path, {name: values}, "clip"))[name]
 
 
+def test_the_header_alone(model):
+    overwrite(model, "output_norm.weight", 0, np.float32(np.nan).tobytes())
+    assert succeed("check", model, "--header-only").stdout == f"{model}: sound in its header\n" and faults(model)
+    assert not check_model(altered(model, without="blk.1.ffn_up"), header_only=True).ok
+
+
 def test_a_projector_that_would_crash_llama_cpp(tmp_path):
     def projector(type):
         writer = gguf.GGUFWriter(tmp_path / f"{type.name}.gguf", "clip")

@@ -71,3 +71,28 @@ def test_long_values_are_shown_where_they_part(model, tmp_path):
     printed = " ".join(succeed("diff", model, tmp_path / "b.gguf").stdout.split())
     for shown in (f'from {len(template):,}: "the end"', "uint32 15 int32 15", 'note - "new"', "3 keys and 0 of 21"):
         assert shown in printed
+
+
+def test_the_summary_by_role_agrees_with_the_gguf_package(originals):
+    a, b = map(decoded, originals.values())
+    roles = {
+        role["name"]: role for role in json.loads(succeed("diff", *originals.values(), "--json").stdout)["by_role"]
+    }
+    old, new = (np.concatenate([side[n].ravel() for n in a if "attn" in n and "norm" not in n]) for side in (a, b))
+    attention = roles["attention"]
+    assert attention["error"] == pytest.approx(np.linalg.norm(new - old) / np.linalg.norm(old))
+    assert (attention["tensors"], attention["differing"], attention["nbytes_a"]) == (8, 8, 2 * old.size)
+    assert (roles["norms"]["differing"], roles["norms"]["error"]) == (0, 0)
+
+
+def test_it_opens_with_the_roles_and_ends_with_the_worst_tensors(originals):
+    worst_first = [tensor.name for tensor in diff_models(*originals.values()).tensors]
+    for words, count in (([], 10), (["--all"], len(worst_first))):
+        starts = [line.partition(" ")[0] for line in succeed("diff", *originals.values(), *words).stdout.splitlines()]
+        assert starts[0] == "role" and starts[-count - 1 :] == ["tensor", *worst_first[:count]]
+
+
+def test_headers_alone_never_call_tensors_identical(originals, model):
+    difference = diff_models(*originals.values(), header_only=True)
+    assert (len(difference.tensors), difference.identical_tensors, difference.unread_tensors) == (16, 0, 5)
+    assert "21 unread tensors" in succeed("diff", model, originals["Q4_K_M"], "--header-only").stdout

@@ -7,12 +7,14 @@ import gguf
 import numpy as np
 import pytest
 
-from ggufsmith import UnsupportedError, inspect_model, open_model
+from ggufsmith import UnsupportedError, convert_model, edit_model, inspect_model, open_model
 from ggufsmith.analyze import scanning
 from ggufsmith.formats import remote
+from ggufsmith.tools.terminal import print_raw
 from support import needs
 from support.checkpoints import save_gguf
 from support.cli import invoke, refusal, succeed
+from support.imatrices import save_legacy_imatrix
 from support.loading import SIZES, save_hollow
 from support.server import serving
 
@@ -43,6 +45,8 @@ def test_the_first_screen_fits_a_terminal(model):
     screen = " ".join(" ".join(lines).split())
     for fact in ("llama, 2 blocks", "Q4_K_M", "4 heads, 2 KV heads", "320 tokens", "{% for", "1.05 MB KV cache"):
         assert fact in screen
+    memory = inspected(model, "--context", 1000)["memory"]
+    assert memory["needed"] == memory["total"] + memory["working"] and "of working memory" in screen
 
 
 def test_only_the_experts_in_use_are_active(tmp_path):
@@ -103,6 +107,64 @@ def test_strings_have_no_power_over_the_terminal(tmp_path):
     for words in (["--context", 1], ["--metadata"], ["--stats"]):
         printed = succeed("inspect", path, *words).stdout
         assert "\\x1b]0;title" in printed and all(line.isprintable() for line in printed.split("\n"))
+
+
+def test_one_value_is_printed_whole_and_raw(tmp_path, monkeypatch, capsys):
+    text = "é\x1b[2J\r\n\t" + "x" * 500
+    keys = {"text": text, "bytes": b"\xff", "list": ["é", "b"], "eps": 1e-5}
+    path = save_gguf(tmp_path / "a.gguf", {}, "new", **keys)
+    printed = [succeed("inspect", path, "--get", key).stdout_bytes for key in ("text", "bytes", "list", "new.eps")]
+    assert printed == [text.encode(), b"\xff", '["é", "b"]\n'.encode(), b"1e-05\n"]
+    assert inspected(path, "--get", "list").items() >= {"type": "string[]", "value": ["é", "b"]}.items()
+    assert "did you mean new.eps?" in refusal("inspect", path, "--get", "eps")
+    assert invoke("inspect", path, "--get", "text", "--stats").exit_code == 2
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_raw(text)
+    assert capsys.readouterr().out == f"é\\x1b[2J\\r\n{' ' * 8}{'x' * 500}\n"
+
+
+def test_a_token_is_found_by_its_text_or_its_id(model):
+    texts = gguf.GGUFReader(model).fields["tokenizer.ggml.tokens"].contents()
+    end = {"id": 2, "text": "</s>", "type": "control", "keys": ["tokenizer.ggml.eos_token_id"]}
+    digit = {"id": texts.index("2"), "text": "2", "type": "normal", "keys": []}
+    assert inspected(model, "--token", "2", "--token", "</s>")["tokens"] == [end, digit, end]
+    assert [token.id for token in open_model(model).find_tokens(2)] == [2]
+    assert succeed("inspect", model, "--token", " ").stdout.split()[4:] == [str(texts.index("Ġ")), '"Ġ"', "normal"]
+    assert "from 0 to 319" in refusal("inspect", model, "--token", 320)
+    assert "did you mean '</s>'" in refusal("inspect", model, "--token", "</S>")
+
+
+def test_sentencepiece_s_spellings_are_found(tmp_path):
+    path = save_gguf(tmp_path / "a.gguf", {}, **{"tokenizer.ggml.tokens": ["▁a", "<0x0A>"]})
+    assert [token["id"] for token in inspected(path, "--token", "\n", "--token", " a")["tokens"]] == [1, 0]
+
+
+def test_what_a_file_was_made_from_and_with(checkpoint, originals, out):
+    def screen(path):
+        return " ".join(succeed("inspect", path).stdout.split())
+
+    assert "quantized with no importance matrix or calibration" in screen(originals["Q4_K_M"])
+    assert "quantized" not in screen(originals["F16"])
+    tensors = open_model(originals["F16"]).tensors.values()
+    importance = {t.name: np.ones(t.shape[-1], np.float32) for t in tensors if t.name.startswith("blk") and t.shape[1:]}
+    imatrix = save_legacy_imatrix(out / "imatrix.dat", importance)
+    first = convert_model(checkpoint, out / "first.gguf", "Q6_K", imatrix=imatrix).path
+    source = {"huggingface.repository": "owner/model", "revision": "ab" * 20}
+    edit_model(
+        first, set={f"general.source.{key}": text for key, text in source.items()} | {"general.quantized_by": "Me"}
+    )
+    for fact in (
+        "source owner/model, revision abababababab ",
+        "quantized with an importance matrix",
+        "quantized by Me",
+    ):
+        assert fact in screen(first)
+    succeed("quantize", first, out / "second.gguf", "Q4_0", "--allow-requantize")
+    for fact in ("with no importance", "requantized from first.gguf, Q6_K, made with an importance matrix"):
+        assert fact in screen(out / "second.gguf")
+    edit_model(first, set={"quantize.calibration.text": "wiki.txt", "quantize.calibration.chunks": 32})
+    assert "and calibration (wiki.txt, 32 chunks)" in screen(first)
+    assert "imatrix, calibrated" in succeed("inspect", first, out / "second.gguf").stdout
 
 
 def retyped(path, name, type_id):

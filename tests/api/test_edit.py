@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import shutil
+from dataclasses import replace
 
 import gguf
 import numpy as np
@@ -299,3 +300,43 @@ def test_editing_a_download_cache_s_file_in_place_warns(blob, model, tmp_path):
     assert not succeed("edit", model, "-o", tmp_path / "own.gguf", "--set", "x=1").stderr
     warning = succeed("edit", model, "--set", "x=1").stderr
     assert "cache's copy" in warning and "-o" in warning
+
+
+def test_each_old_and_new_value_is_printed(model):
+    words = "--set", "llama.context_length=512", "--set", "general.sampling.temp=0.7", "--remove", "general.file_type"
+    longer = f"{TEMPLATE}={metadata(model)[TEMPLATE]}{'{{ eos_token }}' * 6}"
+    lines = succeed("edit", model, *words, "--set", longer, "--set", "llama.block_count=2").stdout.splitlines()
+    assert sorted(lines[:-1]) == [
+        '  new from 1,240: "{{ eos_token }}{{ eos_token }}{{ eos_token }}{{ eos_token }}{{ eos_token }}{...',
+        '  old from 1,240: ""',
+        "general.file_type: 15 -> (not set)",
+        "general.sampling.temp: (not set) -> 0.7",
+        "llama.context_length: 256 -> 512",
+        f"{TEMPLATE}:",
+    ]
+
+
+@pytest.mark.parametrize("output", [None, "new/out.gguf"])
+@pytest.mark.parametrize("name", ["a", "a" * 9000], ids=["fits", "outgrows"])
+def test_a_dry_run_writes_nothing_and_foretells_the_edit(name, output, model, tmp_path):
+    output, stamp = output and tmp_path / output, model.stat().st_ctime_ns
+    foretold = edit_model(model, output, set={"general.name": name}, dry_run=True)
+    assert "dry run" in succeed("edit", model, "--set", "x=1", "--dry-run").stdout
+    assert model.stat().st_ctime_ns == stamp and list(tmp_path.iterdir()) == [model]
+    assert replace(foretold, written=True) == edit_model(model, output, set={"general.name": name}) != foretold
+    assert foretold.size == foretold.paths[0].stat().st_size and [change.b for change in foretold.changes] == [name]
+    assert "overwrite an input" in refusal("edit", model, "-o", model, "--dry-run")
+
+
+@pytest.mark.parametrize(("given", "token"), [("<s>", "<s>"), (" ", "Ġ"), ("\n", "Ċ"), ("1", "<s>"), (" 1\n", "<s>")])
+def test_a_token_is_given_by_its_text_or_its_id(given, token, model):
+    key, id = "tokenizer.ggml.eos_token_id", metadata(model)["tokenizer.ggml.tokens"].index(token)
+    assert f'{key}: 2 "</s>" -> {id} "{token}"' in succeed("edit", model, "--set", f"{key}={given}").stdout
+    assert field(model, key) == ("UINT32", id)
+
+
+def test_a_token_is_looked_up_in_the_vocabulary_that_the_edit_leaves(model):
+    key, tokens = "tokenizer.ggml.eos_token_id", metadata(model)["tokenizer.ggml.tokens"]
+    assert "did you mean '</s>'" in refusal("edit", model, "--set", f"{key}=</S>")
+    edit_model(model, set={key: "<end>", "tokenizer.ggml.tokens": [*tokens[:-1], "<end>"]})
+    assert metadata(model)[key] == len(tokens) - 1

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import click
 
@@ -6,7 +7,7 @@ from ...editing import edit_model
 from ...frontend import Argument
 from .. import options
 from ..progress import showing_progress
-from ..wording import print_written
+from ..wording import print_changes, print_written
 
 
 def _pairs(context: click.Context, option: click.Parameter, words: Sequence[str]) -> list[list[str]]:
@@ -18,7 +19,8 @@ def _pairs(context: click.Context, option: click.Parameter, words: Sequence[str]
 @click.command(
     "edit",
     epilog=options.examples(
-        "edit model.gguf --set general.name='My Model'",
+        "edit model.gguf --from HuggingFaceTB/SmolLM2-135M-Instruct --dry-run",
+        "edit model.gguf --set general.name='My Model' --set tokenizer.ggml.eos_token_id='</s>'",
         "edit model.gguf --set-file tokenizer.chat_template=template.jinja -o mended.gguf",
     ),
 )
@@ -29,13 +31,18 @@ def _pairs(context: click.Context, option: click.Parameter, words: Sequence[str]
     "--set-file", "files", multiple=True, metavar="KEY=PATH", callback=_pairs, help="Set a key to a file's text."
 )
 @click.option("--remove", multiple=True, metavar="KEY", help="Remove a key.")
-def command(
-    file: str, output: str | None, values: list[list[str]], files: list[list[str]], remove: Sequence[str]
-) -> None:
+@click.option(
+    "--from",
+    "from_source",
+    metavar="SOURCE",
+    help="Take the chat templates, end tokens and sampling settings of a checkpoint or another GGUF.",
+)
+@click.option("--dry-run", is_flag=True, help="Show the old and new values, and write nothing.")
+def command(file: str, output: str | None, values: list[list[str]], files: list[list[str]], **arguments: Any) -> None:
     """Change the metadata of a GGUF file, and none of its tensors.
 
     A key has its standard type, or the one it has now. To choose another, write KEY:TYPE, with a TYPE such as string,
-    bool, uint32, float32 or int32[]. Arrays are written as JSON.
+    bool, uint32, float32 or int32[]. Arrays are written as JSON. A key that holds a token's id also takes its text.
 
     With no change to make, it undoes an edit that was interrupted.
     """
@@ -43,5 +50,6 @@ def command(
         raise click.UsageError("a key is set more than once")
     settings = {key: Argument(text) for key, text in values}
     with showing_progress() as progress:
-        result = edit_model(file, output, set=settings, set_file=dict(files), remove=remove, progress=progress)
+        result = edit_model(file, output, set=settings, set_file=dict(files), **arguments, progress=progress)
+    print_changes(result.changes)
     print_written(result)

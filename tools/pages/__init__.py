@@ -69,7 +69,8 @@ def write_difference(path: Path, difference: Difference, *files: str) -> None:
         colours=scale,
         maps=error_maps,
         metadata=wording.changed_keys(difference),
-        tensors=wording.changed_tensors(difference),
+        by_role=wording.changed_roles(difference),
+        tensors=wording.changed_tensors(difference.tensors),
     )
 
 
