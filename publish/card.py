@@ -69,7 +69,7 @@ def _files(record: Record) -> Iterator[str]:
     yield table(["Type", "File", "Size", "Bits per weight", "Memory", *columns], rows, right=2)
     notes = [f"**{column}** is {_MEANINGS[column]}." for column in columns]
     if any(model.memory for model in models):
-        notes.insert(0, f"**Memory** is computed for llama.cpp, with a context of {record.context:,} tokens.")
+        notes.insert(0, f"**Memory** is estimated for llama.cpp, with one context of {record.context:,} tokens.")
     if columns and record.making.evaluation:
         notes.append(f"The loss was measured on {text(record.making.evaluation)}.")
     notes += [

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
-from ..run.verify.check import _quoted as quoted
+from ..run.verify.check import quoted
 
 # An underscore inside a word is no emphasis, and type names are full of them. A bare address would become a link.
 _MARKUP = re.compile(r"[\\`*\[\]<>&|#~${}!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

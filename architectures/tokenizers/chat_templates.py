@@ -24,14 +24,14 @@ OTHER_TASKS = tuple(f"{keys.TEMPLATE}.{task}" for task in ("rerank", "asr", "tts
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*"\{[{%#]')
 _FILE_NAME = re.compile(r".{0,1000}\.(jinja2?|j2|json|txt|tmpl)", re.IGNORECASE)
 # transformers' own tag, which marks the assistant's text. To the parser it is like any other block.
-_GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation\b")
+GENERATION_TAG = re.compile(r"(\{%[-+]?\s*(?:end)?)generation\b")
 
 
 def parse_template(text: str) -> "Template":
     """A template is only parsed, never rendered."""
     import jinja2
 
-    return jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(_GENERATION.sub(r"\1with", text))
+    return jinja2.Environment(extensions=["jinja2.ext.loopcontrols"]).parse(GENERATION_TAG.sub(r"\1with", text))
 
 
 def is_jinja(text: str) -> bool:

@@ -38,7 +38,7 @@ def missed_ends(metadata: Mapping[str, Value]) -> Iterator[MissedEnd]:
         return
     ids = {role: whole_number(metadata, key, -1) for role, key in keys.TOKEN_IDS.items()}
     roles = {role: tokens[index] for role, index in ids.items() if 0 <= index < len(tokens)}
-    by_name = _ends_by_name(tokens)
+    by_name = ends_by_name(tokens)
     ends = by_name | {roles[role] for role in ("eos", "eot", "eom") if roles.get(role)}
     controls = {tokens[index]: index for index in np.flatnonzero(types[: len(tokens)] == keys.CONTROL).tolist()}
     # A key is spare if it is not set, or if its token stops generation without it.
@@ -67,6 +67,6 @@ def _ends_plainly(template: str, ends: set[str], controls: Collection[str]) -> b
     return bool(closers) and closers <= ends
 
 
-def _ends_by_name(tokens: list[str]) -> set[str]:
+def ends_by_name(tokens: list[str]) -> set[str]:
     present = set(ENDS_BY_NAME.intersection(tokens))
     return present - {"<|end|>"} if any(group <= present for group in _HARMONY) else present

@@ -1,7 +1,8 @@
 """Finds a chat template's layout by rendering chats of marks, and holds it to the template on other chats.
 
 A template is a program from the source. It runs in Jinja's sandbox, as in transformers, and in a process of its own,
-since the sandbox bounds neither time nor memory.
+since the sandbox bounds neither time nor memory. That process imports no NumPy, whose buffers for each core would count
+against its limit.
 """
 
 import json
@@ -22,8 +23,6 @@ from .layout import DATE_PARTS, SYSTEM, THINKING_TAGS, YESTERDAY, Joins, Layout,
 _MAX_SECONDS, _MAX_MEMORY, _MAX_PROMPT = 20, 1 << 30, 1 << 16
 _MARK = "\ufdef"
 _DATE_FORMAT = re.compile(r"""strftime_now\(\s*['"]([^'"]+)""")
-# transformers' own tag, which only marks the assistant's text.
-_GENERATION = re.compile(r"(\{%[-+]?\s*(?:end)?)generation\b")
 _PROBE_DAY, _TRIAL_DAY = datetime(2087, 11, 23, 4, 56), datetime(2031, 4, 5, 19, 8)
 _TRIAL_SYSTEM = 'Answer "briefly".\nUse <b>no</b> lists.'
 _TRIAL_TEXTS = [f'{number}: Is it "noon" in Köln & <Oban>?\n\n  A \\ b.' for number in range(7)]
@@ -150,7 +149,7 @@ def _compiled(template: str) -> Template:
     )
     environment.globals["raise_exception"], environment.filters["tojson"] = refuse, to_json
     try:
-        return environment.from_string(_GENERATION.sub(r"\1with", template))
+        return environment.from_string(template)
     except (TemplateError, SyntaxError, RecursionError):
         raise NoLayoutError("it is not valid Jinja") from None
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...architectures.tokenizers.chat_templates import MAX_TEMPLATE_CHARACTERS, is_jinja
-from ...architectures.tokenizers.end_tokens import _ends_by_name as ends_by_name
+from ...architectures.tokenizers.chat_templates import GENERATION_TAG, MAX_TEMPLATE_CHARACTERS, is_jinja
+from ...architectures.tokenizers.end_tokens import ends_by_name
 from ...convert.vocabulary.stored import GgufTokenizer
 from ...formats.gguf import keys
 from ...formats.metadata import Value, plain
@@ -51,7 +51,7 @@ def _layout(tokenizer: GgufTokenizer) -> Layout:
     if len(template) > MAX_TEMPLATE_CHARACTERS:
         raise NoLayoutError("it is too long")
     special = {f"{role}_token": tokenizer.tokens[index] for role, index in tokenizer.roles.items()}
-    layout = find_layout(template, special)
+    layout = find_layout(GENERATION_TAG.sub(r"\1with", template), special)
     added = special.get("bos_token", "") if tokenizer.flag(keys.ADD_BOS) else ""
 
     def after_bos(joins: Joins) -> Joins:

@@ -38,7 +38,7 @@ def edit_command(file: str, edits: Edits) -> str:
     words = ["ggufsmith", "edit", f"./{file}" if file.startswith("-") else file]
     for key, value in edits.items():
         words += ["--set-file" if isinstance(value, Path) else "--set", f"{key}={spelled(value)}"]
-    return " ".join(map(_quoted, words))
+    return " ".join(map(quoted, words))
 
 
 def spelled(value: object) -> str:
@@ -49,7 +49,7 @@ def one_line(error: BaseException) -> str:
     return f"{' '.join(str(error).split()) or type(error).__name__:.200}"
 
 
-def _quoted(word: str) -> str:
+def quoted(word: str) -> str:
     """On one line. A chat template has line breaks, which only the shell's $'...' can spell."""
     if word.isprintable():
         return shlex.quote(word)

@@ -3,6 +3,8 @@
 import base64
 import json
 import shutil
+import subprocess
+import sys
 from itertools import cycle
 
 import numpy as np
@@ -229,6 +231,11 @@ def test_a_template_that_cannot_be_restated_is_left_to_a_newer_ollama(tiny, monk
     with pytest.warns(ggufsmith.GGUFSmithWarning, match=cause):
         text = modelfile(ONE_FILE, metadata_of(tiny) | {keys.TEMPLATE: template})
     assert "TEMPLATE" not in text and "REQUIRES 0.30.0" in text
+
+
+def test_the_process_that_renders_spends_none_of_its_memory_on_numpy():
+    script = f"import sys, {probing.__name__}; print(*sys.modules)"
+    assert "numpy" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 
 
 def test_an_architecture_whose_chats_ollama_lays_out_itself_gets_a_warning(tiny):
