@@ -101,8 +101,8 @@ class _Job:
     """What calibration would take, in a dry run."""
     _outputs: list[Output] = field(default_factory=list)
     _plans: list[list[PlannedFile]] = field(default_factory=list)
-    _companions: list[Variant] = field(default_factory=list)
-    """What runs beside the text model, and so shares its memory."""
+    _projector: Variant | None = None
+    """It runs beside the text model, and so shares its memory."""
 
     def apply(self, recipe: Recipe, model: Model, *, calibrated: bool = False) -> Application:
         application = Application(recipe, model, self.original, calibrated=calibrated, dry_run=self.dry_run)
@@ -125,6 +125,8 @@ class _Job:
         names = list(map(recipe.label_in_name, variants))
         plans = list(map(destination.plan, names, variants.values()))
         fits = {target.label: target for target in recipe.size_targets if target.measure is Measure.MEMORY}
+        if fits and self._projector:  # whose output is the first
+            self._outputs[0] = replace(self._outputs[0], memory=_memory(next(iter(fits.values())), self._projector))
         for (label, variant), files in zip(variants.items(), plans, strict=True):
             output = output_of(label, files, component)
             self._outputs.append(replace(output, memory=_memory(fits[label], variant)) if label in fits else output)
@@ -141,7 +143,8 @@ class _Job:
             check_destinations([*chain(*self._plans, *plans)], self.inputs, calibrator.disk_needed(plain))
             plans = list(map(destination.plan, names, calibrator.quantize(plain)))
         self._plans += plans
-        self._companions += plain
+        if component == "projector":
+            self._projector = plain[0]
 
     def finish(self, destination: Destination) -> tuple[Output, ...]:
         """The text model's outputs come first."""
@@ -151,7 +154,7 @@ class _Job:
 
     def _size(self, destination: Destination, target: SizeTarget, variant: Variant) -> int:
         if target.measure is Measure.MEMORY:
-            return sum(_memory(target, each).needed for each in (variant, *self._companions))
+            return sum(_memory(target, each).needed for each in (variant, self._projector) if each)
         return destination.size_on_disk(variant)
 
 

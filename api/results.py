@@ -44,7 +44,9 @@ class Output:
     """From quantizing a rwkv.cpp file: how many quantized values lie in each sixteenth of their type's range."""
     component: Component = "text"
     memory: Memory | None = None
-    """From `fit`: what llama.cpp needs to run it, at the context that it was fitted for, without any projector."""
+    """From `fit`: what llama.cpp needs for it, at the context that was asked for. A projector has its own."""
+    sizes: tuple[int, ...] = ()
+    """In bytes, of each of its files."""
 
     @property
     def path(self) -> Path:
@@ -95,5 +97,5 @@ def output_of(label: str, files: Sequence["PlannedFile"], component: Component =
         for file in files
         for t in file.tensors
     )
-    paths, size = tuple(file.path for file in files), sum(file.layout.size for file in files)
-    return Output(label, paths, size, tensors, component=component)
+    paths, sizes = tuple(file.path for file in files), tuple(file.layout.size for file in files)
+    return Output(label, paths, sum(sizes), tensors, component=component, sizes=sizes)

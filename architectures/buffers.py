@@ -48,14 +48,14 @@ def of_text_model(model: Model, hparams: HParams, context: int) -> int:
 
 
 def of_projector(model: Model) -> int:
-    """In bytes, the compute buffer for the image and the sound that llama.cpp warms up with."""
-    total = 0
+    """In bytes, the compute buffer for the image or the sound that llama.cpp warms up with. The towers share it."""
+    values = 0
     for modality in ("vision", "audio"):
         if width := whole_number(model.metadata, f"clip.{modality}.embedding_length"):
             tower = projectors.warm_up(model.metadata, modality)
             in_layer = _widest_layer(model, f"{modality[0]}.", 1) + _STREAMS_IN_LAYER * width
-            total += tower.positions * (tower.values + in_layer)
-    return _FLOAT_BYTES * total
+            values = max(values, tower.positions * (tower.values + in_layer))
+    return _FLOAT_BYTES * values
 
 
 def _widest_layer(model: Model, prefix: str, experts_used: int) -> int:

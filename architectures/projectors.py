@@ -64,7 +64,7 @@ class WarmUp(NamedTuple):
 
 def warm_up(metadata: Mapping[str, Value], modality: str) -> WarmUp:
     if modality == "audio":
-        return WarmUp(_AUDIO_FRAMES // 2, 8 * whole_number(metadata, "clip.audio.num_mel_bins"))
+        return WarmUp(_AUDIO_FRAMES // 2, 4 * whole_number(metadata, "clip.audio.num_mel_bins"))
     kinds, patch = kinds_of(metadata), max(whole_number(metadata, "clip.vision.patch_size"), 1)
     sides = (
         tokens * patches
@@ -72,8 +72,8 @@ def warm_up(metadata: Mapping[str, Value], modality: str) -> WarmUp:
         if any(re.fullmatch(pattern, kind) for kind in kinds)
     )
     positions = next(sides, whole_number(metadata, "clip.vision.image_size") // patch) ** 2 + 1
-    masks = 3 * positions // 2 if any(map(_WINDOW_MASKS.fullmatch, kinds)) else 0  # in F32, and again in F16
-    return WarmUp(positions, 3 * 3 * patch**2 + masks)
+    masks = positions // 2 if any(map(_WINDOW_MASKS.fullmatch, kinds)) else 0  # in F16
+    return WarmUp(positions, 2 * 3 * patch**2 + masks)
 
 
 def kinds_of(metadata: Mapping[str, object]) -> frozenset[str]:

@@ -70,6 +70,21 @@ effort = of_quality(
     type=click.Choice(EFFORTS, case_sensitive=False),
     help="For --calibrate: quick takes less time, and full loses less.  [default: full]",
 )
+search = of_quality(
+    "--search",
+    type=click.Choice(SEARCHES, case_sensitive=False),
+    default="fast",
+    show_default=True,
+    help="How block scales are found. reference gives ggml's bytes, fast has ggml's error or less, "
+    "and best has the least error.",
+)
+executor = click.option(
+    "--executor",
+    type=click.Choice(EXECUTORS),
+    default="local",
+    show_default=True,
+    help="Where to quantize: on this machine's threads, or on a Ray cluster.",
+)
 
 recipe = together(
     of_types(
@@ -102,14 +117,7 @@ recipe = together(
         help="The ggml type of the tensors whose names match, such as attn_v=q6_k.",
     ),
     of_types("--tensor-type-file", multiple=True, metavar="FILE", help="A file of such rules; # starts a comment."),
-    of_quality(
-        "--search",
-        type=click.Choice(SEARCHES, case_sensitive=False),
-        default="fast",
-        show_default=True,
-        help="How block scales are found. reference gives ggml's bytes, fast has ggml's error or less, "
-        "and best has the least error.",
-    ),
+    search,
     of_quality("--imatrix", multiple=True, metavar="FILE", help="An importance matrix, GGUF or .dat. Several merge."),
     of_quality("--include-weights", multiple=True, metavar="NAME", help="Use the imatrix only for matching tensors."),
     of_quality("--exclude-weights", multiple=True, metavar="NAME", help="Do not use the imatrix for matching tensors."),
@@ -129,13 +137,7 @@ writing = together(
     of_output("--resume", is_flag=True, help="Continue an interrupted run of the same command."),
     of_output("--dry-run", is_flag=True, help="Print each tensor's type and the exact size, and write nothing."),
     threads,
-    click.option(
-        "--executor",
-        type=click.Choice(EXECUTORS),
-        default="local",
-        show_default=True,
-        help="Where to quantize: on this machine's threads, or on a Ray cluster.",
-    ),
+    executor,
     click.option("--max-buffer-size", type=int, metavar="MIB", help="Hold at most this much of the weights at once."),
     as_json,
 )

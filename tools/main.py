@@ -13,9 +13,7 @@ import click
 from .. import GGUFSmithError, GGUFSmithWarning, Notice, OptionError
 from . import commands
 from .help import examples
-from .terminal import print_refusal, show_error, show_warning
-
-_SYSTEM_CODES: dict[int | None, str] = {errno.ENOENT: "not-found", errno.ENOSPC: "no-space"}
+from .terminal import notice_of, print_refusal, show_error, show_warning
 
 
 class _Commands(click.Group):
@@ -44,7 +42,7 @@ class _Commands(click.Group):
 
         try:
             with naming_flags(), warnings.catch_warnings(), collecting_warnings(partial(show_warning, ctx)):
-                warnings.showwarning = lambda message, *_, **__: show_warning(ctx, _notice_of(message))
+                warnings.showwarning = lambda message, *_, **__: show_warning(ctx, _as_notice(message))
                 return super().invoke(ctx)
         except GGUFSmithError as error:
             show_error(error.notice)
@@ -55,14 +53,13 @@ class _Commands(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:  # click ends quietly when a pager closes
                 raise
-            subject, cause = (error.filename, error.strerror) if error.filename else ("", error)
-            show_error(Notice(_SYSTEM_CODES.get(error.errno, "system-error"), str(subject), str(cause)))
+            show_error(notice_of(error))
         except MemoryError:
             show_error(Notice("no-space", "", "out of memory", "try fewer --threads"))
         raise click.exceptions.Exit(1)
 
 
-def _notice_of(warning: Warning | str) -> Notice:
+def _as_notice(warning: Warning | str) -> Notice:
     return warning.notice if isinstance(warning, GGUFSmithWarning) else Notice("other", "", str(warning))
 
 

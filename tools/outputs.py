@@ -25,7 +25,7 @@ def report(result: Result, *, as_json: bool = False, with_compression: bool = Fa
             _print_plan(output)
         say(_line(output, exact=not result.written))
     if result.calibration:
-        _print_cost(result.calibration)
+        print_cost(result.calibration)
 
 
 def _line(output: Output, *, exact: bool) -> str:
@@ -33,7 +33,8 @@ def _line(output: Output, *, exact: bool) -> str:
     size = format_size(output.size) + (f" ({output.size} bytes)" if exact else "") + shards
     line = f"{output.path}: {output.type}, {size}, {output.bits_per_weight:.2f} bits per weight"
     if memory := output.memory:
-        return f"{line}; needs {format_size(memory.needed)} with `--ctx-size {memory.context}`"
+        context = f" with `--ctx-size {memory.context}`" if output.component == "text" else ""
+        return f"{line}; needs {format_size(memory.needed)}{context}"
     return line
 
 
@@ -54,7 +55,7 @@ def _as_json(output: Output) -> dict[str, Any]:
     return asdict(output) | {"paths": list(map(str, output.paths)), "bits_per_weight": output.bits_per_weight}
 
 
-def _print_cost(cost: CalibrationCost) -> None:
+def print_cost(cost: CalibrationCost) -> None:
     minutes = cost.seconds / 60
     time = f"{minutes / 60:.1f} h" if minutes >= 100 else f"{max(1, minutes):.0f} min"
     say(f"calibration: about {format_size(cost.memory)} of memory, {format_size(cost.scratch)} of scratch disk, {time}")

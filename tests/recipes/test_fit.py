@@ -6,9 +6,11 @@ import re
 import pytest
 
 import ggufsmith
-from support import cli
+from support import cli, llama
 from support.checkpoints import save_llama
 from support.hollow import KV_HEADS, build, keys_of
+from support.projector_cases import CASES
+from support.projectors import save_image
 
 WIDE = {"embedding_length": 512, "block_count": 4, "attention.head_count": 8, "feed_forward_length": 1792}
 MOE = {"expert_count": 8, "expert_used_count": 8, "expert_feed_forward_length": 192}
@@ -60,6 +62,22 @@ def test_a_tied_embedding_that_is_repacked_counts_twice(loader, tmp_path):
     checkpoint = save_llama(tmp_path / "model", tie_word_embeddings=True, vocab_size=32_000)
     path = ggufsmith.convert_model(checkpoint, tmp_path, "Q4_0", pure=True).path
     assert reported(loader, path, 256) <= ggufsmith.inspect_model(path, context=256).memory.needed
+
+
+@pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
+@pytest.mark.parametrize("name", ["gemma 3", "qwen2.5 vl"])
+def test_a_projector_shares_the_budget(name, tmp_path):
+    case = CASES[name]
+    folder = case.save(case.build(), tmp_path / "model")
+    ample = ggufsmith.convert_model(folder, fit="10G", mmproj=True, dry_run=True)
+    budget = sum(output.memory.needed for output in ample.outputs) - 1
+    text, projector = ggufsmith.convert_model(folder, tmp_path / "m.gguf", fit=budget, mmproj=True).outputs
+    assert text.size < ample.outputs[0].size
+    save_image(case.image, image := tmp_path / "image.ppm")
+    words = "-m", text.path, "--mmproj", projector.path, "--image", image, "-p", "What?", "--chat-template", "chatml"
+    log = llama.run("llama-mtmd-cli", *words, "-n", 1, "-t", 1, "-c", 256, "-v", until="warmup with image")
+    *_, compute = re.findall(r"compute buffer size = *([\d.]+) MiB", log)
+    assert 2**20 * float(compute) <= projector.memory.working < 2.5 * 2**20 * float(compute)
 
 
 def test_nothing_finer_than_q8_0_is_chosen(checkpoint, out):

@@ -82,7 +82,9 @@ def compare(source, out, *flags, type="Q4_K_M"):
     assert [path.name.replace("ours", "theirs") for path in ours] == [path.name for path in theirs]
     for our, their in zip(ours, theirs, strict=True):
         assert comparable(our) == comparable(their)
-    assert ggufsmith.open_model(ours[0]).metadata == ggufsmith.open_model(theirs[0]).metadata
+    keys = ggufsmith.open_model(ours[0]).metadata
+    common = {key: value for key, value in keys.items() if not key.startswith("quantize.source.")}
+    assert common == ggufsmith.open_model(theirs[0]).metadata
 
 
 def test_every_mix_of_llama_quantize_is_known():

@@ -6,8 +6,11 @@ import pytest
 
 import ggufsmith
 from support import cli, needs
-from support.checkpoints import stored_tensors
+from support.checkpoints import seeded, stored_tensors
 from support.imatrices import random_importance, save_imatrix
+from support.server import serving
+from support.tokenizers import write_json
+from support.writers import save_safetensors
 
 
 def history(path):
@@ -47,6 +50,27 @@ def test_calibration_rounds_only_what_changes_type(model, text, out):
     assert changed == {"blk.0.ffn_up.weight", "blk.1.ffn_up.weight"}
     assert history(path).items() >= {"quantize.source.requantized_count": 2, "quantize.calibration.chunks": 2}.items()
     assert list(out.iterdir()) == [path]
+
+
+def test_merging_an_adapter_counts_as_rounding_again(model, tmp_path, out):
+    (adapter := tmp_path / "adapter").mkdir()
+    write_json(adapter / "adapter_config.json", {"peft_type": "LORA", "r": 4, "lora_alpha": 8})
+    module = "base_model.model.model.layers.1.mlp.up_proj"
+    factors = seeded({f"{module}.lora_A.weight": (4, 256), f"{module}.lora_B.weight": (256, 4)})
+    save_safetensors(adapter / "adapter_model.safetensors", factors)
+    assert "--allow-requantize" in cli.refusal("quantize", model, out / "a.gguf", "Q4_K_M", "--lora", adapter)
+    assert "--keep-split" in cli.refusal("quantize", model, "COPY", "--lora", adapter, "--keep-split", status=2)
+    before, path = stored_tensors(model), requantized(model, out / "a.gguf", "Q4_K_M", lora=adapter).path
+    assert [name for name, stored in stored_tensors(path).items() if stored != before[name]] == ["blk.1.ffn_up.weight"]
+    assert history(path)["quantize.source.requantized_count"] == 1
+
+
+def test_of_an_address_only_the_files_name_is_recorded(model, out, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with serving(model.parent) as server:
+        address = f"{server.url}/model.gguf?signature=secret"
+        path = ggufsmith.convert_model(address, out, target_bpw=4, allow_requantize=True).path
+    assert history(path)["quantize.source.file"] == "model.gguf"
 
 
 def test_a_target_above_the_source_copies_it(model, out):
