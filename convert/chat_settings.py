@@ -23,7 +23,7 @@ from .mapping import wrappers
 from .source import Source, TokenizerChoice
 from .vocabulary import read_vocabulary
 from .vocabulary.checks import some
-from .vocabulary.table import MAX_TOKENS
+from .vocabulary.table import MAX_TOKENS, SPACE
 
 _ENDS = tuple(keys.TOKEN_IDS[role] for role in ("eos", "eot", "eom"))
 _SETTINGS_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", generation.FILENAME)
@@ -116,8 +116,10 @@ def _relevant_notices() -> Iterator[None]:
 def _require_same_vocabulary(donor: Donor, metadata: Metadata) -> None:
     """By the text of its ordinary tokens. Makers add and rename special ones when they mend a model."""
     for lacker, own, other in (("it", metadata, donor.metadata), ("the file", donor.metadata, metadata)):
-        ordinary, known = _of_types(own, keys.NORMAL), set(tokens.texts_of(other))
-        if len(foreign := [text for text in ordinary if text not in known]) > _MOST_FOREIGN * len(ordinary):
+        # Some converters take BERT's thousand `[unused0]` for words, and mark their start.
+        ordinary, known = _of_types(own, keys.NORMAL), {text.removeprefix(SPACE) for text in tokens.texts_of(other)}
+        foreign = [text for text in ordinary if text.removeprefix(SPACE) not in known]
+        if len(foreign) > _MOST_FOREIGN * len(ordinary):
             cause = f"its vocabulary is not the file's: {lacker} lacks {some(foreign)}"
             raise FormatError.of("wrong-base", donor.name, cause, _OWN_SOURCE)
 

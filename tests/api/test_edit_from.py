@@ -153,3 +153,9 @@ def test_a_published_model_is_mended(tmp_path):
     edit_model(path, set=SPOILT)
     result = edit_model(path, from_source=folder)
     assert ggufsmith.open_model(path).metadata == wanted and not result.warnings
+
+
+def test_another_converter_s_spelling_is_the_same_vocabulary():
+    path = needs.llama_cpp("src/models/ggml-vocab-bert-bge.gguf")
+    source = needs.hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    assert not edit_model(path, from_source=source, dry_run=True).changes
