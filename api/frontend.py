@@ -18,6 +18,7 @@ _HOMES = {
     "formats.gguf.values": "Argument",
     "formats.output": "check_destination write_whole",
     "formats.sources": "shown_name",
+    "publish.manifest": "describe_files",
     "quant.codec": "SEARCHES",
     "quant.errors": "collecting_warnings warn",
     "quant.threads": "Progress",
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from .formats.gguf.values import Argument
     from .formats.output import check_destination, write_whole
     from .formats.sources import shown_name
+    from .publish.manifest import describe_files
     from .quant.codec import SEARCHES
     from .quant.errors import collecting_warnings, warn
     from .quant.threads import Progress
@@ -74,6 +76,7 @@ __all__ = [
     "Tokenizer",
     "check_destination",
     "collecting_warnings",
+    "describe_files",
     "is_mix",
     "place_of",
     "shown_name",
