@@ -68,7 +68,7 @@ def test_merging_an_adapter_counts_as_rounding_again(model, tmp_path, out):
 def test_of_an_address_only_the_files_name_is_recorded(model, out, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with serving(model.parent) as server:
-        address = f"{server.url}/model.gguf?signature=secret"
+        address = f"{server.url}/model.gguf?{server.signature}"
         path = ggufsmith.convert_model(address, out, target_bpw=4, allow_requantize=True).path
     assert history(path)["quantize.source.file"] == "model.gguf"
 
