@@ -45,13 +45,7 @@ def export_model(
         remedy = f"choose from {', '.join(map(str, export.DTYPES))}"
         raise OptionError.of("bad-option", "--type", f"cannot export as {type!r}", remedy)
     model = read_model(open_file(source))
-    try:
-        checkpoint = export.reverse(model, None if type is None else TensorType.parse(type))
-    except (FormatError, UnsupportedError) as error:
-        # The config is checked as any other would be, but here it was made from the file's keys.
-        notice = error.notice
-        cause = str(replace(notice, remedy="")).replace("config.json: ", "in the config that its keys give, ")
-        raise error.of(notice.code, model.sources[0].name, cause, notice.remedy) from None
+    checkpoint = export.reverse(model, None if type is None else TensorType.parse(type))
 
     with _new_folder(Path(output)) as folder:
         choices = {name: Choice(*typed) for name, typed in checkpoint.types.items()}

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..formats.gguf.keys import TOKEN_IDS, TOKENS
-from ..formats.metadata import whole_number
 from ..formats.model import Model
 from ..formats.slabs import slabs
 from ..formats.tensors import FLOATS, Tensor
@@ -16,18 +14,14 @@ from ..quant import codec
 from ..quant.errors import UnsupportedError, WeightError, warn
 from ..quant.types import TensorType
 from . import generation
-from .families import all_families
-from .family import Family
-from .mapping.header import Header, Settings
+from .mapping.header import Header, token_settings
 from .mapping.pooling import pooling_files
-from .mapping.rules import reverse_rules
+from .restoring import Restoration, name_of, restorable, restore
 
 DTYPES = {TensorType.F32: "float32", TensorType.F16: "float16", TensorType.BF16: "bfloat16"}
 
 # What float32 loses on the way through a step and back, such as adding one to a norm and taking it away.
 _ROUND_TRIP_ERROR = 3e-7
-# Keys that only restate others, or tell llama.cpp how to lay out what the tensors show.
-_RESTATED = {"rope.scaling.finetuned", "expert_feed_forward_length", "feed_forward_length", "attention.value_length"}
 
 
 @dataclass(frozen=True)
@@ -44,74 +38,33 @@ class Export:
 
 def reverse(model: Model, type: TensorType | None = None) -> Export:
     """The checkpoint that gives this model: all in `type`, or else as precise as the file is."""
-    _require_whole_gguf(model)
-    file = Header(model)
-    family, settings = _settings(file, model.architecture)
-    _require_decodable(model)
+    if model.format != "gguf":
+        cause = f"this is a {model.format} file, and only GGUF files can be exported"
+        raise UnsupportedError.of("wrong-format", name_of(model), cause)
+    restoration = restore(model)
+    if restoration is None or restoration.family.unexported:
+        raise _refusal(model, restoration)
+    _, settings, tensors, lost = restoration
     if type is not None:
         settings.pop("quantization_config", None)
-    documents = pooling_files(file)
-    tensors = reverse_rules(family.rules(family.read_config(settings)), file.tensors)
-    if unread := sorted(file.unread - _RESTATED):
-        cause = f"transformers has no setting for {', '.join(unread[:8]):.300}"
+    if lost:
+        cause = f"transformers has no setting for {', '.join(lost[:8]):.300}"
         warn("left-out", "", f"{cause}, so the export may compute something else")
 
     main = type or _main_type(tensors)
     types = {name: _choose(tensor, main, asked=type is not None) for name, tensor in tensors.items()}
-    tokens = _token_ids(model)
-    documents["config.json"] = settings | tokens | {"dtype": DTYPES[main]}
+    documents = pooling_files(Header(model)) | {"config.json": settings | {"dtype": DTYPES[main]}}
     if settings["architectures"][0].endswith(("ForCausalLM", "LMHeadModel")):
-        documents[generation.FILENAME] = generation.restore(model.metadata, tokens)
+        documents[generation.FILENAME] = generation.restore(model.metadata, token_settings(model.metadata))
     return Export(main, documents, tensors, types)
 
 
-def _require_whole_gguf(model: Model) -> None:
-    if model.format != "gguf":
-        cause = f"this is a {model.format} file, and only GGUF files can be exported"
-        raise UnsupportedError.of("wrong-format", "", cause)
-    if model.metadata.get("general.type") == "adapter":
-        raise UnsupportedError.of("wrong-format", "", "this is an adapter, and only whole models can be exported")
-
-
-def _require_decodable(model: Model) -> None:
-    for name, tensor in model.tensors.items():
-        if tensor.type not in codec.DECODABLE:
-            raise UnsupportedError.of(
-                "unsupported-type", name, f"this tensor is {tensor.type}, which cannot be decoded"
-            )
-
-
-def _settings(file: Header, architecture: str) -> tuple[Family[Any], Settings]:
-    reversible = [(f, f.restore) for f in all_families() if isinstance(f, Family) and f.restore]
-    for family, restore in reversible:
-        if family.target == architecture and family.recognises(file):
-            model_type, name, *_ = family.architectures
-            settings = {"architectures": [name], "model_type": model_type} | restore(file)
-            return family, _from_keys(family, file, settings) | settings
-    known = ", ".join(sorted((family.name for family, _ in reversible), key=str.lower))
-    cause = f"this {architecture!r:.40} model cannot be exported"
-    raise UnsupportedError.of("unsupported-model", "", cause, f"the families that can: {known}")
-
-
-def _from_keys(family: Family[Any], file: Header, restored: Settings) -> Settings:
-    """The family's table of keys, read from right to left."""
-    stated = {field.name for field in fields(family.config)}
-    settings: Settings = {}
-    for key, attribute in family.keys.items():
-        file.unread.discard(key)
-        if (name := family.config.STATED_AS.get(attribute, attribute)) in stated - restored.keys() - settings.keys():
-            settings[name] = file.layers if key == "block_count" else file.value(key)
-    return settings
-
-
-def _token_ids(model: Model) -> Settings:
-    tokens = model.metadata.get(TOKENS)
-    count = len(tokens) if isinstance(tokens, list) else 0
-    ids = {role: i for role, key in TOKEN_IDS.items() if 0 <= (i := whole_number(model.metadata, key, -1)) < count}
-    settings: Settings = {f"{role}_token_id": ids.get(role) for role in ("bos", "eos", "pad")}
-    if len(ends := list(dict.fromkeys(ids[role] for role in ("eos", "eot", "eom") if role in ids))) > 1:
-        settings["eos_token_id"] = ends
-    return settings
+def _refusal(model: Model, restoration: Restoration | None) -> UnsupportedError:
+    cause = f"this {model.architecture!r:.40} model cannot be exported"
+    if restoration:
+        return UnsupportedError.of("unsupported-model", name_of(model), f"{cause}, as {restoration.family.unexported}")
+    known = ", ".join(sorted((family.name for family in restorable() if not family.unexported), key=str.lower))
+    return UnsupportedError.of("unsupported-model", name_of(model), cause, f"the families that can: {known}")
 
 
 def _main_type(tensors: Mapping[str, Tensor]) -> TensorType:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from ..architectures.roles import is_quantizable
@@ -22,6 +21,9 @@ from .source import TokenizerChoice
 from .vocabulary import read_vocabulary
 
 C = TypeVar("C", bound=TextConfig)
+
+LOADED_OTHERWISE = "transformers loads its weights from a folder only under other names"
+"""A reason for `Family.unexported`."""
 
 _TASK = re.compile(r"(For[A-Z]\w*|(Encoder|WithLMHead)?Model)$")
 _MAX_TOKENS = 1 << 21
@@ -49,7 +51,7 @@ class Family(Generic[C]):
 
     name: str
     architectures: tuple[str, ...]
-    """The first two are the model type and the class that an export has."""
+    """The first two are the model type and the class that a GGUF is restored as."""
     selected_by: str | None = None
     """A flag in the config, where only that tells this family from another that has the same classes."""
     target: str
@@ -68,7 +70,9 @@ class Family(Generic[C]):
     head_modules: tuple[str, ...] = ()
     """The types of sentence-transformers module that `head` converts."""
     restore: Callable[[Header], Settings] | None = None
-    """For export, the settings that `keys` do not give back. A family without it is not exported."""
+    """The settings that `keys` do not give back. Without it, a GGUF of this family is neither run nor exported."""
+    unexported: str = ""
+    """Why transformers could not load what `restore` gives from a folder, if it could not."""
     recognises: Callable[[Header], bool] = lambda _: True
     """Whether a file is this family's, where several share a target."""
     uncalibrated: str = ""
@@ -93,14 +97,17 @@ class Family(Generic[C]):
     def target_of(self, config: C) -> str:
         return next((name for name, applies in self.other_targets.items() if applies(config)), self.target)
 
+    def keys_of(self, config: C) -> Metadata:
+        """Less the architecture's prefix."""
+        return {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
+
     def convert(self, checkpoint: Checkpoint, tokenizer: TokenizerChoice) -> Model:
         raw = text_config(checkpoint.config) | pooling.implied_settings(checkpoint.folder)
         config = self.read_config(raw)
         config.warn_of_unknown_keys(raw)
         rules = list(self.rules(config))
-        keys = {key: getattr(config, attribute) for key, attribute in self.keys.items()} | self.metadata(config)
-        keys |= pooling.read_pooling(checkpoint.folder, self.head_modules)
-        vocabulary = _vocabulary(checkpoint.folder, tokenizer, raw, config)
+        keys = self.keys_of(config) | pooling.read_pooling(checkpoint.folder, self.head_modules)
+        vocabulary = _vocabulary(checkpoint, tokenizer, raw, config)
         head = self.head(checkpoint, config, keys, vocabulary)
 
         # Only now are the weights opened, which may download them.
@@ -112,13 +119,16 @@ class Family(Generic[C]):
         return Model("gguf", metadata, in_working_precision(tensors), (*checkpoint.sources, *head.sources()))
 
 
-def _vocabulary(folder: Path, tokenizer: TokenizerChoice, raw: dict[str, Any], config: TextConfig) -> Metadata:
+def _vocabulary(
+    checkpoint: Checkpoint, tokenizer: TokenizerChoice, raw: dict[str, Any], config: TextConfig
+) -> Metadata:
     """The rules hold the weights to the config's sizes, so these can stand for them."""
     config.require_at_most("vocab_size", _MAX_TOKENS)
     settings = raw | config.tokenizer_settings
     if tokenizer.path:  # it may come without the model's list of end tokens
-        settings |= end_tokens(folder)
-    return read_vocabulary(tokenizer.path or folder, size=config.vocab_size, config=settings, pre=tokenizer.pre)
+        settings |= end_tokens(checkpoint.folder)
+    place, size = tokenizer.path or checkpoint.folder, config.vocab_size
+    return read_vocabulary(place, size=size, config=settings, pre=tokenizer.pre, fallbacks=checkpoint.fallbacks)
 
 
 def with_prefix(architecture: str, keys: Metadata) -> Metadata:

@@ -1,4 +1,4 @@
-"""Opens whatever `convert` was given as models in the target's names, with no tensor read yet."""
+"""Opens a checkpoint, an adapter or a GGUF as models in the target's names, with no tensor read yet."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,14 @@ from .families import find_family
 from .family import Converter
 from .inheritance import inherit
 from .lora.adapter import Adapter, is_adapter
+from .lora.into_file import TextAdapter, merged_file
 from .lora.loading import adapter_file, onto_base, open_base
 from .lora.merging import Merged
 from .lora.settings import FILENAME as ADAPTER_CONFIG
+from .mapping.header import Header
+from .restoring import Restored
 from .source import Component, Source
+from .vocabulary.replace import with_vocabulary
 
 _COMPANION_SUFFIXES = (".json", ".model", ".txt", ".jinja", ".md")
 
@@ -47,10 +51,38 @@ class Loaded(NamedTuple):
 
 
 def load_checkpoint(source: Source) -> Loaded:
+    if source.is_model_file():
+        return _load_file(source)
     checkpoint = DecodedCheckpoint.open(source.location, stream=source.stream)
     if is_adapter(checkpoint):
         return _load_adapter(Adapter(checkpoint.repository, checkpoint.weights_file), source)
     return _load_model(checkpoint, source)
+
+
+def _load_file(source: Source) -> Loaded:
+    """A GGUF of any architecture is its own model. Only an adapter, or a run, needs its family."""
+    _refuse_checkpoint_options(source)
+    base, tokenizer = Restored.of(source.read_file()), source.tokenizer
+    if source.lora is not None:
+        merged = Merged.of(base, adapter := TextAdapter.open(source.lora, stream=source.stream))
+        model = merged_file(merged, base, tokenizer)
+        return Loaded({"text": model}, merged, _companions(adapter.folder, tokenizer.path))
+    size = Header(base.model).height("token_embd.weight")
+    model = replace(base.model, metadata=with_vocabulary(base.model.metadata, tokenizer.path, tokenizer.pre, size))
+    return Loaded({"text": model}, base, _companions(tokenizer.path))
+
+
+def _refuse_checkpoint_options(source: Source) -> None:
+    given = {
+        "--format": source.format not in (None, "gguf"),
+        "--as": source.family is not None,
+        "--base": source.base is not None,
+        "--mtp": source.mtp,
+        "--mmproj": "projector" in source.components,
+    }
+    if option := next(filter(given.get, given), None):
+        cause = f"it is for a checkpoint, and {source.location} is a GGUF"
+        raise OptionError.of("option-not-applicable", option, cause, "leave it out, or give the checkpoint")
 
 
 def _load_model(checkpoint: Checkpoint, source: Source) -> Loaded:

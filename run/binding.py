@@ -1,7 +1,7 @@
 """Relates a GGUF's tensors to the parameters of transformers' model, by running the family's rules backwards."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from ..architectures.roles import is_quantizable
 from ..convert.family import Family, text_config
+from ..convert.mapping.joined import parted
 from ..convert.mapping.rules import Either, Group, Pool, Rename, Rule
+from ..formats import views
 from ..formats.sources import Bytes
 from ..formats.tensors import Tensor
 from ..quant.types import TensorType
@@ -36,7 +38,10 @@ class Placement(NamedTuple):
 
 
 class Binding:
-    """`aliases` gives a parameter for each name that the rules have in place of its own."""
+    """`aliases` gives a parameter for each name that the rules have in place of its own.
+
+    `joined` gives the parameters that stand in for several, each with the names that the rules have for those.
+    """
 
     def __init__(
         self,
@@ -44,8 +49,9 @@ class Binding:
         parameters: Collection[str],
         tensors: Mapping[str, Tensor],
         aliases: Mapping[str, str],
+        joined: Mapping[str, Sequence[str]],
     ) -> None:
-        self._aliases = aliases
+        self._aliases, self._joined = aliases, joined
         pool = Pool(dict.fromkeys((*parameters, *aliases), next(iter(tensors.values()))))
         self._rules = [_resolved(rule, pool) for rule in rules]
         self._matrices = [(name, t.shape) for name, t in tensors.items() if is_quantizable(name, t.shape)]
@@ -62,8 +68,9 @@ class Binding:
 
     def parameters(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The tensors under the names, and in the arrangement, that transformers has."""
-        pool = Pool(dict(tensors))
-        return {self._aliases.get(name, name): t for rule in self._rules for name, t in rule.backward(pool)}
+        pool = Pool(parted(tensors))
+        found = {self._aliases.get(name, name): t for rule in self._rules for name, t in rule.backward(pool)}
+        return found | {name: views.concatenate([found[p] for p in parts]) for name, parts in self._joined.items()}
 
     def placements(self, parameter: str) -> list[Placement]:
         """One for each matrix of the parameter; none unless it is made of whole rows of quantizable tensors."""
@@ -134,7 +141,9 @@ class _IndexTensor(Tensor):
 def _resolved(rule: Rule, parameters: Pool) -> Rule:
     """Where checkpoints differ, the way that transformers itself has."""
     if isinstance(rule, Either):
-        return _resolved(next((way for way in rule.ways if way.applies(parameters)), rule.ways[0]), parameters)
+        # Several may fit, as files differ too: some keep the experts' gate and up in one tensor.
+        ways = [way for way in rule.ways if way.applies(parameters)] or rule.ways[:1]
+        return Either(*(_resolved(way, parameters) for way in ways))
     if type(rule) is Group:
         inner = parameters.under(rule.source)
         return Group(rule.source, rule.target, [_resolved(each, inner) for each in rule.rules])

@@ -26,6 +26,7 @@ from .hollow import HollowLayer, replacing_forward, stand_in
 from .products import Site
 from .request import Request
 from .shell import build_shell, is_encoder, refusal
+from .stand_ins import join_projections
 
 EMBEDDING, HEAD = "token_embd.weight", "output.weight"
 BATCH_TOKENS = 2048
@@ -65,14 +66,15 @@ class Network:
             raise self._refusal("its layers are not one stack")
         self._uncalibrated = family.uncalibrated
         self._prefix, self.layers = stacks[0]
+        joined = join_projections(self._prefix, self.layers, model.tensors)
         self._slots = dict(self.shell.state_dict(keep_vars=True))
         if self.is_encoder:
             rules = body_rules(family, checkpoint.config)
-            self._binding = Binding(rules, self._slots, model.tensors, body_aliases(rules, self._slots))
+            self._binding = Binding(rules, self._slots, model.tensors, body_aliases(rules, self._slots), joined)
         else:
             # An embedder or a reranker has no output head, and a classifier's head is no part of the language model.
             raw = text_config(checkpoint.config) | {"tie_word_embeddings": not has_head, "architectures": None}
-            self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors, {})
+            self._binding = Binding(family.rules(family.config.read(raw)), self._slots, model.tensors, {}, joined)
         self._placements: dict[str, list[Placement]] = {}
         self._arguments: dict[tuple[int, ...], list[dict[str, Any]]] = {}
         self._extras: tuple[None, ...] | None = None

@@ -1,6 +1,7 @@
 """An embedder or a reranker: transformers' model on a GGUF's tensors, then the pooling and the head of llama.cpp."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional
 from ..convert.families import find_family
 from ..convert.family import Family
 from ..convert.loading import Loaded
+from ..convert.mapping.joined import parted
 from ..convert.mapping.reranking import RANK_POOLING
 from ..convert.mapping.rules import Pool
 from ..formats.model import Model
@@ -17,7 +19,7 @@ from ..formats.tensors import Tensor
 from ..quant.errors import FormatError, UnsupportedError
 from .binding import body_rules
 from .network import load
-from .shell import is_encoder
+from .shell import is_encoder, transformers_config
 from .verify.check import CannotCheckError, one_line
 from .verify.source import Source
 from .verify.streaming import Piece, StreamedModel
@@ -48,7 +50,7 @@ class PooledNetwork:
         self._rules = body_rules(family, loaded.checkpoint.config, keeps_class=is_t5)
         auto_class = transformers.AutoModelForTextEncoding if is_t5 else transformers.AutoModel
         try:
-            self._body = StreamedModel(Source.of(loaded.checkpoint), auto_class)
+            self._body = StreamedModel(_Body.of(loaded.checkpoint), auto_class)
         except CannotCheckError as error:
             raise self._refusal(error) from None
         if hasattr(self._body.module, "pooler"):  # the head is run here, from the file's tensors
@@ -56,7 +58,7 @@ class PooledNetwork:
 
     def outputs(self, tensors: Mapping[str, Tensor], inputs: Sequence[list[int]]) -> Iterator[torch.Tensor]:
         """For each input, its embedding; or, from a reranker, its score as one logit."""
-        pool = Pool(dict(tensors))
+        pool = Pool(parted(tensors))
         self._body.weights = Weights(self._body.module, dict(p for rule in self._rules for p in rule.backward(pool)))
         step = max(1, _BATCH_TOKENS // max(map(len, inputs)))
         for start in range(0, len(inputs), step):
@@ -97,6 +99,14 @@ class PooledNetwork:
 
     def _refusal(self, error: CannotCheckError) -> UnsupportedError:
         return UnsupportedError.of("unsupported-model", self._name, f"cannot run this model, as {one_line(error)}")
+
+
+class _Body(Source):
+    """Its config is the one that was read or restored. A GGUF has no folder for transformers to read it from."""
+
+    @cached_property
+    def config(self) -> Any:
+        return transformers_config(self.checkpoint.repository.name, self.stated)
 
 
 class _AsRead:

@@ -18,7 +18,7 @@ _T5_ENCODER_NORM = "enc.output_norm.weight"
 
 
 def refusal(name: str, cause: str) -> UnsupportedError:
-    remedy = "convert it without running it"
+    remedy = "convert or quantize it without running it"
     return UnsupportedError.of("unsupported-model", name, f"cannot run this model, as {cause}", remedy)
 
 
@@ -36,15 +36,11 @@ def build_shell(name: str, raw: Mapping[str, Any], model: Model, *, tied: bool) 
         raise refusal(name, "transformers has no language model for it without its towers")
     if _T5_ENCODER_NORM in model.tensors:
         raise refusal(name, "T5's layers hand a position bias to each other")
-    if not isinstance(kind := raw.get("model_type"), str) or kind not in transformers.CONFIG_MAPPING:
-        raise refusal(name, f"transformers {transformers.__version__} has no model type {kind!r}")
-    settings = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map")}
-    # transformers saves infinity as {"__float__": "Infinity"}.
-    settings = json.loads(json.dumps(settings), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o)
+    config = transformers_config(name, raw)
     # Unlike the meta device, this leaves real the buffers that follow from the config, such as RoPE's frequencies.
     with nn.modules.module.register_module_parameter_registration_hook(emptied):
         try:
-            config = causal_config(transformers.CONFIG_MAPPING[kind].from_dict(settings).get_text_config())
+            config = causal_config(config.get_text_config())
             config.tie_word_embeddings = tied
             # Only eager attention applies the soft cap, and only eager experts show each one's inputs.
             capped = getattr(config, "attn_logit_softcapping", None)
@@ -52,13 +48,29 @@ def build_shell(name: str, raw: Mapping[str, Any], model: Model, *, tied: bool) 
             build: Any = (transformers.AutoModel if is_encoder(model) else auto_class(config)).from_config
             shell = build(config, dtype=torch.float32, trust_remote_code=False, **eager)
         except Exception as error:
-            raise refusal(name, f"transformers refuses its config ({' '.join(str(error).split()):.200})") from None
+            raise _config_refusal(name, error) from None
     if cause := _obstacle(shell.config, model):
         raise refusal(name, cause)
     if hasattr(shell, "pooler"):
         shell.pooler = None
     give_experts_the_usual_interface(shell)
     return shell.eval().requires_grad_(False)
+
+
+def transformers_config(name: str, raw: Mapping[str, Any]) -> Any:
+    if not isinstance(kind := raw.get("model_type"), str) or kind not in transformers.CONFIG_MAPPING:
+        raise refusal(name, f"transformers {transformers.__version__} has no model type {kind!r}")
+    settings = {key: value for key, value in raw.items() if key not in ("quantization_config", "auto_map")}
+    # transformers saves infinity as {"__float__": "Infinity"}.
+    settings = json.loads(json.dumps(settings), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o)
+    try:
+        return transformers.CONFIG_MAPPING[kind].from_dict(settings)
+    except Exception as error:
+        raise _config_refusal(name, error) from None
+
+
+def _config_refusal(name: str, error: Exception) -> UnsupportedError:
+    return refusal(name, f"transformers refuses its config ({' '.join(str(error).split()):.200})")
 
 
 def _obstacle(config: Any, model: Model) -> str | None:

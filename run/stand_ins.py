@@ -1,6 +1,8 @@
 """Stand-ins for the parts of transformers that cannot be run layer by layer as they are. Each computes the same."""
 
+from collections.abc import Collection
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -21,6 +23,8 @@ _STAND_INS: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen3_vl_moe_text": ("qwen3_moe", {"norm_topk_prob": True, "use_sliding_window": False}),
     "qwen3_vl_text": ("qwen3", {"use_sliding_window": False}),
 }
+# Tensors in which a GGUF may have two of Qwen3.5's projections, and those.
+_JOINED = {"attn_qkv_gate": ("in_proj_qkv", "in_proj_z"), "ssm_beta_alpha": ("in_proj_b", "in_proj_a")}
 
 
 def auto_class(config: Any) -> Any:
@@ -44,6 +48,40 @@ def causal_config(config: Any) -> Any:
         rope.setdefault("partial_rotary_factor", 1.0)
         settings["head_dim"] = settings.get("head_dim") or config.hidden_size // config.num_attention_heads
     return transformers.CONFIG_MAPPING[kind].from_dict(settings | built_in | {"rope_parameters": rope})
+
+
+def join_projections(prefix: str, layers: nn.ModuleList, tensors: Collection[str]) -> dict[str, list[str]]:
+    """Makes one product of those that are one matrix in the GGUF, as calibration must see each matrix whole.
+
+    Gives the new parameters, each with those that it replaces.
+    """
+    joined = {}
+    for (index, layer), (target, names) in product(enumerate(layers), _JOINED.items()):
+        if f"blk.{index}.{target}.weight" in tensors:
+            mixer, place = layer.get_submodule("linear_attn"), f"{prefix}.{index}.linear_attn"
+            parts: list[Any] = [getattr(mixer, name) for name in names]
+            shared = _SharedProduct([part.out_features for part in parts], parts[0].in_features)
+            mixer.add_module(target, shared.linear)
+            for number, name in enumerate(names):
+                delattr(mixer, name)
+                setattr(mixer, name, partial(shared.part, number))
+            joined[f"{place}.{target}.weight"] = [f"{place}.{name}.weight" for name in names]
+    return joined
+
+
+class _SharedProduct:
+    def __init__(self, heights: list[int], width: int) -> None:
+        self.linear = nn.Linear(width, sum(heights), bias=False, device="meta").requires_grad_(False)
+        self._heights = heights
+        self._inputs: torch.Tensor | None = None
+        self._waiting: dict[int, torch.Tensor] = {}
+
+    def part(self, number: int, inputs: torch.Tensor) -> torch.Tensor:
+        if inputs is not self._inputs or number not in self._waiting:
+            self._waiting = dict(enumerate(self.linear(inputs).split(self._heights, -1)))
+        outputs = self._waiting.pop(number)
+        self._inputs = inputs if self._waiting else None
+        return outputs
 
 
 def give_experts_the_usual_interface(shell: nn.Module) -> None:

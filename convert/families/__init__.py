@@ -105,6 +105,9 @@ def _shown_by_weights(checkpoint: Checkpoint) -> list[str]:
         if "config.json" in present or not any(name.endswith(LONE_SUFFIXES) for name in present):
             return []
     if (format := container_of(checkpoint)) not in (None, "rwkv.cpp"):
-        cause, remedy = f"this is already a {format} file", "change its type with `ggufsmith quantize`"
+        cause = f"this is a finished {format} file, where a checkpoint is needed"
+        remedy = "give the checkpoint that it was made from"
+        if format != "gguf":  # which is a source for every command
+            remedy += ", or give this file to `ggufsmith quantize`"
         raise UnsupportedError.of("wrong-format", checkpoint.sources[0].name, cause, remedy)
     return ["rwkv"] if holds_rwkv(checkpoint) else []

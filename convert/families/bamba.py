@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, mrope, patterns, ssm
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Group, Rename, Rule
 from ..mapping.steps import Inverse
+from . import granite
 
 NORMS = {"input_layernorm": "attn_norm", "pre_ff_layernorm": "ffn_norm"}
 
@@ -52,6 +54,17 @@ def rules(c: BambaConfig) -> Iterator[Rule]:
         yield decoder.layer(number, *common, *mixer)
 
 
+def is_bamba(file: Header) -> bool:
+    """Granite 4 rotates all of each head, or none."""
+    size = file.count("attention.key_length")
+    return granite.has_rope(file) and 2 * file.count("rope.dimension_count", size) == size
+
+
+def restore(file: Header) -> Settings:
+    attending = [number for number, kind in enumerate(ssm.restore_kinds(file)) if kind == patterns.FULL]
+    return ssm.restore_hybrid(file) | {"attn_layer_indices": attending, "mlp_bias": file.has("ffn_up.bias")}
+
+
 FAMILIES = [
     Family(
         name="Bamba",
@@ -61,5 +74,7 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        recognises=is_bamba,
     )
 ]

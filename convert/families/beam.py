@@ -8,6 +8,7 @@ from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns
 from ..mapping.config import checked, unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.patterns import FULL, SLIDING
 from ..mapping.rules import Rule, Weight
 from .gemma2 import NORMS
@@ -103,6 +104,20 @@ def rules(c: BeamConfig) -> Iterator[Rule]:
         yield decoder.layer(number, *block(c, number))
 
 
+def restore(file: Header) -> Settings:
+    dense = file.count("leading_dense_block_count", 0)
+    rope = {"rope_type": "default", "rope_theta": file.real("rope.freq_base", 10000.0)}
+    return {
+        **patterns.restore_listed(file),
+        **experts.restore_groups(file),
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        "rope_parameters": {SLIDING: rope, FULL: None},
+        "mlp_layer_types": ["dense" if number < dense else "sparse" for number in range(file.layers)],
+        "num_experts": file.count("expert_count"),
+        "final_logit_softcapping": file.real("final_logit_softcapping", 0.0) or None,
+    }
+
+
 FAMILIES = [
     Family(
         name="Beam",
@@ -112,5 +127,6 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
     )
 ]

@@ -202,11 +202,24 @@ def rules(c: DeepSeekConfig) -> Iterator[Rule]:
 
 
 def is_v3(file: Header) -> bool:
-    return any(name.endswith("exp_probs_b.bias") for name in file.tensors)
+    return file.has("exp_probs_b.bias")
+
+
+def is_glm_flash(file: Header) -> bool:
+    """llama.cpp knows GLM-4.7-Flash by its sizes, since its first files name no gating function."""
+    return file.layers in (47, 48) and file.height("token_embd.weight") == 154880
 
 
 def restore(file: Header) -> Settings:
-    experts.require_gating(file, experts.SIGMOID if is_v3(file) else experts.SOFTMAX)
+    unstated = experts.SOFTMAX if file.architecture == "deepseek2" and not is_glm_flash(file) else None
+    experts.require_gating(file, experts.SIGMOID if is_v3(file) else experts.SOFTMAX, unstated)
+    settings = restore_attention(file) | experts.restore_groups(file)
+    if not is_v3(file) and settings["n_group"] > 1:
+        settings["topk_method"] = "group_limited_greedy"
+    return settings
+
+
+def restore_attention(file: Header) -> Settings:
     rotated = file.count("rope.dimension_count")
     # The first files have the sizes of whole heads under the plain keys.
     key, value = (
@@ -215,7 +228,6 @@ def restore(file: Header) -> Settings:
     file.unread.discard("attention.head_count_kv")
     settings = {
         **rope.restore(file, rotated),
-        **experts.restore_groups(file),
         "tie_word_embeddings": "output.weight" not in file.tensors,
         "num_key_value_heads": file.count("attention.head_count"),
         "q_lora_rank": file.count("attention.q_lora_rank", 0) or None,
@@ -223,8 +235,6 @@ def restore(file: Header) -> Settings:
         "v_head_dim": value,
         "num_nextn_predict_layers": file.count("nextn_predict_layers", 0),
     }
-    if not is_v3(file) and settings["n_group"] > 1:
-        settings["topk_method"] = "group_limited_greedy"
     scaling = settings["rope_scaling"]
     if weight := round(10 * file.real("rope.scaling.yarn_log_multiplier", 0.0), 6):
         scaling |= {"mscale": weight, "mscale_all_dim": weight}

@@ -11,9 +11,10 @@ from ...formats.sources import MemorySource
 from ...formats.tensors import Shape, Stored
 from ...quant.errors import FormatError
 from ...quant.types import TensorType
-from ..family import Family, classes
-from ..mapping import decoder, experts, hyper_connections
+from ..family import LOADED_OTHERWISE, Family, classes
+from ..mapping import decoder, experts, hyper_connections, rope
 from ..mapping.config import checked, invalid, unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.rope import Rope
 from ..mapping.rules import Drop, Group, Named, Pool, Rename, Rule, Weight
 
@@ -236,6 +237,20 @@ def rules(c: V4Config) -> Iterator[Rule]:
         yield decoder.layer(number, *block(c, number, rate))
 
 
+def restore(file: Header) -> Settings:
+    experts.require_gating(file, experts.SQRT_SOFTPLUS)
+    rotated = file.count("rope.dimension_count")
+    return {
+        **rope.restore(file, rotated),
+        "qk_rope_head_dim": rotated,
+        "compress_rope_theta": file.real("attention.compress_rope_freq_base"),
+        "compress_ratios": file.get("attention.compress_ratios", list)[: file.layers],
+        "num_hash_layers": file.count("hash_layer_count", 0),
+        "moe_intermediate_size": file.count("expert_feed_forward_length"),
+        "swiglu_limit": file.for_all_layers("swiglu_clamp_exp"),
+    }
+
+
 FAMILIES = [
     Family(
         name="DeepSeek V4",
@@ -245,5 +260,7 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        unexported=LOADED_OTHERWISE,
     )
 ]

@@ -71,6 +71,7 @@ def rules(c: ErnieMoeConfig) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
+    file.unread.discard("expert_shared_count")  # their whole width is stated too
     shared = file.count("expert_shared_feed_forward_length", 0) // file.count("expert_feed_forward_length")
     return decoder.restore(file) | {"moe_num_shared_experts": shared}
 

@@ -9,6 +9,7 @@ from ...quant.errors import warn
 from ..family import Family, classes
 from ..mapping import decoder, patterns
 from ..mapping.config import unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Alias, Rule, Stack, Weight
 from ..mapping.steps import PadRows
 from . import gemma2, gemma3
@@ -62,12 +63,15 @@ class Gemma3nConfig(gemma3.Gemma3Config):
         return super().read(raw)
 
 
+def sparsity(depth: int) -> list[float]:
+    return [SPARSITY * (number < SPARSE_LAYERS) for number in range(depth)]
+
+
 def metadata(c: Gemma3nConfig) -> Metadata:
     depth = c.num_hidden_layers
-    sparsity = [SPARSITY * (number < SPARSE_LAYERS) for number in range(depth)]
     c.require(
         num_kv_shared_layers=max(depth - LAYERS_WITH_KV, 0),
-        activation_sparsity_pattern=(sparsity, None) if depth > SPARSE_LAYERS else sparsity,
+        activation_sparsity_pattern=(sparsity(depth), None) if depth > SPARSE_LAYERS else sparsity(depth),
     )
     if c.num_kv_shared_layers:  # llama.cpp reuses the keys and values of two fixed layers
         c.require(sliding_window_pattern=5, layer_types=(None, patterns.every(5, depth, patterns.SLIDING)))
@@ -115,6 +119,22 @@ def rules(c: Gemma3nConfig) -> Iterator[Rule]:
     yield from decoder.layers(c, *block(c))
 
 
+def restore(file: Header) -> Settings:
+    """llama.cpp reads none of the keys that its converter writes for what it has built in."""
+    depth = file.layers
+    file.unread -= {"altup.active_idx", "altup.num_inputs", "embedding_length_per_layer_input"}
+    file.unread -= {"activation_sparsity_scale", "attention.shared_kv_layers", "final_logit_softcapping"}
+    return {
+        **decoder.restore(file),
+        **patterns.restore_listed(file, 5),
+        "rope_local_base_freq": file.real("rope.freq_base_swa", 10000.0),
+        "intermediate_size": file.height("ffn_up.weight"),
+        "vocab_size_per_layer_input": file.height("per_layer_token_embd.weight"),
+        "num_kv_shared_layers": max(depth - LAYERS_WITH_KV, 0),
+        "activation_sparsity_pattern": sparsity(depth),
+    }
+
+
 FAMILIES = [
     Family(
         name="Gemma 3n",
@@ -124,5 +144,6 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
     )
 ]

@@ -167,9 +167,14 @@ def rules(c: Gemma4Config) -> Iterator[Rule]:
         yield decoder.layer(number, *common, *attention(c, number), *decoder.mlp("mlp", hidden, c.width_of(number)))
 
 
-def restore(file: Header) -> Settings:
+def restore_layers(file: Header) -> tuple[list[str], dict[str, int]]:
+    """The kind of each layer, and the KV heads of each kind."""
     kinds = [SLIDING if sliding else FULL for sliding in file.by_layer("attention.sliding_window_pattern")]
-    heads = dict(zip(kinds, file.by_layer("attention.head_count_kv"), strict=True))
+    return kinds, dict(zip(kinds, file.by_layer("attention.head_count_kv"), strict=True))
+
+
+def restore(file: Header) -> Settings:
+    kinds, heads = restore_layers(file)
     widths = file.by_layer("feed_forward_length")
     size, *_ = (file.count(key, file.count(FULL_HEAD_KEYS[0])) for key in FULL_HEAD_KEYS)
     rotated = file.table("rope_freqs.weight", size // 2).count(1)

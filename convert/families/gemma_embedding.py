@@ -7,6 +7,7 @@ from functools import cached_property
 from ...formats.metadata import Metadata
 from ..family import Family
 from ..mapping import decoder, dense, encoder, patterns
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Rename, Rule, Weight
 from . import gemma2, gemma3, gemma4
 
@@ -26,6 +27,17 @@ def metadata(c: EmbeddingGemmaConfig) -> Metadata:
     period = patterns.period_of(c.layer_types, c.sliding_window_pattern, c.num_hidden_layers, patterns.SLIDING)
     local_base = c.sliding_base(c.rope_local_base_freq)
     return encoder.metadata(c) | {"attention.sliding_window_pattern": period, "rope.freq_base_swa": local_base}
+
+
+def restore(file: Header) -> Settings:
+    dense.set_aside(file)
+    return {
+        **encoder.restore(file),
+        **patterns.restore_window(file, 6),
+        **EmbeddingGemmaConfig.restore_scalar(file),
+        "use_bidirectional_attention": True,
+        "rope_local_base_freq": file.real("rope.freq_base_swa", 10000.0),
+    }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +80,8 @@ def rules_2(c: EmbeddingGemma2Config) -> Iterator[Rule]:
     c.require_at_most("sliding_window", 1 << 29)
     hidden, extra = c.hidden_size, c.hidden_size_per_layer_input
     yield Rename(r"^(?=(ple|embedding_projection)\.)", "model.")
-    yield from decoder.embeddings_and_head(c)
+    # The projection has the name that an output head would.
+    yield from (rule for rule in decoder.embeddings_and_head(c) if getattr(rule, "target", None) != "output.weight")
     yield decoder.linear("model.embedding_projection", "output", (c.embedding_dim, hidden))
     total = extra * c.num_hidden_layers
     yield decoder.linear("model.ple.per_layer_model_projection", "per_layer_model_proj", (total, hidden))
@@ -85,6 +98,19 @@ def rules_2(c: EmbeddingGemma2Config) -> Iterator[Rule]:
         yield decoder.layer(number, *common, *gemma4.attention(c, number))
 
 
+def restore_2(file: Header) -> Settings:
+    kinds, heads = gemma4.restore_layers(file)
+    bases = {patterns.FULL: file.real("rope.freq_base"), patterns.SLIDING: file.real("rope.freq_base_swa")}
+    full = {"head_dim": file.count("attention.key_length"), "num_key_value_heads": heads.get(patterns.FULL)}
+    return {
+        "layer_types": kinds,
+        "sliding_window": file.count("attention.sliding_window") // 2,
+        "num_key_value_heads": heads.get(patterns.SLIDING),
+        "per_layer_config": {str(number): full for number, kind in enumerate(kinds) if kind == patterns.FULL},
+        "rope_parameters": {kind: {"rope_type": "default", "rope_theta": base} for kind, base in bases.items()},
+    }
+
+
 FAMILIES = [
     Family(
         name="EmbeddingGemma",
@@ -97,6 +123,8 @@ FAMILIES = [
         rules=gemma3.rules,
         head=dense.head,
         head_modules=(dense.MODULE,),
+        restore=restore,
+        unexported="its Dense modules would be lost",
     ),
     Family(
         name="EmbeddingGemma 2",
@@ -106,5 +134,6 @@ FAMILIES = [
         keys=KEYS_2,
         metadata=lambda c: gemma4.metadata(c) | encoder.BIDIRECTIONAL,
         rules=rules_2,
+        restore=restore_2,
     ),
 ]

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...quant.errors import UnsupportedError
 from ..family import Family, classes
-from ..mapping import decoder
+from ..mapping import decoder, mrope
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Rule
 from ..mapping.steps import Step
@@ -41,9 +40,6 @@ def rules(c: Glm4Config, rope_steps: Sequence[Step] = ()) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
-    if any(file.get("rope.dimension_sections", list, [])):
-        cause = "this is the text model of a GLM-4V or GLM-OCR, which transformers runs only with its tower"
-        raise UnsupportedError.of("unsupported-model", "", cause, "it cannot be exported")
     return {
         "partial_rotary_factor": 1.0,
         **decoder.restore(file),
@@ -61,5 +57,6 @@ FAMILIES = [
         metadata=decoder.rope_metadata,
         rules=rules,
         restore=restore,
+        recognises=lambda file: not mrope.is_used(file),
     )
 ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
 from ..family import Family, classes
-from ..mapping import decoder, experts, mtp
+from ..mapping import decoder, experts, mrope, mtp
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Maybe, Rule
 from . import glm4
@@ -72,5 +72,6 @@ FAMILIES = [
         rules=rules,
         tensor_metadata=mtp.layer_counts,
         restore=restore,
+        recognises=lambda file: not mrope.is_used(file),
     )
 ]

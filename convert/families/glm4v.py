@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ..family import Family
 from ..mapping import decoder, mrope, mtp
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Rule
 from . import glm4
 
@@ -42,6 +43,10 @@ def rules(c: Glm4vConfig) -> Iterator[Rule]:
     yield mtp.drop_last_layer(c, "llama.cpp runs no MTP layer of this architecture")
 
 
+def restore(file: Header) -> Settings:
+    return mrope.restored(file, glm4.restore(file))
+
+
 FAMILIES = [
     Family(
         name="GLM-4V",
@@ -54,6 +59,9 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        unexported=mrope.WITH_TOWER_ONLY,
+        recognises=lambda file: mrope.is_used(file) and "blk.0.attn_q.bias" in file.tensors,
     ),
     Family(
         name="GLM-OCR",
@@ -63,5 +71,8 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        unexported=mrope.WITH_TOWER_ONLY,
+        recognises=mrope.is_used,
     ),
 ]

@@ -24,5 +24,8 @@ FAMILIES = [
         metadata=lambda c: glm4_moe.metadata(c) | mrope.in_blocks(c, glm4v.SECTIONS),
         rules=glm4_moe.rules,
         tensor_metadata=mtp.layer_counts,
+        restore=lambda file: mrope.restored(file, glm4_moe.restore(file)),
+        unexported=mrope.WITH_TOWER_ONLY,
+        recognises=mrope.is_used,
     )
 ]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ..family import Family, classes
 from ..mapping import decoder
+from ..mapping.header import Header, Settings
 from . import llama
 
 
@@ -23,6 +24,17 @@ KEYS = decoder.KEYS | {
 }
 
 
+def has_rope(file: Header) -> bool:
+    """For Granite, llama.cpp reads this key as whether there is RoPE at all."""
+    return file.get("rope.scaling.finetuned", bool, True)
+
+
+def restore(file: Header) -> Settings:
+    if not has_rope(file):
+        raise file.error("rope.scaling.finetuned", "false, which switches RoPE off, as transformers' Granite cannot")
+    return decoder.restore_with_biases(file)
+
+
 FAMILIES = [
     Family(
         name="Granite",
@@ -32,6 +44,6 @@ FAMILIES = [
         keys=KEYS,
         metadata=decoder.rope_metadata,
         rules=llama.rules,
-        restore=decoder.restore_with_biases,
+        restore=restore,
     )
 ]

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns, rope, ssm
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Group, Rule
-from . import granite, granite_moe
+from . import bamba, granite, granite_moe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,8 +43,7 @@ def metadata(c: GraniteHybridConfig) -> Metadata:
         keys["feed_forward_length"] = c.shared_intermediate_size
     if is_plain(c):
         return keys
-    # For Granite, llama.cpp reads this key as whether there is RoPE at all.
-    keys["rope.scaling.finetuned"] = c.position_embedding_type == "rope"
+    keys["rope.scaling.finetuned"] = c.position_embedding_type == "rope"  # see `granite.has_rope`
     return keys | c.mixer.metadata() | ssm.kv_heads_by_layer(c, c.kinds)
 
 
@@ -58,6 +58,19 @@ def rules(c: GraniteHybridConfig) -> Iterator[Rule]:
         yield decoder.layer(number, *decoder.pre_norms(c), *mixer, *feed_forward)
 
 
+def restore(file: Header) -> Settings:
+    count = file.count("expert_count", 0)
+    return {
+        **ssm.restore_hybrid(file),
+        "layer_types": ssm.restore_kinds(file),
+        "position_embedding_type": "rope" if granite.has_rope(file) else "nope",
+        "logits_scaling": file.real("logit_scale", 0.0) or 1.0,
+        "num_local_experts": count,
+        "num_experts_per_tok": file.count("expert_used_count", 0),
+        "shared_intermediate_size": file.height("ffn_up_shexp.weight" if count else "ffn_up.weight"),
+    }
+
+
 FAMILIES = [
     Family(
         name="Granite hybrid",
@@ -68,5 +81,7 @@ FAMILIES = [
         keys=granite.KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        recognises=lambda file: not bamba.is_bamba(file),
     )
 ]

@@ -57,7 +57,7 @@ def rules(c: GraniteMoeConfig) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
-    settings = decoder.restore_with_biases(file)
+    settings = granite.restore(file)
     if width := file.get("expert_shared_feed_forward_length", int):
         settings |= {"model_type": SHARED[0], "architectures": [SHARED[1]], "shared_intermediate_size": width}
     return settings

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ..family import Family, classes
+from ..family import LOADED_OTHERWISE, Family, classes
 from ..mapping import decoder, patterns, rope
 from ..mapping.config import unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Rule, Weight
 from . import granite, granite_moe
 
@@ -78,6 +79,16 @@ def moe_rules(c: MoeConfig) -> Iterator[Rule]:
     return model(c, *granite_moe.routed(c), *(shared if width else ()))
 
 
+def restore(file: Header) -> Settings:
+    settings = decoder.restore_with_biases(file) | patterns.restore_listed(file)
+    bases = [settings["rope_theta"] * flag for flag in file.by_layer("attention.rope_pattern")]
+    return settings | {"layer_rope_theta": bases}
+
+
+def restore_moe(file: Header) -> Settings:
+    return restore(file) | {"shared_intermediate_size": file.count("expert_shared_feed_forward_length", 0)}
+
+
 FAMILIES: list[Family[Any]] = [
     Family(
         name="Granite SWA",
@@ -87,6 +98,8 @@ FAMILIES: list[Family[Any]] = [
         keys=granite.KEYS,
         metadata=metadata,
         rules=lambda c: model(c, *decoder.mlp("mlp", c.hidden_size, c.intermediate_size, bias=c.mlp_bias)),
+        restore=restore,
+        recognises=lambda file: not file.count("expert_count", 0),
     ),
     Family(
         name="Granite MoE SWA",
@@ -96,5 +109,7 @@ FAMILIES: list[Family[Any]] = [
         keys=granite_moe.KEYS,
         metadata=lambda c: metadata(c) | {"expert_shared_feed_forward_length": c.shared_intermediate_size},
         rules=moe_rules,
+        restore=restore_moe,
+        unexported=LOADED_OTHERWISE,
     ),
 ]

@@ -33,11 +33,16 @@ class HunyuanConfig(decoder.DecoderConfig):
         if (stated.get("rope_type") or stated.get("type")) not in ("dynamic", "xdrope") or not stated.get("alpha"):
             return stated
         base = checked("rope_theta", stated.get("rope_theta") or self.rope_theta, float)
-        stretch = checked("alpha", stated["alpha"], float) ** (self.head_size / max(self.head_size - 2, 1))
-        return {**stated, "rope_type": "default", "rope_theta": base * stretch}
+        alpha = checked("alpha", stated["alpha"], float)
+        return {**stated, "rope_type": "default", "rope_theta": base * stretch(alpha, self.head_size)}
 
     def unknown_keys(self, raw: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in super().unknown_keys(raw).items() if not name.endswith(".alpha")}
+
+
+def stretch(alpha: float, head_size: int) -> float:
+    """What NTK-aware scaling multiplies the base of RoPE by."""
+    return float(alpha ** (head_size / max(head_size - 2, 1)))
 
 
 def model(c: HunyuanConfig, *feed_forward: Rule) -> Iterator[Rule]:

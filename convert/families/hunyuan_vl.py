@@ -8,6 +8,7 @@ from ...formats.metadata import Metadata
 from ..family import Family
 from ..mapping import decoder, mrope
 from ..mapping.config import checked
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Rule
 from . import hunyuan
 
@@ -40,6 +41,13 @@ def rules(c: HunyuanVLConfig) -> Iterator[Rule]:
     yield from hunyuan.rules(c)
 
 
+def restore(file: Header) -> Settings:
+    settings, size = decoder.restore(file), file.count("attention.key_length")
+    if (alpha := file.real("rope.scaling.alpha", 0.0)) > 0:
+        settings["rope_theta"] *= hunyuan.stretch(alpha, size)
+    return mrope.restored(file, settings) if mrope.is_used(file) else settings
+
+
 FAMILIES = [
     Family(
         name="Hunyuan-VL",
@@ -49,5 +57,7 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        unexported=mrope.WITH_TOWER_ONLY,
     )
 ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import decoder, experts, patterns, ssm
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Group, Rule
 
 NORMS = {"input_layernorm": "attn_norm", "pre_ff_layernorm": "ffn_norm"}
@@ -86,6 +87,26 @@ def rules(c: JambaConfig) -> Iterator[Rule]:
         yield decoder.layer(number, *block(c, number, kind))
 
 
+def cycle(name: str, flags: list[bool]) -> Settings:
+    """The period and offset of the layers that are flagged. If they have none, the rules will not find the tensors."""
+    first, second, *_ = *(number for number, flag in enumerate(flags) if flag), *[len(flags)] * 2
+    period = second - first if second < len(flags) else len(flags) + 1
+    return {f"{name}_layer_period": period, f"{name}_layer_offset": first}
+
+
+def restore(file: Header) -> Settings:
+    heads = file.by_layer("attention.head_count_kv")
+    return {
+        **cycle("attn", [count > 0 for count in heads]),
+        **cycle("expert", [f"blk.{number}.ffn_gate_inp.weight" in file.tensors for number in range(file.layers)]),
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        "num_key_value_heads": max(heads) or None,
+        "num_experts": file.count("expert_count", 0) or 1,
+        "num_experts_per_tok": file.count("expert_used_count", 0) or 1,
+        "mamba_dt_rank": file.count("ssm.time_step_rank"),
+    }
+
+
 FAMILIES = [
     Family(
         name="Jamba",
@@ -95,5 +116,6 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
     )
 ]

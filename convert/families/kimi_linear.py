@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
 from ...quant.errors import warn
-from ..family import Family, classes
-from ..mapping import decoder, experts, kda, patterns
+from ..family import LOADED_OTHERWISE, Family, classes
+from ..mapping import decoder, experts, kda, patterns, ssm
 from ..mapping.config import checked
+from ..mapping.header import Header, Settings
 from ..mapping.patterns import FULL, LINEAR
 from ..mapping.rules import Group, Rename, Rule
 from . import deepseek
@@ -80,6 +81,18 @@ def rules(c: KimiLinearConfig) -> Iterator[Rule]:
         yield decoder.layer(number, *decoder.pre_norms(c), attention, *experts.grouped(c, number, biased=True))
 
 
+def restore(file: Header) -> Settings:
+    settings = deepseek.restore(file)
+    del settings["rope_theta"], settings["rope_scaling"]  # nothing is rotated
+    file.unread.discard("expert_weights_norm")  # llama.cpp always normalizes here
+    return settings | {
+        "layer_types": ssm.restore_kinds(file),
+        "linear_num_heads": file.count("attention.head_count"),
+        "num_local_experts": file.count("expert_count"),
+        "norm_topk_prob": True,
+    }
+
+
 FAMILIES = [
     Family(
         name="Kimi Linear",
@@ -89,5 +102,7 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        unexported=LOADED_OTHERWISE,
     )
 ]

@@ -98,7 +98,7 @@ def rules(c: Llama4Config) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
-    return decoder.restore(file) | {"use_qk_norm": file.count("expert_count") != EXPERTS_OF_MAVERICK}
+    return decoder.restore_with_built_in_nope(file) | {"use_qk_norm": file.count("expert_count") != EXPERTS_OF_MAVERICK}
 
 
 FAMILIES = [

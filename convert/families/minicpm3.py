@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from ...formats.metadata import Metadata
 from ..family import Family, classes
-from ..mapping import decoder
+from ..mapping import decoder, rope
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Group, Rule
 from .deepseek import warn_of_latent_norms
 
@@ -84,6 +85,19 @@ def rules(c: MiniCpm3Config) -> Iterator[Rule]:
     yield from decoder.layers(c, *decoder.pre_norms(c), Group("self_attn.", "", attention(c)), *mlp)
 
 
+def restore(file: Header) -> Settings:
+    rotated = file.count("rope.dimension_count")
+    unrotated = file.count("attention.key_length") - rotated
+    return {
+        **rope.restore(file, rotated),
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        "qk_rope_head_dim": rotated,
+        "qk_nope_head_dim": unrotated,
+        # llama.cpp's converter states no size for the values.
+        "v_head_dim": file.height("attn_kv_b.weight") // file.count("attention.head_count") - unrotated,
+    }
+
+
 FAMILIES = [
     Family(
         name="MiniCPM3",
@@ -93,5 +107,6 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
     )
 ]

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from ...formats.metadata import Metadata
-from ..family import Family, classes
+from ..family import LOADED_OTHERWISE, Family, classes
 from ..mapping import decoder, experts, patterns, sparse_layers
 from ..mapping.config import checked, unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Either, Group, Rename, Rule, Weight
 from ..mapping.steps import Add
 
@@ -154,6 +155,18 @@ def rules(c: MiniMaxM3Config) -> Iterator[Rule]:
     yield from (decoder.layer(number, *block(c, number, kind)) for number, kind in enumerate(c.kinds))
 
 
+def restore(file: Header) -> Settings:
+    settings = sparse_layers.restore(file)
+    del settings["num_shared_experts"]
+    indexed = [f"blk.{number}.indexer.q_proj.weight" in file.tensors for number in range(file.layers)]
+    return settings | {
+        "layer_types": [INDEXED if flag else patterns.FULL for flag in indexed],
+        "num_local_experts": file.count("expert_count"),
+        "shared_intermediate_size": file.height("ffn_up_shexp.weight"),
+        "index_local_blocks": file.count("attention.indexer.local_blocks", 0),
+    }
+
+
 FAMILIES = [
     Family(
         name="MiniMax-M3",
@@ -166,5 +179,7 @@ FAMILIES = [
         keys=KEYS,
         metadata=metadata,
         rules=rules,
+        restore=restore,
+        unexported=LOADED_OTHERWISE,
     )
 ]

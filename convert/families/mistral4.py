@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...formats.metadata import Metadata
-from ..family import Family, classes
+from ..family import LOADED_OTHERWISE, Family, classes
 from ..mapping import experts
+from ..mapping.header import Header, Settings
 from . import deepseek
 
 
@@ -51,6 +52,16 @@ def metadata(c: Mistral4Config) -> Metadata:
     return keys
 
 
+def restore(file: Header) -> Settings:
+    settings = deepseek.restore(file) | {"topk_method": "greedy"}
+    scaling = settings["rope_scaling"]
+    rotated = file.count("rope.dimension_count")
+    scaling["partial_rotary_factor"] = rotated / (rotated + settings["qk_nope_head_dim"])
+    scaling["llama_4_scaling_beta"] = file.real("attention.temperature_scale", 0.0)
+    scaling.setdefault("original_max_position_embeddings", file.count("attention.temperature_length", 0) or None)
+    return settings
+
+
 FAMILIES = [
     Family(
         name="Mistral 4",
@@ -60,5 +71,7 @@ FAMILIES = [
         keys=deepseek.KEYS,
         metadata=metadata,
         rules=deepseek.rules,
+        restore=restore,
+        unexported=LOADED_OTHERWISE,
     )
 ]

@@ -9,6 +9,7 @@ from ...formats.tensors import Tensor
 from ..family import Family, classes
 from ..mapping import decoder, experts, mtp, patterns, ssm
 from ..mapping.config import invalid, unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.patterns import FULL, LINEAR
 from ..mapping.rules import Drop, Either, Group, Rename, Rule, Stack, Weight
 
@@ -179,6 +180,43 @@ def rules(c: NemotronHConfig) -> Iterator[Rule]:
     yield Drop(r"^mtp\.", mtp.NOT_REQUESTED if MOE in c.kinds else "llama.cpp's MTP layer needs experts", warns=True)
 
 
+def restore(file: Header) -> Settings:
+    widths, routes = file.by_layer("feed_forward_length"), file.count("expert_count", 0) > 0
+    feed_forward = MOE if routes else MLP
+    heads = file.count("ssm.time_step_rank")
+    epsilon = file.real("attention.layer_norm_epsilon", NemotronHConfig.layer_norm_epsilon)
+    file.unread -= {key for key in file.unread if key.startswith("rope.")}  # llama.cpp has no RoPE here either
+    settings = {
+        "tie_word_embeddings": "output.weight" not in file.tensors,
+        "layers_block_type": [
+            feed_forward if width else kind for width, kind in zip(widths, ssm.restore_kinds(file), strict=True)
+        ],
+        "num_key_value_heads": max(file.by_layer("attention.head_count_kv")) or None,
+        "intermediate_size": max(widths) or 1,
+        "layer_norm_epsilon": file.real("attention.layer_norm_rms_epsilon", epsilon),
+        "mamba_num_heads": heads,
+        "mamba_head_dim": file.count("ssm.inner_size") // heads,
+        "n_groups": file.count("ssm.group_count"),
+        "ssm_state_size": file.count("ssm.state_size"),
+        "conv_kernel": file.count("ssm.conv_kernel"),
+    }
+    return settings | restore_experts(file) if routes else settings
+
+
+def restore_experts(file: Header) -> Settings:
+    file.unread.discard("expert_shared_count")  # their whole width is stated too
+    return {
+        **experts.restore_groups(file),
+        "n_routed_experts": file.count("expert_count"),
+        "num_experts_per_tok": file.count("expert_used_count"),
+        "moe_intermediate_size": file.height("ffn_up_exps.weight"),
+        "moe_shared_expert_intermediate_size": file.count("expert_shared_feed_forward_length"),
+        "moe_latent_size": file.count("moe_latent_size", 0) or None,
+        "norm_topk_prob": file.get("expert_weights_norm", bool),
+        "routed_scaling_factor": file.real("expert_weights_scale"),
+    }
+
+
 FAMILIES = [
     Family(
         name="Nemotron-H",
@@ -190,5 +228,6 @@ FAMILIES = [
         metadata=metadata,
         rules=rules,
         tensor_metadata=tensor_metadata,
+        restore=restore,
     )
 ]

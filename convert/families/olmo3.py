@@ -48,7 +48,7 @@ def metadata(c: Olmo3Config) -> Metadata:
 
 
 def restore(file: Header) -> Settings:
-    settings = decoder.restore(file) | patterns.restore_window(file, 4)
+    settings = decoder.restore(file) | patterns.restore_listed(file, 4)
     plain = {"rope_type": "default", "rope_theta": settings.pop("rope_theta")}
     by_kind = {FULL: plain | settings.pop("rope_scaling"), SLIDING: plain}
     return settings | {"rope_parameters": by_kind}

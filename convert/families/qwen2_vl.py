@@ -38,11 +38,14 @@ FAMILIES = [
         architectures=(
             *("qwen2_vl_text", "Qwen2VLForConditionalGeneration", "Qwen2VLModel", "qwen2_vl"),
             *("qwen2_5_vl_text", "Qwen2_5_VLForConditionalGeneration", "Qwen2_5_VLModel", "qwen2_5_vl"),
+            *("Qwen2VLTextModel", "Qwen2_5_VLTextModel"),
         ),
         target="qwen2vl",
         config=Qwen2VLConfig,
         keys=decoder.KEYS,
         metadata=metadata,
         rules=qwen.qwen2_rules,
+        restore=lambda file: mrope.restored(file, decoder.restore(file)),
+        unexported=mrope.WITH_TOWER_ONLY,
     )
 ]

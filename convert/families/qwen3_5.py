@@ -7,7 +7,7 @@ import numpy as np
 
 from ...formats.metadata import Metadata
 from ..family import Family, classes
-from ..mapping import decoder, delta_net, experts, mtp
+from ..mapping import decoder, delta_net, experts, mrope, mtp
 from ..mapping.config import unsupported
 from ..mapping.header import Header, Settings
 from ..mapping.rules import Drop, Maybe, Rule
@@ -70,10 +70,9 @@ def moe_rules(c: Qwen35MoeConfig) -> Iterator[Rule]:
 
 
 def restore(file: Header) -> Settings:
-    settings = delta_net.restore(file)
+    settings = mrope.restored(file, delta_net.restore(file))
     settings["mtp_num_hidden_layers"] = file.count("nextn_predict_layers", 0)
-    sections = file.get("rope.dimension_sections", list)
-    settings["rope_scaling"] |= {"mrope_section": sections[:3], "mrope_interleaved": True}
+    settings["rope_scaling"]["mrope_interleaved"] = True
     return settings
 
 

@@ -8,6 +8,7 @@ from ...formats.metadata import Metadata
 from ..family import Family
 from ..mapping import decoder, experts, heads, mrope, qwen_vit
 from ..mapping.config import unsupported
+from ..mapping.header import Header, Settings
 from ..mapping.rules import Either, Rule
 from . import qwen
 from .qwen3_moe import Qwen3MoeConfig
@@ -55,24 +56,39 @@ def moe_rules(c: Qwen3VLMoeConfig) -> Iterator[Rule]:
     yield from qwen.qwen3_layers(c, experts.router("mlp.gate", c.num_experts, c.hidden_size), routed)
 
 
+def restore(file: Header) -> Settings:
+    file.unread.discard("n_deepstack_layers")  # text has no features to add
+    return mrope.restored(file, decoder.restore(file))
+
+
 FAMILIES = [
     Family(
         name="Qwen3-VL",
-        architectures=("qwen3_vl_text", "Qwen3VLForConditionalGeneration", "Qwen3VLModel", "qwen3_vl"),
+        architectures=(
+            *("qwen3_vl_text", "Qwen3VLForConditionalGeneration", "Qwen3VLModel", "qwen3_vl"),
+            "Qwen3VLTextModel",
+        ),
         target="qwen3vl",
         config=Qwen3VLConfig,
         keys=decoder.KEYS,
         metadata=metadata,
         rules=rules,
         head=heads.plain_or_reranker,
+        restore=restore,
+        unexported=mrope.WITH_TOWER_ONLY,
     ),
     Family(
         name="Qwen3-VL-MoE",
-        architectures=("qwen3_vl_moe_text", "Qwen3VLMoeForConditionalGeneration", "Qwen3VLMoeModel", "qwen3_vl_moe"),
+        architectures=(
+            *("qwen3_vl_moe_text", "Qwen3VLMoeForConditionalGeneration", "Qwen3VLMoeModel", "qwen3_vl_moe"),
+            "Qwen3VLMoeTextModel",
+        ),
         target="qwen3vlmoe",
         config=Qwen3VLMoeConfig,
         keys=decoder.KEYS | experts.KEYS | experts.WIDTH,
         metadata=metadata,
         rules=moe_rules,
+        restore=restore,
+        unexported=mrope.WITH_TOWER_ONLY,
     ),
 ]

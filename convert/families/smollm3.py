@@ -47,6 +47,6 @@ FAMILIES = [
         keys=decoder.KEYS,
         metadata=metadata,
         rules=llama.rules,
-        restore=decoder.restore,
+        restore=decoder.restore_with_built_in_nope,
     )
 ]

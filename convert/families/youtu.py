@@ -6,6 +6,7 @@ from ...formats.metadata import Metadata
 from ..family import Family, classes
 from ..mapping import mtp
 from ..mapping.config import MAX_LAYERS
+from ..mapping.header import Header, Settings
 from . import deepseek
 
 
@@ -36,6 +37,11 @@ def metadata(c: YoutuConfig) -> Metadata:
     return deepseek.metadata(c) | {"expert_feed_forward_length": c.intermediate_size, "expert_shared_count": 0}
 
 
+def restore(file: Header) -> Settings:
+    file.unread -= {"expert_gating_func", "leading_dense_block_count"}  # the tensors show that no layer has experts
+    return deepseek.restore_attention(file)
+
+
 FAMILIES = [
     Family(
         name="Youtu",
@@ -46,5 +52,7 @@ FAMILIES = [
         metadata=metadata,
         rules=deepseek.rules,
         tensor_metadata=mtp.layer_counts,
+        restore=restore,
+        recognises=lambda file: not file.count("expert_count", 0),
     )
 ]

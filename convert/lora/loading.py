@@ -1,28 +1,22 @@
 """What `convert` makes of an adapter: a model with it merged, or an adapter file."""
 
-import re
 from dataclasses import replace
-from pathlib import Path
-
-import gguf
 
 from ...formats.checkpoint import Checkpoint
 from ...formats.locations import StrPath
-from ...formats.metadata import Metadata
 from ...formats.model import Model
 from ...quant.errors import FormatError, TransferError, warn
 from ..card import adapted_name, describe
 from ..decoding.checkpoint import DecodedCheckpoint
 from ..family import Converter, Family
-from ..source import TokenizerChoice
+from ..provenance import tuned
+from ..restoring import Restored
+from ..source import Source, TokenizerChoice
 from . import standalone
 from .adapter import Adapter
 from .merging import Merged
 from .outline import Outline
-from .tokenizer import TEMPLATE, differences, has_tokenizer, is_template, with_templates
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_BASE_MODEL = "general.base_model."
+from .tokenizer import TEMPLATE, differences, has_tokenizer, is_template, warn_of_taken, with_templates
 
 
 def merged_model(merged: Merged, family: Converter, tokenizer: TokenizerChoice) -> Model:
@@ -34,28 +28,22 @@ def merged_model(merged: Merged, family: Converter, tokenizer: TokenizerChoice) 
     merged.check_carried(model)
     metadata, taken = dict(model.metadata), []
     if model.format == "gguf" and not is_chosen:
-        taken = differences(adapter.folder, merged.base, tokenizer.pre, metadata)
+        taken = differences(merged, merged.base, tokenizer.pre, metadata)
         # So far the model has the templates that lie beside its tokenizer.
         if tokenizer.path is None and TEMPLATE in taken:
-            metadata = with_templates(metadata, adapter.folder, replacing=merged.folder)
+            metadata = with_templates(metadata, adapter, replacing=merged.base)
         elif tokenizer.path and not any(map(is_template, metadata)):
-            metadata = with_templates(metadata, merged.folder, replacing=adapter.folder)
-    remedy = "to keep the base model's tokenizer and template, name its folder with --tokenizer" if taken else ""
-    if taken := taken + merged.replaced_embeddings_and_head:
-        warn(
-            "ambiguous-input",
-            adapter.repository.name,
-            f"taken from the adapter, in place of the base model's: {', '.join(taken)}",
-            remedy,
-        )
-    described = _naming_base(describe(merged, model), merged)
+            metadata = with_templates(metadata, merged.base, replacing=adapter)
+    warn_of_taken(merged, taken)
+    described = tuned(describe(merged, model), merged)
     return replace(model, metadata=described | metadata | adapted_name(described | metadata, adapter.title))
 
 
 def open_base(adapter: Adapter, base: StrPath | None) -> Checkpoint:
     """At most the headers of its weights are needed, so they are not downloaded."""
     if base is not None:
-        return DecodedCheckpoint.open(base, stream=True)
+        source = Source(base)
+        return Restored.of(source.read_file()) if source.is_model_file() else DecodedCheckpoint.open(base, stream=True)
     if (named := adapter.settings.base) is None:
         raise FormatError.of(
             "bad-adapter", adapter.repository.name, "its config names no base model", "give one with --base"
@@ -82,13 +70,13 @@ def onto_base(base: Checkpoint, family: Converter, adapter: Adapter) -> Merged:
 def adapter_file(merged: Merged, family: Converter, tokenizer: TokenizerChoice) -> Model:
     adapter = merged.adapter
     standalone.refuse_unless_low_rank(merged)
-    if isinstance(outline := merged.base, Outline):
-        adapted, plain = outline.convert(merged.tensors), outline.convert(outline.tensors)
+    if isinstance(base := merged.base, Outline):
+        adapted, plain, base = base.convert(merged.tensors), base.convert(base.tensors), base.base
     else:
-        adapted, plain = family.convert(merged, tokenizer), family.convert(merged.base, tokenizer)
+        adapted, plain = family.convert(merged, tokenizer), family.convert(base, tokenizer)
     merged.check_carried(adapted)
     model = standalone.adapter_model(adapter, adapted, plain)
-    if lost := differences(adapter.folder, merged.base, tokenizer.pre):
+    if lost := differences(merged, base, tokenizer.pre):
         other = ", or give llama.cpp the template with --chat-template-file" if lost == [TEMPLATE] else ""
         warn(
             "left-out",
@@ -96,22 +84,13 @@ def adapter_file(merged: Merged, family: Converter, tokenizer: TokenizerChoice) 
             f"an adapter file cannot hold its own {', '.join(lost)}, so llama.cpp will use the base model's",
             f"merge it with `convert BASE --lora ADAPTER`{other}",
         )
-    return replace(model, metadata=_naming_base(describe(adapter, model), merged) | model.metadata)
+    return replace(model, metadata=tuned(describe(adapter, model), merged) | model.metadata)
 
 
 def _has_weights(base: Checkpoint) -> bool:
+    if isinstance(base, Restored):  # whose weights may be rounded, and so equal no copy
+        return False
     try:
         return bool(base.filenames)
     except FormatError:
         return False
-
-
-def _naming_base(metadata: Metadata, merged: Merged) -> Metadata:
-    """The base's own card names the model before it, and PEFT's names a path on the machine that trained."""
-    name, recorded = merged.base.title, (merged.adapter.settings.base or "").partition("@")[0]
-    if "/" not in name and _HUB_NAME.fullmatch(recorded) and not Path(recorded).exists():
-        name = recorded
-    (reference,) = gguf.Metadata.apply_metadata_heuristic(gguf.Metadata(), {"base_model": name}).base_models or [{}]
-    own: Metadata = {f"{_BASE_MODEL}0.{field}": text for field, text in ({"name": name} | reference).items()}
-    others = {key: value for key, value in metadata.items() if not key.startswith(_BASE_MODEL)}
-    return others | {f"{_BASE_MODEL}count": 1} | own

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from ...formats import views
@@ -17,6 +18,7 @@ from ..decoding.checkpoint import is_transposed
 from ..families import find_family
 from ..family import Family, text_config
 from ..mapping.rules import Rename
+from ..restoring import Restored
 from .adapter import Adapter, BaseNames, LoraPair, TrainableTokens
 from .experts import Experts, is_input_first, matrix, unpack_mxfp4
 from .factors import input_tensors
@@ -46,6 +48,10 @@ class Merged(Checkpoint):
                 changes["vocab_size"] = tensor.row_count
         nested = self.base.config.get("text_config")
         return self.base.config | changes | ({"text_config": nested | changes} if isinstance(nested, dict) else {})
+
+    @property
+    def fallbacks(self) -> tuple[Path, ...]:
+        return self.base.fallbacks
 
     @cached_property
     def sources(self) -> tuple[ByteSource, ...]:
@@ -144,6 +150,8 @@ class _Merge:
         if any(module.endswith("lm_head") for module in self.adapter.settings.modules_to_save):
             return False
         has_own = self._find(_HEAD) in self.base.tensors
+        if has_own and isinstance(self.base, Restored):
+            return self.base.repeats_embeddings
         return not has_own or bool(text_config(self.base.config).get("tie_word_embeddings"))
 
     def _with_rows(self, name: str, tokens: TrainableTokens) -> Tensor:

@@ -23,12 +23,17 @@ from .experts import STACKED
 
 @dataclass(frozen=True)
 class Outline(Checkpoint):
+    base: Checkpoint = field(kw_only=True)
     family: Family[Any] = field(kw_only=True)
     adapter: Adapter = field(kw_only=True)
 
     @classmethod
     def of(cls, base: Checkpoint, family: Family[Any], adapter: Adapter) -> Self:
-        return cls(base.repository, family=family, adapter=adapter)
+        return cls(base.repository, base=base, family=family, adapter=adapter)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return self.base.config
 
     @cached_property
     def sources(self) -> tuple[ByteSource, ...]:

@@ -8,19 +8,19 @@ import numpy as np
 from ...formats.checkpoint import Checkpoint
 from ...formats.gguf import keys
 from ...formats.metadata import Metadata, Value
-from ...quant.errors import GGUFSmithError, ignoring_warnings
+from ...quant.errors import GGUFSmithError, ignoring_warnings, warn
 from ..family import text_config
 from ..generation import end_tokens
+from ..restoring import Restored
 from ..vocabulary import read_vocabulary
+from ..vocabulary.places import MAIN_FILES
 from ..vocabulary.settings import read_settings
 from ..vocabulary.templates import report_templates, template_keys
+from .merging import Merged
 
 TEMPLATE = "chat template"
 
-_FILES = (
-    *("tokenizer.json", "tokenizer.model", "sentencepiece.bpe.model", "spiece.model"),
-    *("vocab.json", "vocab.txt", "tekken.json", "tiktoken.model"),
-)
+_RERANK = f"{keys.TEMPLATE}.rerank"
 # Trainers often set the padding token, which changes nothing at run time.
 _PARTS = {
     "tokens": (keys.TOKENS, keys.MERGES),
@@ -30,7 +30,7 @@ _PARTS = {
 
 
 def has_tokenizer(folder: Path) -> bool:
-    return any((folder / name).exists() for name in _FILES)
+    return any((folder / name).exists() for name in MAIN_FILES)
 
 
 def _templates(folder: Path) -> Metadata:
@@ -38,14 +38,20 @@ def _templates(folder: Path) -> Metadata:
         return template_keys(read_settings(folder, {}))
 
 
-def with_templates(metadata: Metadata, folder: Path, *, replacing: Path) -> Metadata:
-    """A template that neither folder holds, such as a reranker's prompt, stays."""
-    old, new = _templates(replacing), _templates(folder)
+def _templates_of(model: Checkpoint) -> Metadata:
+    if isinstance(model, Restored):
+        return {key: value for key, value in model.model.metadata.items() if is_template(key) and key != _RERANK}
+    return _templates(model.folder)
+
+
+def with_templates(metadata: Metadata, owner: Checkpoint, *, replacing: Checkpoint) -> Metadata:
+    """A template that neither has as its own, such as a reranker's prompt, stays."""
+    old, new = _templates_of(replacing), _templates_of(owner)
     metadata = {key: value for key, value in metadata.items() if key not in old and key != keys.TEMPLATE_NAMES} | new
     if names := [key.rpartition(".")[2] for key, _ in keys.templates(metadata) if key != keys.TEMPLATE]:
         metadata[keys.TEMPLATE_NAMES] = names
     if new:
-        report_templates(metadata, folder)
+        report_templates(metadata, owner.folder)
     return metadata
 
 
@@ -53,13 +59,17 @@ def is_template(key: str) -> bool:
     return key.startswith(keys.TEMPLATE)
 
 
-def differences(folder: Path, base: Checkpoint, pre: str | None, own: Mapping[str, Value] | None = None) -> list[str]:
-    """The parts of the tokenizer in `folder` that the base does not share. `own` are its keys, if they are read."""
-    found = []
+def differences(merged: Merged, base: Checkpoint, pre: str | None, own: Mapping[str, Value] | None = None) -> list[str]:
+    """The parts of the adapter's tokenizer that the base does not share. `own` are its keys, if they are read."""
+    found, folder = [], merged.adapter.folder
     if has_tokenizer(folder):
         tokens = (own or {}).get(keys.TOKENS)
-        size = len(tokens) if isinstance(tokens, list) else text_config(base.config).get("vocab_size")
-        own, other = own or _vocabulary(folder, base, size, pre), _vocabulary(base.folder, base, size, pre)
+        size = len(tokens) if isinstance(tokens, list) else text_config(merged.config).get("vocab_size")
+        own = own or _vocabulary(folder, base, size, pre)
+        if isinstance(base, Restored):  # other converters leave out the keys that llama.cpp can do without
+            other = {**own, **base.model.metadata, **({keys.PRE: pre} if pre else {})}
+        else:
+            other = _vocabulary(base.folder, base, size, pre)
         if own and other:
             found = [part for part, names in _PARTS.items() if not all(_same(own.get(n), other.get(n)) for n in names)]
             # transformers can change it just by saving a tokenizer again, so the names are worth showing.
@@ -67,8 +77,16 @@ def differences(folder: Path, base: Checkpoint, pre: str | None, own: Mapping[st
                 found[found.index("pre-tokenizer")] += f" ({ours}, where the base has {theirs})"
         else:
             found = ["tokenizer"]
-    is_new = _templates(folder) not in ({}, _templates(base.folder))
+    is_new = _templates(folder) not in ({}, _templates_of(base))
     return [*found, TEMPLATE] if is_new else found
+
+
+def warn_of_taken(merged: Merged, taken: list[str]) -> None:
+    """`taken` are the parts of the adapter's tokenizer that a merged model has in place of the base's."""
+    remedy = "to keep the base model's tokenizer and template, name its folder with --tokenizer" if taken else ""
+    if parts := taken + merged.replaced_embeddings_and_head:
+        cause = f"taken from the adapter, in place of the base model's: {', '.join(parts)}"
+        warn("ambiguous-input", merged.adapter.repository.name, cause, remedy)
 
 
 def _vocabulary(folder: Path, base: Checkpoint, size: object, pre: str | None) -> Metadata:

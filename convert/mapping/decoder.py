@@ -22,12 +22,12 @@ TEXT_WEIGHTS = rf"{ROOT}((language|text)_model|lm_head|embed_tokens|layers|(embe
 """The language model's tensors in a multimodal checkpoint, in each of the layouts that `text_model` reads."""
 GENERATORS = rf"{ROOT}(talker|token2wav|code2wav|vqmodel|generation_(embeddings|aligner|head))\b"
 """The parts that make speech or images, for which llama.cpp has no graph."""
-
-_MAX_HEAD_SIZE = 1 << 16
-_PROJECTOR_WEIGHTS = (
+PROJECTOR_WEIGHTS = (
     rf"{ROOT}(vision_tower|vision_model|visual|audio_tower|embed_vision|embed_audio|multi_modal_projector"
     r"|connector|aligner|merger|vision_embedder|image_newline)\b"
 )
+
+_MAX_HEAD_SIZE = 1 << 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,6 +182,12 @@ def restore(file: Header) -> Settings:
     return {"tie_word_embeddings": tied, **rope.restore(file, file.count("attention.key_length"))}
 
 
+def restore_with_built_in_nope(file: Header) -> Settings:
+    """For the architectures in which llama.cpp leaves every fourth layer without RoPE, whatever a file says."""
+    file.unread.discard("attention.rope_pattern")
+    return restore(file)
+
+
 def restore_with_biases(file: Header) -> Settings:
     biases = {"attention_bias": "blk.0.attn_q.bias", "mlp_bias": "blk.0.ffn_up.bias"}
     return restore(file) | {setting: name in file.tensors for setting, name in biases.items()}
@@ -206,7 +212,7 @@ def layer_norm(source: str, target: str, size: int) -> Rule:
 
 def text_model() -> Iterator[Rule]:
     """Finds the language model in a multimodal checkpoint, or in one that was saved without its prefix."""
-    yield Drop(_PROJECTOR_WEIGHTS, TEXT_ONLY, warns=True)
+    yield Drop(PROJECTOR_WEIGHTS, TEXT_ONLY, warns=True)
     yield Drop(GENERATORS, "llama.cpp gives only text with this model", warns=True)
     yield Rename(r"^thinker\.", "")
     yield Rename(r"^(model\.)?language_model\.(?=(model|lm_head)\.)", "")

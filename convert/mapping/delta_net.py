@@ -69,7 +69,11 @@ KEYS = decoder.KEYS | {
 
 def restore(file: Header) -> Settings:
     value_size = file.count("ssm.inner_size") // file.count("ssm.time_step_rank")
-    return {"partial_rotary_factor": 1.0, **decoder.restore(file), "linear_value_head_dim": value_size}
+    settings = {"partial_rotary_factor": 1.0, **decoder.restore(file), "linear_value_head_dim": value_size}
+    if file.get("attention.recurrent_layers", list, []):  # which llama.cpp prefers to the interval
+        flags = file.by_layer("attention.recurrent_layers")
+        settings["layer_types"] = [patterns.LINEAR if flag else patterns.FULL for flag in flags]
+    return settings
 
 
 def recurrence(

@@ -15,6 +15,7 @@ from ...formats.text import read_json
 from ...quant.errors import FormatError, warn
 from . import heads
 from .config import Config, TextConfig, stated_in
+from .header import Header
 from .pooling import list_modules
 from .rules import Weight, apply_rules
 
@@ -64,6 +65,13 @@ def head(checkpoint: Checkpoint, config: TextConfig, keys: Metadata, vocabulary:
     for target, layer in zip(_TARGETS, layers, strict=True):
         sizes |= {f"{target}_feat_in": layer.in_features, f"{target}_feat_out": layer.out_features}
     return heads.Head(sizes, {}, attach, sources)
+
+
+def set_aside(file: Header) -> None:
+    """They come after the model that a config describes, and are run from the file's own tensors."""
+    for target in _TARGETS:
+        file.tensors.pop(f"{target}.weight", None)
+        file.unread -= {f"{target}_feat_in", f"{target}_feat_out"}
 
 
 def _read_config(path: Path) -> DenseConfig:

@@ -151,9 +151,10 @@ def restore_groups(file: Header) -> Settings:
     return {"n_group": groups, "topk_group": file.count("expert_group_used_count", 0) or groups}
 
 
-def require_gating(file: Header, function: int) -> None:
-    if (stated := file.count("expert_gating_func", 0)) not in (0, function):
-        raise file.error("expert_gating_func", f"{stated}, which transformers does not have for this architecture")
+def require_gating(file: Header, function: int, unstated: int | None = None) -> None:
+    """`unstated` is the function that llama.cpp takes where a file names none, if that may be another."""
+    if (stated := file.count("expert_gating_func", 0) or unstated or function) != function:
+        raise file.error("expert_gating_func", f"taken as {stated}, which transformers does not have for this model")
 
 
 def grouped(c: GroupedConfig, number: int, *, biased: bool) -> Iterator[Rule]:

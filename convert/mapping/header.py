@@ -1,14 +1,16 @@
-"""Reads a GGUF's settings for export: typed, and with llama.cpp's defaults for the keys that a producer left out."""
+"""Reads a GGUF's settings: typed, and with llama.cpp's defaults for the keys that a producer left out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from ...formats.metadata import plain
+from ...formats.gguf.keys import TOKEN_IDS, TOKENS
+from ...formats.metadata import Value, plain, whole_number
 from ...formats.model import Model
 from ...quant.errors import FormatError
 from .config import MAX_LAYERS
+from .joined import parted
 
 Settings: TypeAlias = dict[str, Any]
 """Entries of a config.json."""
@@ -28,6 +30,7 @@ _DEFAULTS: dict[str, Callable[["Header"], object]] = {
     "embedding_scale": lambda _: 1.0,
     "residual_scale": lambda _: 1.0,
     "attention.scale": lambda file: file.count("attention.key_length") ** -0.5,
+    "feed_forward_length": lambda file: file.height("ffn_up.weight") or file.height("ffn_up_exps.weight"),
     "attention.shared_kv_layers": lambda _: 0,
     "full_attention_interval": lambda _: 4,
 }
@@ -37,8 +40,8 @@ class Header:
     """Keys are named without the architecture's prefix."""
 
     def __init__(self, model: Model) -> None:
-        self.metadata = model.metadata
-        self.tensors = dict(model.tensors)
+        self.architecture, self.metadata = model.architecture, model.metadata
+        self.tensors = parted(model.tensors)
         """Less those that were read as tables."""
         self._prefix = f"{model.architecture}."
         self.unread = {key.removeprefix(self._prefix) for key in model.metadata if key.startswith(self._prefix)}
@@ -78,9 +81,21 @@ class Header:
     def by_layer(self, key: str) -> list[int]:
         value = self.value(key)
         values = value if isinstance(value, list) else [value] * self.layers
-        if len(values) != self.layers or not all(isinstance(item, int) for item in values):
+        if len(values) not in (self.layers, self.count("block_count")) or not all(isinstance(n, int) for n in values):
             raise self.error(key, "not a whole number for each layer")
-        return values
+        return values[: self.layers]
+
+    def for_all_layers(self, key: str) -> Any:
+        """One number, which a file may repeat for each layer."""
+        if not isinstance(value := self.value(key), list):
+            return value
+        if not value or value.count(value[0]) != len(value):
+            raise self.error(key, "not the same for every layer")
+        return shortest(value[0]) if isinstance(value[0], float) else value[0]
+
+    def has(self, ending: str) -> bool:
+        """Whether any layer has this tensor."""
+        return any(name.endswith(f".{ending}") for name in self.tensors)
 
     def height(self, ending: str) -> int:
         """The number of rows in the first matrix whose name ends so, or zero if there is none."""
@@ -98,6 +113,17 @@ class Header:
         return FormatError.of(
             "bad-metadata", self._prefix + key, f"this key is {cause}", "correct it with `ggufsmith edit`"
         )
+
+
+def token_settings(metadata: Mapping[str, Value]) -> Settings:
+    """A GGUF's start, end and padding tokens, as config.json would state them."""
+    tokens = metadata.get(TOKENS)
+    count = len(tokens) if isinstance(tokens, list) else 0
+    ids = {role: i for role, key in TOKEN_IDS.items() if 0 <= (i := whole_number(metadata, key, -1)) < count}
+    settings: Settings = {f"{role}_token_id": ids.get(role) for role in ("bos", "eos", "pad")}
+    if len(ends := list(dict.fromkeys(ids[role] for role in ("eos", "eot", "eom") if role in ids))) > 1:
+        settings["eos_token_id"] = ends
+    return settings
 
 
 def shortest(value: float) -> float:

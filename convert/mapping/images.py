@@ -81,7 +81,8 @@ def reading(kind: type[P], folders: Sequence[Path], side: int | None = None) -> 
     """The processor and its file, which any refusal in the block names. `side` is that of a tower's fixed square."""
     if (found := find_settings(folders)) is None:
         cause = "no image processor was saved with the model, so its class's default mean and std are assumed"
-        warn("not-found", _ALONE, cause, "if the model was trained with others, put that file beside config.json")
+        remedy = "put that file beside config.json, or name the model that has it with --base"
+        warn("not-found", _ALONE, cause, f"if the model was trained with others, {remedy}")
     path, raw = found or (Path(_ALONE), {})
     for name, value in kind.BUILT_IN.items():
         if raw.get(name) not in (None, value):

@@ -9,7 +9,10 @@ from ...formats.metadata import Metadata
 from ...formats.tensors import Tensor
 from .config import invalid, unsupported
 from .decoder import DecoderConfig
+from .header import Header, Settings
 from .steps import Step
+
+WITH_TOWER_ONLY = "transformers loads this text model only with its tower"
 
 _MAX_SPARE_PAIRS = 3
 
@@ -34,6 +37,17 @@ def in_turns(c: DecoderConfig, default: list[int]) -> Metadata:
     if height - width not in (0, 1) or pairs - sum(sections) > _MAX_SPARE_PAIRS:
         raise unsupported(f"mrope_section is {stated}", "llama.cpp needs three nearly even shares")
     return _key(sections)
+
+
+def restored(file: Header, settings: Settings) -> Settings:
+    """`settings`, with the file's sections among those of RoPE."""
+    stated = file.get("rope.dimension_sections", list)
+    sections = stated if any(stated[3:]) else stated[:3]
+    return settings | {"rope_scaling": settings["rope_scaling"] | {"mrope_section": sections}}
+
+
+def is_used(file: Header) -> bool:
+    return any(file.get("rope.dimension_sections", list, []))
 
 
 def _stated(c: DecoderConfig, default: list[int]) -> list[int]:

@@ -66,7 +66,8 @@ def token_ids(folders: Sequence[Path]) -> dict[str, int]:
                 raise FormatError.of("bad-tokenizer", path, f"it has no {_BREAK}, whose embedding the projector needs")
             return {"break_token_id": ids[_BREAK]}
     cause = f"no tokenizer was saved with the model, so {_BREAK} is assumed to be token {_USUAL_BREAK_ID}"
-    warn("not-found", "tokenizer.json", cause, "if it is not, put that file beside config.json")
+    remedy = "if it is not, put that file beside config.json, or name the model that has it with --base"
+    warn("not-found", "tokenizer.json", cause, remedy)
     return {"break_token_id": _USUAL_BREAK_ID}
 
 

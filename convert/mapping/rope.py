@@ -19,6 +19,7 @@ WITH_FREQUENCY_FACTORS: tuple[str, ...] = (*BASIC_TYPES, "llama3", "longrope")
 
 _DEFAULT_BETAS = 32.0, 1.0
 _LLAMA3_CONTEXT = 8192
+_FACTOR_TABLES = {"rope_freqs.weight", "rope_factors_long.weight"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,6 +172,8 @@ def _scaling(file: Header, base: float, dimensions: int) -> Settings:
     factor = file.real("rope.scaling.factor", file.real("rope.scale_linear", 1.0)) or 1.0
     context = file.count("context_length")
     original = {"original_max_position_embeddings": file.count("rope.scaling.original_context_length", context)}
+    if kind in ("linear", "yarn") and factor != 1 and file.tensors.keys() & _FACTOR_TABLES:
+        raise file.error("rope.scaling.factor", "beside a table of RoPE factors, and transformers applies only one")
     if "rope_freqs.weight" in file.tensors:
         return _from_factors(file.table("rope_freqs.weight", dimensions // 2), base, context)
     if "rope_factors_long.weight" in file.tensors:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ...formats.metadata import Metadata
 from . import decoder, patterns
 from .config import invalid
+from .header import Header, Settings
 from .rules import Rule, Weight
 from .steps import Exp, Reshape, Scale, Step
 
@@ -82,6 +83,22 @@ def current_kinds(stated: Sequence[str]) -> list[str]:
 def kv_heads_by_layer(c: decoder.DecoderConfig, kinds: Sequence[str]) -> Metadata:
     """llama.cpp tells the attention layers by their having heads."""
     return {"attention.head_count_kv": patterns.by_layer([c.kv_heads * (kind == patterns.FULL) for kind in kinds])}
+
+
+def restore_kinds(file: Header) -> list[str]:
+    return [patterns.FULL if heads else patterns.LINEAR for heads in file.by_layer("attention.head_count_kv")]
+
+
+def restore_attention(file: Header) -> Settings:
+    """`decoder.restore`, for a model in which some layers have no heads."""
+    return decoder.restore(file) | {"num_key_value_heads": max(file.by_layer("attention.head_count_kv")) or None}
+
+
+def restore_hybrid(file: Header) -> Settings:
+    """The settings of a `HybridConfig`."""
+    sizes = {"n_heads": "time_step_rank", "n_groups": "group_count", "d_state": "state_size", "d_conv": "conv_kernel"}
+    mixer = {f"mamba_{name}": file.count(f"ssm.{key}") for name, key in sizes.items()}
+    return restore_attention(file) | mixer | {"attention_bias": file.has("attn_q.bias")}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -63,6 +63,8 @@ def test_the_outputs_that_are_compared_are_those_of_llama_cpp(name, ending, tmp_
     theirs = llama.evaluate(path, PROMPT, embeddings=True)
     network, tensors = PooledNetwork(load_checkpoint(Source(folder))), load_checkpoint(Source(other)).model.tensors
     ours, _ = network.outputs(tensors, [list(theirs.tokens), list(theirs.tokens) * 2])  # the first is padded
+    restored, _ = PooledNetwork(load_checkpoint(Source(path))).outputs(tensors, [theirs.tokens, theirs.tokens * 2])
+    assert llama.relative_error(restored.numpy(), ours.numpy()) < 1e-5
     if network.is_reranker:
         assert float(ours.sigmoid() if name == "qwen3" else ours) == pytest.approx(theirs.values[0, 0], abs=5e-3)
     else:
@@ -73,7 +75,7 @@ def test_the_outputs_that_are_compared_are_those_of_llama_cpp(name, ending, tmp_
 def test_fewer_bits_agree_less_with_the_base(name, ending, tmp_path):
     folder = save(tmp_path / "model", name, ending)
     paths = [output.path for output in ggufsmith.convert_model(folder, tmp_path, ["F32", "Q8_0", "Q2_K"]).outputs]
-    found = [json.loads(succeed("eval", path, "--base", folder, *FLAGS, "--json").stdout) for path in paths]
+    found = json.loads(succeed("eval", *paths, "--base", folder, *FLAGS, "--json").stdout)
     assert (found[0]["tokens"], found[0]["kld"]) == (0, None)
     exact, fine, coarse = (each["retrieval"] for each in found)
     assert (exact["queries"], exact["documents"], exact["rank_agreement"]) == (3, 8 if ending else 12, 1)

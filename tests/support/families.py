@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ggufsmith.convert.families import families_of
 
-from . import llama, tiny_models
+from . import llama, needs, tiny_models
 
 PROMPT = "The quick brown fox jumps over the lazy dog, 1234 times."
 EXACT = 1e-4
@@ -58,6 +58,19 @@ def family_of(config):
 def worst_error(run, model):
     """Over the positions of a run in llama.cpp, against transformers' model."""
     return llama.row_errors(run.values, tiny_models.outputs(model, run.tokens)).max()
+
+
+def outputs_by_layer(loaded, tokens):
+    """As `tiny_models.outputs`, by layer streaming. The tokens are the second of two chunks."""
+    torch = needs.module("torch")
+    from ggufsmith.run.evaluation import final_states
+    from ggufsmith.run.network import Network
+
+    network = Network(loaded.checkpoint, loaded.model, "cpu")
+    finish, _ = network.back(network.weights)
+    return finish(
+        final_states(network, network.weights, torch.tensor([tokens[::-1], tokens]), lambda _: None)[1]
+    ).numpy()
 
 
 def run_faults(run):

@@ -22,10 +22,12 @@ def row(family):
     tolerances = [case.tolerance for case in cases if family_of(case.config) is family]
     checked = np.format_float_scientific(max(tolerances), trim="-", exp_digits=1) if tolerances else "**unverified**"
     nearest = sorted(FAMILIES, key=lambda other: not issubclass(family.config, other.config))
-    exporters = [other.name for other in nearest if other.restore and other.target == family.target]
+    exporters = [
+        other.name for other in nearest if other.restore and not other.unexported and other.target == family.target
+    ]
     if not all(case.exports for case in CASES.values() if case.model_type in model_types):
         exporters = []
-    export = "yes" if family.restore else f"as {exporters[0]}" if exporters else "no"
+    export = "no" if family.unexported else "yes" if family.restore else f"as {exporters[0]}" if exporters else "no"
     return family.name, ", ".join(f"`{name}`" for name in model_types), f"`{family.target}`", checked, export
 
 

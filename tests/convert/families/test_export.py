@@ -21,10 +21,13 @@ from support.cli import refusal, succeed
 from support.families import EXACT, LLAMA3, PROMPT, family_of, rope
 from support.tokenizers import write_json
 
-# Of these the GGUF does not hold what the source had: a scale is folded into them, or their first rows are unused.
+# Of these the GGUF does not hold what the source had: a scale is folded into them, some rows are dropped or added,
+# or their exponential has lost the digits of a value near zero.
 CHANGED = {
     "gemma 2, own scale and pattern": "q_proj.weight",
     "gemma 3, own scale, no window": "q_norm.weight",
+    "gemma 3n": "embed_tokens_per_layer.weight",
+    "jamba": "A_log",
     "xlm-roberta": "position_embeddings.weight",
 }
 
@@ -63,6 +66,7 @@ def test_the_source_comes_back_at_its_own_precision(tiny, tmp_path):
     path = ggufsmith.convert_model(source, tmp_path, "BF16").path
     back = tiny_models.weights(export_model(path, tmp_path / "back").path)
     back |= {name.removeprefix("model."): tensor for name, tensor in back.items()}  # as a base model has them
+    back |= {name.replace("model.", "backbone."): tensor for name, tensor in back.items()}  # and Nemotron-H
     for name, tensor in tiny_models.weights(source).items():
         name = name.replace("language_model.", "")
         if not (name.startswith("pooler") or "vis" in name or "multi_modal" in name):

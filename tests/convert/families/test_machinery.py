@@ -15,6 +15,7 @@ import ggufsmith
 from ggufsmith.convert.loading import load_checkpoint
 from ggufsmith.convert.source import Source
 from support import llama, needs, tiny_models
+from support.families import outputs_by_layer
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning", "ignore:::peft")
 slow = pytest.mark.skipif(not os.environ.get("GGUFSMITH_ALL_FAMILIES"), reason="needs GGUFSMITH_ALL_FAMILIES=1")
@@ -24,6 +25,7 @@ NOT_RUN_BY_LAYER = (
     *("apertus", "dbrx", "glm 5 next", "glm moe dsa", "hy4", "mistral large 4", "qwen4 exp"),
     *("t5", "t5 encoder", "mt5", "umt5", "umt5 encoder"),
 )
+NOT_RESTORED = ("falcon-h1",)
 # PEFT refuses the first two in a Mamba layer, the third is grouped, and towers are no part of the text model.
 UNADAPTED = "out_proj$|dt_proj$|o_a_proj$|vision|visual"
 # transformers fuses or splits these as it loads them, so an adapter of them is refused.
@@ -46,20 +48,14 @@ def test_export_works_or_names_the_architecture(tiny, tmp_path):
             ggufsmith.export_model(tiny.path, tmp_path / "back")
 
 
-def test_layer_by_layer_it_gives_the_outputs_of_the_whole_model_or_is_refused(tiny):
-    torch, loaded = needs.module("torch"), load_checkpoint(Source(str(tiny.folder)))
-    from ggufsmith.run.evaluation import final_states
-    from ggufsmith.run.network import Network
-
-    if tiny.name in NOT_RUN_BY_LAYER:
-        with pytest.raises(ggufsmith.UnsupportedError, match="cannot run this model, as "):
-            Network(loaded.checkpoint, loaded.model, "cpu")
-        return
-    network = Network(loaded.checkpoint, loaded.model, "cpu")
-    chunks = torch.tensor([tiny.tokens[::-1], tiny.tokens])
-    finish, _ = network.back(network.weights)
-    outputs = finish(final_states(network, network.weights, chunks, lambda _: None)[1])
-    assert llama.row_errors(outputs.numpy(), tiny.expected).max() < 1e-4
+@pytest.mark.parametrize("given", ["folder", "path"], ids=["checkpoint", "GGUF"])
+def test_layer_by_layer_it_gives_the_outputs_of_the_whole_model_or_is_refused(tiny, given):
+    loaded = load_checkpoint(Source(getattr(tiny, given)))
+    if tiny.name in NOT_RUN_BY_LAYER or (given == "path" and tiny.name in NOT_RESTORED):
+        with pytest.raises(ggufsmith.UnsupportedError, match=r"cannot run this model, as |a GGUF of .* cannot be run"):
+            outputs_by_layer(loaded, tiny.tokens)
+    else:
+        assert llama.row_errors(outputs_by_layer(loaded, tiny.tokens), tiny.expected).max() < 1e-4
 
 
 @slow
@@ -87,6 +83,12 @@ def test_a_merged_adapter_gives_the_outputs_of_peft(tiny, tmp_path):
     expected = tiny_models.outputs(model, tiny.tokens)
     assert llama.row_errors(expected, tiny.expected).max() > 10 * tiny.case.tolerance
     assert llama.row_errors(tiny.case.evaluate(merged).values, expected).max() < 2 * tiny.case.tolerance
+    try:
+        merged = ggufsmith.convert_model(tiny.path, tmp_path / "into.gguf", "F32", lora=tmp_path / "adapter").path
+    except ggufsmith.UnsupportedError:
+        assert tiny.name in (*NOT_RUN_BY_LAYER, *NOT_RESTORED)
+    else:
+        assert llama.row_errors(tiny.case.evaluate(merged).values, expected).max() < 2 * tiny.case.tolerance
 
 
 @slow

@@ -9,35 +9,8 @@ from support.cases import CASES
 from support.checkpoints import save_llama
 from support.cli import refusal, succeed
 from support.families import EXACT, PROMPT, worst_error
+from support.mtp import ALWAYS_WRITTEN, AS_A_LAST_LAYER, FORMS, NEWER, ON_REQUEST, mtp_layer, saved_with_mtp
 from support.tokenizers import update_json
-
-AS_A_LAST_LAYER = 2, "model.layers.3.", "model.layers.3.", "eh_proj", ("enorm", "hnorm", "shared_head.norm")
-APART = 1, "mtp.layers.0.", "mtp.", "fc", ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm")
-ALWAYS_WRITTEN = {"glm 4 moe": AS_A_LAST_LAYER, "qwen3.5": APART, "qwen3.5 moe": APART}
-ON_REQUEST = {"deepseek v3": AS_A_LAST_LAYER, "qwen3 next": APART}
-FORMS = ALWAYS_WRITTEN | ON_REQUEST
-NEWER = {
-    "hy3": (1, "model.layers.2.", "model.layers.2.", "eh_proj", ("enorm", "hnorm", "final_layernorm")),
-    "cohere 2 moe": AS_A_LAST_LAYER,
-}
-
-
-def mtp_layer(weights, like, block, prefix, matrix, norms):
-    """Random weights, in the shapes of an ordinary layer. transformers' models save none."""
-    torch, old = needs.module("torch"), f"model.layers.{like}."
-    added = {block + name.removeprefix(old): tensor for name, tensor in weights.items() if name.startswith(old)}
-    added |= {f"{prefix}{name}.weight": weights["model.norm.weight"] for name in norms}
-    added[f"{prefix}{matrix}.weight"] = 0.05 * torch.randn(256, 512)
-    return {name: tensor * (1 + 0.3 * torch.randn_like(tensor)) for name, tensor in added.items()}
-
-
-def saved(case, folder, *, declared=1, stored=True):
-    model = CASES[case].build()
-    tiny_models.save(model, folder)
-    update_json(folder / "config.json", num_nextn_predict_layers=declared, mtp_num_hidden_layers=declared)
-    if stored:
-        tiny_models.rewrite(folder, lambda weights: weights | mtp_layer(weights, *(FORMS | NEWER)[case]))
-    return model
 
 
 def load_drafter(main, like, block, prefix, *_):
@@ -61,7 +34,7 @@ def convert(folder, **options):
 @pytest.mark.parametrize(("declared", "stored"), [(1, False), (0, True), (1, True)])
 @pytest.mark.parametrize("case", FORMS)
 def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_path, recwarn):
-    model = saved(case, tmp_path / "model", declared=declared, stored=stored)
+    model = saved_with_mtp(case, tmp_path / "model", declared=declared, stored=stored)
     file = ggufsmith.open_model(path := convert(tmp_path / "model"))
     blocks = {name.split(".")[1] for name in file.tensors if name.startswith("blk.")}
     written = stored and case in ALWAYS_WRITTEN
@@ -73,7 +46,7 @@ def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_p
 
 @pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
 def test_eval_takes_a_file_with_its_mtp_layer(text, tmp_path):
-    saved("deepseek v3", folder := tmp_path / "model")
+    saved_with_mtp("deepseek v3", folder := tmp_path / "model")
     assert ggufsmith.evaluate_model(convert(folder, mtp=True), folder, text, chunks=2, context=32).kld < 1e-6
 
 
@@ -81,7 +54,7 @@ def test_eval_takes_a_file_with_its_mtp_layer(text, tmp_path):
 @pytest.mark.parametrize("case", FORMS | NEWER)
 def test_llama_cpp_drafts_what_transformers_does(case, tmp_path):
     torch = needs.module("torch")
-    model = saved(case, folder := tmp_path / "model")
+    model = saved_with_mtp(case, folder := tmp_path / "model")
     run = llama.evaluate(path := convert(folder, mtp=True), PROMPT)
     assert worst_error(run, model) < EXACT
     assert ggufsmith.check_model(path).findings == ()
@@ -122,7 +95,7 @@ def test_glm_5_next_drafts_and_keeps_its_logits(tmp_path):
 
 @pytest.mark.parametrize("case", ON_REQUEST)
 def test_the_older_build_refuses_the_layers_that_need_the_flag(case, tmp_path):
-    saved(case, tmp_path / "model")
+    saved_with_mtp(case, tmp_path / "model")
     succeed("convert", tmp_path / "model", "-o", tmp_path / "model.gguf", "--mtp")
     assert llama.evaluate(tmp_path / "model.gguf", PROMPT).tokens
     with pytest.raises(llama.Refused, match="does not load"):

@@ -99,7 +99,7 @@ def test_a_merge_is_named_after_its_adapter(tmp_path, base):
 
 
 def test_an_adapter_beside_a_whole_model_is_mentioned(tmp_path, base):
-    with pytest.warns(ggufsmith.GGUFSmithWarning, match="give it with --lora"):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="give it with `lora`"):
         ggufsmith.convert_model(save_adapter(base), tmp_path)
 
 
@@ -290,7 +290,6 @@ def test_base_model_names_the_model_that_was_tuned(tmp_path, recorded, name):
 def test_misplaced_arguments(tmp_path, base):
     adapter, out = save_adapter(tmp_path / "adapter"), ("-o", tmp_path / "m.gguf")
     assert "is itself an adapter" in refusal("convert", adapter, "--lora", adapter, *out, status=2)
-    assert "is not one" in refusal("convert", base, "--base", base, *out, status=2)
     assert "no adapter_config.json" in refusal("convert", base, "--lora", base, *out)
     assert "names no base model" in refusal("convert", adapter, *out)
     save_adapter(adapter, base_model_name_or_path=str(tmp_path / "moved"))

@@ -2,12 +2,14 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import ggufsmith
 from support import llama, needs, tiny_models
 from support.checkpoints import stored_tensors
 from support.cli import refusal
+from support.families import GEMMA3, VISION
 
 pytestmark = pytest.mark.filterwarnings("ignore:::peft", "ignore:.*taken from the adapter")
 
@@ -85,6 +87,13 @@ def assert_runs_as(adapted, model, *arguments, tolerance=1e-4):
         assert llama.relative_error(logits, tiny_models.logits(adapted, tokens)) > 0.05
 
 
+def assert_same_model(made_from_gguf, judged):
+    assert stored_tensors(made_from_gguf) == stored_tensors(judged)
+    own, other = (ggufsmith.open_model(path).metadata for path in (made_from_gguf, judged))
+    keys = {key for key in own.keys() | other.keys() if not key.startswith(("general.", "quantize."))}
+    assert [key for key in keys if not np.array_equal(own.get(key), other.get(key))] == []
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_logits_match_peft(tmp_path, case):
     model_type, sizes, settings, obstacle = CASES[case]
@@ -95,14 +104,16 @@ def test_logits_match_peft(tmp_path, case):
 
     merged = ggufsmith.convert_model(base, tmp_path / "merged.gguf", "F32", lora=adapter).path
     assert_runs_as(adapted, merged, tolerance=tolerance)
+    plain = ggufsmith.convert_model(base, tmp_path / "base.gguf", "F32").path
+    assert_same_model(ggufsmith.convert_model(plain, tmp_path / "into.gguf", "F32", lora=adapter).path, merged)
     if obstacle:
         line = refusal("convert", adapter, "--base", base, "-o", tmp_path / "adapter.gguf")
         assert obstacle in line
         assert "--lora" in line
     else:
-        plain = ggufsmith.convert_model(base, tmp_path / "base.gguf", "F32").path
         alone = ggufsmith.convert_model(adapter, tmp_path / "adapter.gguf", "F32", base=base).path
         assert_runs_as(adapted, plain, "--lora", alone, tolerance=tolerance)
+        assert_same_model(ggufsmith.convert_model(adapter, tmp_path / "for.gguf", "F32", base=plain).path, alone)
 
 
 def test_experts_that_are_stored_stacked(tmp_path):
@@ -163,3 +174,44 @@ def test_an_extended_vocabulary_comes_with_the_adapters_tokenizer(tmp_path, size
     assert 330 in llama.logits(merged, PROMPT)[0]
     assert_runs_as(adapted, merged)
     assert "it holds" in refusal("convert", adapter, "--base", base, "-o", tmp_path / "adapter.gguf")
+    plain = ggufsmith.convert_model(base, tmp_path / "base.gguf", "F32").path
+    assert_same_model(ggufsmith.convert_model(plain, tmp_path / "into.gguf", "F32", lora=adapter).path, merged)
+    (adapter / "tokenizer.json").unlink()
+    assert "have 331 rows" in refusal("convert", plain, "--lora", adapter, "-t", "F32", "-o", tmp_path / "no.gguf")
+
+
+def test_merged_into_a_file_from_llama_quantize_the_other_tensors_keep_their_bytes(tmp_path):
+    base = tiny_models.save(tiny_models.build("llama"), tmp_path / "base")
+    small, adapter = tmp_path / "small.gguf", tmp_path / "adapter"
+    llama.run("llama-quantize", ggufsmith.convert_model(base, tmp_path, "F16").path, small, "Q4_K_M", 1)
+    adapted = train(tiny_models.load(ggufsmith.export_model(small, tmp_path / "decoded").path), adapter, **PATTERNS)
+    decoded = ggufsmith.convert_model(small, tmp_path / "f32.gguf", "F32", lora=adapter, allow_requantize=True)
+    assert_runs_as(adapted, decoded.path)
+
+    train(tiny_models.load(base), tmp_path / "narrow", target_modules=["q_proj"])
+    merged = ggufsmith.convert_model(small, tmp_path / "copy.gguf", "COPY", lora=tmp_path / "narrow").path
+    before, after = stored_tensors(small), stored_tensors(merged)
+    assert [name for name in before if before[name] != after[name]] == ["blk.0.attn_q.weight", "blk.1.attn_q.weight"]
+    assert ggufsmith.open_model(merged).metadata["general.name"].endswith(" + narrow")
+
+
+def test_trained_tokens_reach_a_head_that_a_gguf_stores_though_it_was_tied(tmp_path):
+    model = tiny_models.build("llama", **TIED)
+    base = tiny_models.save(model, tmp_path / "base")
+    tiny_models.rewrite(base, lambda weights: weights | {"lm_head.weight": weights["model.embed_tokens.weight"]})
+    plain = ggufsmith.convert_model(base, tmp_path / "base.gguf", "F32").path
+    adapted = train(model, tmp_path / "adapter", trainable_token_indices=ROWS)
+    assert "output.weight" in stored_tensors(plain)
+    assert_runs_as(adapted, ggufsmith.convert_model(plain, tmp_path / "m.gguf", "F32", lora=tmp_path / "adapter").path)
+
+
+def test_an_adapter_of_a_multimodal_model_leaves_its_tower_out_of_a_gguf(tmp_path):
+    model = tiny_models.build("gemma3", text_config=GEMMA3, vision_config=VISION)
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="only the text model"):
+        plain = ggufsmith.convert_model(tiny_models.save(model, tmp_path / "base"), tmp_path, "F32").path
+    adapted = train(model, tmp_path / "adapter", target_modules="all-linear")
+    (tmp_path / "adapter/chat_template.jinja").write_text(template := "{% for m in messages %}{{ m }}{% endfor %}")
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="for the vision or audio tower"):
+        merged = ggufsmith.convert_model(plain, tmp_path / "merged.gguf", "F32", lora=tmp_path / "adapter").path
+    assert_runs_as(adapted, merged, tolerance=2e-3)
+    assert ggufsmith.open_model(merged).metadata["tokenizer.chat_template"] == template

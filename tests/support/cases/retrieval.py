@@ -22,7 +22,7 @@ CASES = {
     "distilbert": Case("distilbert", {"hidden_dim": 512}, GELU_TABLE),
     "embeddinggemma": Case("gemma3_text", EMBEDDING_GEMMA, GELU_TABLE, exports=False),
     "embeddinggemma 2": Case(
-        "embedding_gemma2_text", EMBEDDING_GEMMA2 | {"rope_parameters": BASES}, GELU_TABLE, older=False, exports=False
+        "embedding_gemma2_text", EMBEDDING_GEMMA2 | {"rope_parameters": BASES}, GELU_TABLE, older=False
     ),
     "eurobert": Case("eurobert", BASE | {"mask_token_id": 0}),
     "jina v3": Case("jina_embeddings_v3", BASE, GELU_TABLE, load_warning=NO_NEWLINE),
