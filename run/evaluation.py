@@ -7,8 +7,11 @@ import torch
 
 from ..architectures.records import hparams_of
 from ..architectures.roles import layer_of
+from ..convert.mapping.joined import parted
 from ..formats.model import Model
-from ..quant.errors import FormatError
+from ..formats.tensors import Shape
+from ..quant import codec
+from ..quant.errors import FormatError, UnsupportedError
 from ..quant.threads import Progress
 from .network import HEAD, Network, Weights, in_batches
 from .scores import Scores
@@ -18,43 +21,65 @@ _SLAB_TOKENS = 256
 
 def require_same_model(model: Model, base: Model) -> None:
     """The file runs in the base's transformers model, so the two must differ in nothing but their weights' values."""
-    name, remedy = model.sources[0].name, "pass the checkpoint that it was made from as --base"
+    name, remedy = model.sources[0].name, "pass the checkpoint or the GGUF that it was made from as --base"
     if model.format != "gguf" or model.architecture != base.architecture:
         raise FormatError.of("wrong-base", name, f"not a {base.architecture} model in GGUF, as the base is", remedy)
     # Some converters store a tied head a second time.
-    for key in sorted(_tensors_run(base) | _tensors_run(model) - {HEAD}):
-        own, expected = (getattr(each.tensors.get(key), "shape", "absent") for each in (model, base))
+    shapes, base_shapes = _shapes_run(model), _shapes_run(base)
+    for key in sorted(base_shapes.keys() | shapes.keys() - {HEAD}):
+        own, expected = shapes.get(key, "absent"), base_shapes.get(key, "absent")
         if own != expected:
             cause = f"tensor {key!r} is {own} here and {expected} in the base"
             raise FormatError.of("wrong-base", name, cause, remedy)
+    for key, tensor in model.tensors.items():
+        if tensor.type.is_quantized and tensor.type not in codec.DECODABLE:
+            raise UnsupportedError.of("unsupported-type", name, f"{key!r} is {tensor.type}, which cannot be decoded")
 
 
-def _tensors_run(model: Model) -> set[str]:
-    """MTP layers are not, so it does not matter whether they were written."""
+def _shapes_run(model: Model) -> dict[str, Shape]:
+    """MTP layers are not run, so it does not matter whether they were written."""
     hparams = hparams_of(model)
-    return {name for name in model.tensors if not (hparams.mtp_layers and hparams.is_mtp(layer_of(name) or 0))}
+    return {
+        name: tensor.shape
+        for name, tensor in parted(model.tensors).items()
+        if not (hparams.mtp_layers and hparams.is_mtp(layer_of(name) or 0))
+    }
 
 
-def compare(network: Network, weights: Weights, tokens: torch.Tensor, progress: Progress) -> Scores:
-    """The first half of each chunk is only context."""
-    first, layers = tokens.shape[1] // 2, len(network.layers)
-    total = 2 * layers + 2
-    base = final_states(network, network.weights, tokens, lambda done: progress("Evaluating", done, total))
-    own = final_states(network, weights, tokens, lambda done: progress("Evaluating", layers + done, total))
-    following = tokens[:, first + 1 :].reshape(-1, 1).to(network.device)
-    slabs = (values.split(_SLAB_TOKENS) for values in (*(h[:, first:-1].flatten(0, 1) for h in (base, own)), following))
-    scores = []
-    (predict_base, _), (predict, _) = network.back(network.weights), network.back(weights)
-    for base_hidden, hidden, truth in zip(*slabs, strict=True):
-        expected, given = predict_base(base_hidden).log_softmax(-1), predict(hidden).log_softmax(-1)
-        divergence = (expected.exp() * (expected - given)).sum(-1)
-        nlls = (-logs.gather(1, truth)[:, 0] for logs in (given, expected))
-        scores.append(torch.stack([divergence, *nlls, expected.argmax(-1) == given.argmax(-1)]).cpu())
-    progress("Evaluating", total, total)
-    table = torch.cat(scores, dim=1).double().numpy()
-    if not np.isfinite(table).all():
-        raise network.not_finite("the logits hold")
-    return Scores(*table)
+class Predictions:
+    """The base's, against which any number of files are scored. The first half of each chunk is only context.
+
+    Logits would take gigabytes, so what is kept of the base's one run is the states that enter its head.
+    """
+
+    def __init__(self, network: Network, tokens: torch.Tensor, progress: Progress) -> None:
+        self._network, self._tokens, self._progress = network, tokens, progress
+        self._first = tokens.shape[1] // 2
+        self._base = self._scored_states(network.weights, "Running the base")
+
+    def compare(self, model: Model, label: str) -> Scores:
+        network = self._network
+        weights = network.bind(model.tensors)
+        own = self._scored_states(weights, label)
+        following = self._tokens[:, self._first + 1 :].reshape(-1, 1).to(network.device)
+        slabs = (values.split(_SLAB_TOKENS) for values in (self._base, own, following))
+        scores = []
+        (predict_base, _), (predict, _) = network.back(network.weights), network.back(weights)
+        for base_hidden, hidden, truth in zip(*slabs, strict=True):
+            expected, given = predict_base(base_hidden).log_softmax(-1), predict(hidden).log_softmax(-1)
+            divergence = (expected.exp() * (expected - given)).sum(-1)
+            nlls = (-logs.gather(1, truth)[:, 0] for logs in (given, expected))
+            scores.append(torch.stack([divergence, *nlls, expected.argmax(-1) == given.argmax(-1)]).cpu())
+        table = torch.cat(scores, dim=1).double().numpy()
+        if not np.isfinite(table).all():
+            raise network.not_finite("the logits hold")
+        return Scores(*table)
+
+    def _scored_states(self, weights: Weights, label: str) -> torch.Tensor:
+        layers = len(self._network.layers)
+        states = final_states(self._network, weights, self._tokens, lambda done: self._progress(label, done, layers))
+        self._progress(label, layers, layers)
+        return states[:, self._first : -1].flatten(0, 1)
 
 
 def final_states(

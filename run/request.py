@@ -33,7 +33,7 @@ class Request:
         built_in: BuiltInText = CALIBRATION,
     ) -> "Request":
         """`built_in` is what None stands for, and the word `auto` too, unless a file has that name."""
-        if lacking := [f"{name} {least}" for name, least in _LIBRARIES.items() if not _has(name, least)]:
+        if lacking := lacking_libraries():
             cause = f"{purpose} needs {' and '.join(lacking)} or later"
             remedy = 'run `pip install ".[torch]"` in the source folder'
             raise UnsupportedError.of("missing-dependency", "", cause, remedy)
@@ -43,6 +43,11 @@ class Request:
         if chunks is None:
             chunks = built_in.chunks if sources == (built_in,) else CHUNKS
         return cls(Text(sources, chunks, CONTEXT if context is None else context), device)
+
+
+def lacking_libraries() -> list[str]:
+    """Those that a run needs and that are absent or too old, each with its least version."""
+    return [f"{name} {least}" for name, least in _LIBRARIES.items() if not _has(name, least)]
 
 
 def _source(text: StrPath, built_in: BuiltInText) -> FileSource | BuiltInText:

@@ -1,7 +1,6 @@
 """Compares an embedder or a reranker with its base model, on queries and documents that are cut from a text."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,31 +21,35 @@ _CANDIDATES = 8
 """A reranker runs once for each pair, so a query gets only the documents of its own chunk and of the next."""
 
 
-def compare_retrieval(model: Model, base: Loaded, request: Request, progress: Progress) -> Retrieval:
-    if request.device not in (None, "cpu"):
-        note("option-ignored", "--device", "embeddings and a reranker's scores are computed on the CPU")
-    network, tokenizer = PooledNetwork(base), ModelTokenizer(base.model.metadata)
-    queries, documents = queries_and_documents(request.text.tokens(base.model), tokenizer)
+class Rankings:
+    """The base's embeddings or scores, against which any number of files are compared."""
 
-    def run(inputs: Sequence[list[int]]) -> NDArray[np.float64]:
-        """The file's outputs and the base's, as (2, inputs, values)."""
+    def __init__(self, base: Loaded, request: Request, progress: Progress) -> None:
+        if request.device not in (None, "cpu"):
+            note("option-ignored", "--device", "embeddings and a reranker's scores are computed on the CPU")
+        self._network, self._progress = PooledNetwork(base), progress
+        tokenizer = ModelTokenizer(base.model.metadata)
+        queries, documents = queries_and_documents(request.text.tokens(base.model), tokenizer)
+        self._queries = len(queries)
+        if self._network.is_reranker:
+            self._inputs = _pairs(tokenizer, base.model.metadata.get(f"{keys.TEMPLATE}.rerank"), queries, documents)
+        else:
+            self._inputs = list(map(tokenizer.whole, queries + documents))
+        self._base = self._outputs(base.model, "Ranking with the base")
+
+    def compare(self, model: Model, label: str) -> Retrieval:
+        own = self._outputs(model, label)
+        if self._network.is_reranker:
+            return summarise_rankings(*(scores.reshape(self._queries, -1) for scores in (own, self._base)))
+        return summarise_embeddings(own, self._base, self._queries)
+
+    def _outputs(self, model: Model, label: str) -> NDArray[np.float64]:
+        """As (inputs, values)."""
         outputs = []
-        for each in (model, base.model):
-            for output in network.outputs(each.tensors, inputs):
-                outputs.append(output.double().numpy())
-                progress("Ranking", len(outputs), 2 * len(inputs))
-        return np.reshape(outputs, (2, len(inputs), -1))
-
-    if not network.is_reranker:
-        own, expected = run(list(map(tokenizer.whole, queries + documents)))
-        return summarise_embeddings(own, expected, len(queries))
-    prompt = base.model.metadata.get(f"{keys.TEMPLATE}.rerank")
-    pairs = [
-        _pair(tokenizer, prompt, query, documents[(number * _DOCUMENTS_IN_CHUNK + offset) % len(documents)])
-        for number, query in enumerate(queries)
-        for offset in range(min(_CANDIDATES, len(documents)))
-    ]
-    return summarise_rankings(*run(pairs).reshape(2, len(queries), -1))
+        for output in self._network.outputs(model.tensors, self._inputs):
+            outputs.append(output.double().numpy())
+            self._progress(label, len(outputs), len(self._inputs))
+        return np.stack(outputs)
 
 
 def queries_and_documents(chunks: NDArray[np.int64], tokenizer: ModelTokenizer) -> tuple[list[str], list[str]]:
@@ -56,6 +59,14 @@ def queries_and_documents(chunks: NDArray[np.int64], tokenizer: ModelTokenizer) 
     documents = (piece for chunk in chunks for piece in np.array_split(chunk[length:], _DOCUMENTS_IN_CHUNK))
     queries = [tokenizer.decode(chunk[:length].tolist()) for chunk in chunks]
     return queries, [tokenizer.decode(document.tolist()) for document in documents]
+
+
+def _pairs(tokenizer: ModelTokenizer, prompt: object, queries: list[str], documents: list[str]) -> list[list[int]]:
+    return [
+        _pair(tokenizer, prompt, query, documents[(number * _DOCUMENTS_IN_CHUNK + offset) % len(documents)])
+        for number, query in enumerate(queries)
+        for offset in range(min(_CANDIDATES, len(documents)))
+    ]
 
 
 def _pair(tokenizer: ModelTokenizer, prompt: object, query: str, document: str) -> list[int]:

@@ -83,6 +83,37 @@ def test_a_file_at_the_source_s_precision_has_lost_nothing(saved, text, tmp_path
     assert "100.00%" in succeed("eval", path, "--base", saved("mixtral"), "--text", text, *FLAGS).stdout
 
 
+def test_several_files_get_their_own_figures_from_one_run_of_the_base(saved, text, tmp_path):
+    paths = [output.path for output in ggufsmith.convert_model(saved("llama"), tmp_path, ["Q2_K", "Q8_0"]).outputs]
+    reports = []
+    found = ggufsmith.evaluate_models(
+        paths, saved("llama"), text, chunks=4, context=64, progress=lambda *report: reports.append(report)
+    )
+    assert found == tuple(ggufsmith.evaluate_model(path, saved("llama"), text, chunks=4, context=64) for path in paths)
+    assert found[0].kld > 10 * found[1].kld
+    assert [stage for stage, done, _ in reports if not done] == ["Running the base", "Evaluating", "Evaluating file 2"]
+
+    common = "--base", saved("llama"), "--text", text, *FLAGS
+    alone = [json.loads(succeed("eval", path, *common, "--json").stdout) for path in paths]
+    assert json.loads(succeed("eval", *paths, *common, "--json").stdout) == alone
+    _, *rows, reading = succeed("eval", *paths, *common).stdout.splitlines()
+    assert [row.split()[:2] for row in rows] == [[str(p), f"{f.kld:.5f}"] for p, f in zip(paths, found, strict=True)]
+    assert "lower is closer" in reading
+
+
+def test_a_file_that_does_not_fit_is_refused_before_any_is_run(saved, text, tmp_path):
+    paths = [ggufsmith.convert_model(saved(name), tmp_path / f"{name}.gguf").path for name in ("llama", "gpt2")]
+    with pytest.raises(ggufsmith.FormatError, match=r"gpt2\.gguf: not a llama model"):
+        ggufsmith.evaluate_models(paths, saved("llama"), text, context=64, progress=lambda *_: pytest.fail("it ran"))
+
+
+def test_nan_is_blamed_on_the_file_that_has_it(saved, text, tmp_path):
+    sound = ggufsmith.convert_model(saved("llama"), tmp_path / "sound.gguf", "F32").path
+    for tensor in gguf.GGUFReader(damaged := shutil.copy(sound, tmp_path / "damaged.gguf"), "r+").tensors:
+        tensor.data[...] *= np.nan if tensor.name == "blk.1.ffn_up.weight" else 1
+    assert "damaged.gguf: layer 1" in refusal("eval", sound, damaged, "--base", sound, "--text", text, *FLAGS)
+
+
 @pytest.mark.parametrize(("other", "cause"), [("gpt2", "not a gpt2 model"), ("mixtral", "is (256, 256) here")])
 def test_the_wrong_base_is_refused(other, cause, saved, text, tmp_path):
     path = ggufsmith.convert_model(saved("llama"), tmp_path).path

@@ -8,7 +8,9 @@ from ..progress import showing_progress
 from ..terminal import say
 
 _EXAMPLES = options.examples(
-    "imatrix ./my-model -o imatrix.gguf", "imatrix ./my-model --text auto --text chats.jsonl -o imatrix.gguf"
+    "imatrix ./my-model -o imatrix.gguf",
+    "imatrix model-Q8_0.gguf -o imatrix.gguf",
+    "imatrix ./my-model --text auto --text chats.jsonl -o imatrix.gguf",
 )
 
 
@@ -19,7 +21,7 @@ _EXAMPLES = options.examples(
 @options.source
 @options.running
 def command(**arguments: Any) -> None:
-    """Compute an importance matrix (imatrix) from a checkpoint."""
+    """Compute an importance matrix (imatrix) from a checkpoint or a GGUF."""
     with showing_progress() as progress:
         matrix = compute_imatrix(**arguments, progress=progress)
     say(f"{matrix.path}: {matrix.entries} entries, from {matrix.chunks} chunks of {matrix.context} tokens")
