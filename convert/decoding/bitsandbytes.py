@@ -5,11 +5,13 @@ A 4-bit weight is one flat run of codes, the first in a byte's high half, whose 
     weight = quant_map[code] * absmax[block]
     absmax = nested_quant_map[stored absmax] * nested_absmax[block of blocks] + nested_offset     (double quantization)
 
-Its shape and block sizes are JSON, in a tensor of bytes.
+The weight is then rounded to the type that it had before, as the model saw it in training. That type, its shape and
+the block sizes are JSON, in a tensor of bytes.
 """
 
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +21,8 @@ from ...formats.safetensors import is_shape
 from ...formats.sources import Bytes
 from ...formats.tensors import Floats, Shape, Tensor
 from ...formats.text import parse_json
-from ...quant.errors import UnsupportedError
+from ...quant import codec
+from ...quant.errors import UnsupportedError, WeightError
 from ...quant.types import TensorType
 from .float4 import look_up_pairs
 from .keys import REMEDY, QuantizationConfig, require, require_known
@@ -34,6 +37,7 @@ _KEYS = r"""_?load_in_[48]bit | bnb_4bit_(quant_type|use_double_quant|compute_dt
 _STATE_KEYS = r"quant_type | shape | (nested_)?(blocksize|dtype) | nested_offset"
 _MAX_STATE_BYTES = 4096
 _BLOCK_SIZES = tuple(1 << power for power in range(5, 13))
+_ROUNDED = {"float16": TensorType.F16, "bfloat16": TensorType.BF16}
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def _take_eight_bits(parts: Parts) -> Tensor:
         )
     codes = parts.take("weight", ("I8",), rank=2)
     absmax = views.reshape(parts.take("SCB", SCALE_DTYPES, codes.shape[:-1]), (*codes.shape[:-1], 1))
-    return Scaling(codes, views.apply(absmax, "divide", 127), Block(1, codes.columns)).tensor()
+    return views.apply(Scaling(codes, absmax, Block(1, codes.columns)).tensor(), "multiply", 1 / 127)
 
 
 def _take_four_bits(parts: Parts, suffix: str) -> Tensor:
@@ -79,7 +83,8 @@ def _take_four_bits(parts: Parts, suffix: str) -> Tensor:
         absmax = views.apply(nested, "add", state["nested_offset"])
     else:
         absmax = parts.take(".absmax", SCALE_DTYPES, (count,))
-    return _take_blockwise(parts, ".", shape, packed, 4, block, absmax)
+    weight = _take_blockwise(parts, ".", shape, packed, 4, block, absmax)
+    return replace(weight, precision=_ROUNDED.get(str(state.get("dtype"))))
 
 
 def _take_state(parts: Parts, suffix: str) -> dict[str, Any]:
@@ -101,7 +106,7 @@ def _take_state(parts: Parts, suffix: str) -> dict[str, Any]:
 
 def _take_blockwise(
     parts: Parts, prefix: str, shape: Shape, codes: Tensor, bits: int, block: int, absmax: Tensor | None
-) -> Tensor:
+) -> "_Blockwise":
     table = parts.take(f"{prefix}quant_map", SCALE_DTYPES, (1 << bits,))
     absmax = absmax or parts.take(f"{prefix}absmax", SCALE_DTYPES, (-(-math.prod(shape) // block),))
     return _Blockwise(TensorType.F32, shape, _column(codes), table, _column(absmax), block)
@@ -119,6 +124,8 @@ class _Blockwise(Tensor):
     """Of 16 values, or of 256."""
     absmax: Tensor
     block: int
+    precision: TensorType | None = None
+    """The 16-bit type to which the values are rounded."""
 
     def rows(self, start: int, stop: int) -> Bytes:
         low, high = start * self.columns, stop * self.columns
@@ -130,7 +137,11 @@ class _Blockwise(Tensor):
         # An overflow is left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):
             blocks *= self.absmax.values(first, last)
-        return numbers[low % self.block :][: high - low].reshape(stop - start, -1).view(np.uint8)
+        values = numbers[low % self.block :][: high - low].reshape(stop - start, -1)
+        if self.precision:
+            with suppress(WeightError):
+                values = codec.decode(codec.encode(values, self.precision), self.precision)
+        return values.view(np.uint8)
 
     def _numbers(self, low: int, high: int) -> Floats:
         table: Floats = self.table.values(0, 1)[0]

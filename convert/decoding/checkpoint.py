@@ -14,7 +14,7 @@ from ...quant.errors import FormatError, UnsupportedError, warn
 from ..family import text_config
 from ..mapping.config import checked
 from ..mlx import refuse_mlx
-from . import modelopt
+from . import modelopt, unsloth
 from .bitsandbytes import QUANT_STATES, BitsAndBytes
 from .compressed_tensors import CompressedTensors
 from .float8 import Float8
@@ -88,7 +88,7 @@ class DecodedCheckpoint(Checkpoint):
                 "as after a merge, so they are converted as they are",
                 "remove quantization_config from config.json",
             )
-        return tensors
+        return unsloth.restacked(tensors, self)
 
     def _method(self, settings: QuantizationConfig) -> Method | None:
         if (name := _method_name(settings)) not in _METHODS:

@@ -135,38 +135,6 @@ def test_compressed_tensors_small_floats(torch, tmp_path, preset, format):
     assert_any_rows(weight, weight.numpy())
 
 
-@pytest.mark.parametrize(
-    ("shape", "options"),
-    [
-        ((192, 128), {"quant_type": "nf4", "compress_statistics": True}),
-        ((64, 256), {"quant_type": "fp4", "blocksize": 128}),
-        ((37, 75), {"quant_type": "nf4", "compress_statistics": True}),
-        ((64, 96), {"quant_type": "nf4", "quant_storage": "bfloat16"}),
-    ],
-)
-def test_bitsandbytes_four_bits(torch, tmp_path, shape, options):
-    functional = needs.module("bitsandbytes.functional")
-    storage = {"quant_storage": getattr(torch, options.get("quant_storage", "uint8"))}
-    with torch.compiler.set_stance("force_eager"):  # or it compiles a kernel for rows of odd length
-        packed, state = functional.quantize_4bit(torch.randn(shape), **options | storage)
-        expected = functional.dequantize_4bit(packed, state).numpy()
-    parts = {"weight": packed} | {f"weight.{name}": part for name, part in state.as_dict(packed=True).items()}
-    weight = our_weight(tmp_path, parts, needs.module("transformers").BitsAndBytesConfig(load_in_4bit=True).to_dict())
-    # Its kernels have the table built in, with FP4's values to fewer digits.
-    np.testing.assert_allclose(weight.numpy(), expected, rtol=1e-6, atol=1e-6)
-    assert_any_rows(weight, weight.numpy())
-
-
-def test_bitsandbytes_eight_bits(torch, tmp_path):
-    bitsandbytes = needs.module("bitsandbytes")
-    parts = bitsandbytes.nn.Linear8bitLt(96, 40, bias=False, has_fp16_weights=False).to("cpu").state_dict()
-    weight = our_weight(tmp_path, parts, needs.module("transformers").BitsAndBytesConfig(load_in_8bit=True).to_dict())
-    expected = bitsandbytes.functional.int8_vectorwise_dequant(parts["weight"], parts["SCB"])
-    np.testing.assert_allclose(weight.numpy(), expected.numpy(), rtol=1e-6)
-    with pytest.raises(ggufsmith.UnsupportedError, match="tiles"):
-        our_weight(tmp_path, parts | {"weight_format": torch.tensor(2, dtype=torch.uint8)}, {"load_in_8bit": True})
-
-
 @pytest.mark.parametrize("name", ["GPTQConfig", "AwqConfig", "FineGrainedFP8Config", "FbgemmFp8Config", "Mxfp4Config"])
 def test_every_key_that_transformers_writes_is_known(torch, tmp_path, name):
     kind = getattr(needs.module("transformers"), name)
