@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Self
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 
 from ..quant.errors import TransferError, warn
 from .hub_names import HubName
 from .remote import HttpSource
 from .sources import ByteSource, FileSource
-from .transport import HttpError, cause_of
+from .transport import HttpError, cause_of, send
 
 _CONNECTIONS = 8
 _ALLOW_PATTERNS = ["*.json", "*.model", "*.txt", "*.jinja", "README.md"]
@@ -96,13 +96,20 @@ def open_file(address: HubName) -> HttpSource:
 def list_files(address: HubName) -> list[str]:
     """The paths of all the files in its repository, none of which is fetched."""
     with _as_transfer_errors(str(address)):
-        return huggingface_hub.list_repo_files(address.repository, revision=address.revision)
+        return _list(address.repository, address.revision)
+
+
+def _list(repository: str, revision: str | None) -> list[str]:
+    # huggingface_hub retries for half a minute, which helps with a Hub that is busy, and not with one out of reach.
+    with send("HEAD", f"{constants.ENDPOINT}/api/models/{repository}", {}):
+        pass
+    return huggingface_hub.list_repo_files(repository, revision=revision)
 
 
 def _listing(repository: str, revision: str | None) -> list[str] | None:
     """The paths of a repository's files, or None while the Hub is out of reach."""
     try:
-        return huggingface_hub.list_repo_files(repository, revision=revision)
+        return _list(repository, revision)
     except errors.HfHubHTTPError:
         raise
     except (errors.OfflineModeIsEnabled, HttpError):

@@ -102,6 +102,17 @@ def test_a_cached_model_converts_offline_without_its_card(convert, server, check
     assert (out / "m.gguf").read_bytes() == online
 
 
+def test_a_hub_out_of_reach_is_not_tried_again(convert, server, checkpoint, out, tmp_path):
+    server.folder = checkpoint
+    convert()
+    server.shutdown()
+    server.server_close()
+    assert "Retrying" not in convert()
+    said = convert(name="owner/absent", status=1)
+    assert "did not give it" in said
+    assert "Retrying" not in said
+
+
 @pytest.mark.parametrize(
     ("file", "changes", "cause"),
     [
