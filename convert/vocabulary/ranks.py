@@ -4,12 +4,10 @@ import binascii
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from ...formats.gguf.tokens import BYTE_SPELLING
 from .checks import damaged
 from .pipeline import Pipeline, split_step
 
-# GPT-2's spelling of bytes: those that Latin-1 does not print become the characters from U+0100 on.
-_UNPRINTED = (*range(0x21), *range(0x7F, 0xA1), 0xAD)
-_SPELLING = {byte: 0x100 + index for index, byte in enumerate(_UNPRINTED)}
 # Finding a token's merge takes quadratic time. The longest published tokens have 256 bytes.
 MAX_TOKEN_BYTES = 1024
 
@@ -19,7 +17,7 @@ def ranked_pipeline(path: Path, encoded: Iterable[str], patterns: Sequence[str],
     ids: dict[str, int] = {}
     for rank, text in enumerate(encoded):
         try:
-            token = binascii.a2b_base64(text, strict_mode=True).decode("latin-1").translate(_SPELLING)
+            token = binascii.a2b_base64(text, strict_mode=True).decode("latin-1").translate(BYTE_SPELLING)
         except ValueError:
             raise damaged(path, f"the token of rank {rank}, {text!r:.40}, is not Base64") from None
         if not 0 < len(token) <= MAX_TOKEN_BYTES or token in ids:
