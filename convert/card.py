@@ -50,7 +50,8 @@ _CardLoader.add_constructor("null", lambda *_: None)
 def describe(checkpoint: Checkpoint, model: Model) -> Metadata:
     """From the checkpoint's name, its model card and its generation settings."""
     parameters = sum(tensor.size for tensor in model.tensors.values())
-    return _general(checkpoint, "model", parameters, _size_label(model, parameters)) | sampling_keys(checkpoint.folder)
+    sampling = sampling_keys(checkpoint.folder, *checkpoint.fallbacks)
+    return _general(checkpoint, "model", parameters, _size_label(model, parameters)) | sampling
 
 
 def describe_projector(checkpoint: Checkpoint, parameters: int) -> Metadata:

@@ -14,16 +14,15 @@ from ..formats.tensors import Tensor
 from ..quant.errors import UnsupportedError, warn
 from .card import adapted_name, describe, describe_projector
 from .family import Converter, Family, text_config
+from .inheritance import Inherited
 from .lora.loading import merged_model
 from .lora.merging import Merged
 from .mapping import decoder, mtp
 from .mapping.rules import Drop
-from .projector import Projector, ProjectorPlan
+from .projector import NO_TOWER, TOWER_SECTIONS, Projector, ProjectorPlan
 from .projectors import all_projectors, find_projector
-from .provenance import tuned
+from .provenance import descended_from, tuned
 from .source import Component, Source, TokenizerChoice
-
-_TOWER_SECTIONS = {"vision_config": "vision", "audio_config": "audio"}
 
 
 def convert_components(checkpoint: Checkpoint, family: Converter, source: Source) -> dict[Component, Model]:
@@ -38,6 +37,11 @@ def convert_components(checkpoint: Checkpoint, family: Converter, source: Source
         warn("option-ignored", "--mmproj-only", "--mtp, --tokenizer and --pre-tokenizer are for the text model")
     if plan:
         models["projector"] = _projector_model(checkpoint, plan, alone=not models)
+    if isinstance(checkpoint, Inherited):
+        base = checkpoint.base
+        return {
+            name: replace(each, metadata=descended_from(dict(each.metadata), base)) for name, each in models.items()
+        }
     return models
 
 
@@ -55,7 +59,8 @@ def _with_mtp(family: Converter) -> Converter:
     """The same converter, writing also those MTP layers that older llama.cpp builds refuse."""
 
     def warn_of_none() -> None:
-        warn("option-ignored", "--mtp", "it changes nothing: this checkpoint has no MTP layer that llama.cpp runs")
+        cause = "it changes nothing: this checkpoint has no MTP layer that llama.cpp runs"
+        warn("option-ignored", "--mtp", cause, "if training dropped it, name the model that has it with --base")
 
     if not isinstance(family, Family):
         warn_of_none()
@@ -100,14 +105,15 @@ def _plan_projector(checkpoint: Checkpoint, family: Converter) -> ProjectorPlan:
     text = family.config.read(text_config(checkpoint.config))
     # A trainer saves the processor beside its adapter.
     folders = [checkpoint.adapter.folder, checkpoint.folder] if isinstance(checkpoint, Merged) else [checkpoint.folder]
+    folders += checkpoint.fallbacks
     return projector.read(checkpoint.config, getattr(text, family.keys["embedding_length"]), folders)
 
 
 def _no_projector(checkpoint: Checkpoint) -> UnsupportedError:
     name, remedy = checkpoint.repository.name, "leave out --mmproj to convert the text model"
-    if not (towers := [modality for section, modality in _TOWER_SECTIONS.items() if checkpoint.config.get(section)]):
+    if not (towers := [modality for section, modality in TOWER_SECTIONS.items() if checkpoint.config.get(section)]):
         cause = "this model has no vision or audio tower, and so no projector"
-        return UnsupportedError.of("option-not-applicable", name, cause, remedy)
+        return UnsupportedError.of("option-not-applicable", name, cause, NO_TOWER)
     known = ", ".join(projector.architectures[0] for projector in all_projectors())
     cause = f"its {' and '.join(towers)} tower cannot be converted; projectors are written only for {known}"
     return UnsupportedError.of("unsupported-model", name, cause, remedy)

@@ -26,8 +26,10 @@ def end_tokens(folder: Path) -> Settings:
     return {"eos_token_id": ends} if (ends := _read(folder).get("eos_token_id")) not in (None, []) else {}
 
 
-def sampling_keys(folder: Path) -> Metadata:
+def sampling_keys(*folders: Path) -> Metadata:
+    """From the first of these folders that has the file."""
     keys: Metadata = {}
+    folder = next((folder for folder in folders if (folder / FILENAME).exists()), folders[0])
     settings = _read(folder)
     for name, key in _SAMPLING.items():
         if (value := settings.get(name)) is None:

@@ -20,6 +20,10 @@ from .mapping.towers import TowerConfig
 
 Modality: TypeAlias = Literal["vision", "audio"]
 
+TOWER_SECTIONS: dict[str, Modality] = {"vision_config": "vision", "audio_config": "audio"}
+_FROM_BASE = "name the model that it was tuned from with --base"
+NO_TOWER = f"leave out --mmproj to convert the text model, or if it was saved without its tower, {_FROM_BASE}"
+
 C = TypeVar("C", bound=TowerConfig)
 
 
@@ -81,13 +85,18 @@ class Projector:
         """A pattern for the names of its tensors in a checkpoint."""
         return rf"{decoder.ROOT}({'|'.join(module for encoder in self.encoders for module in encoder.modules)})\b"
 
+    def encoders_of(self, raw: Mapping[str, Any]) -> list[Encoder[Any]]:
+        """Those that a model with this config has."""
+        lifted = wrappers.with_thinker_lifted(raw)
+        return [encoder for encoder in self.encoders if encoder.applies(encoder.section(lifted))]
+
     def read(self, raw: Mapping[str, Any], text_size: int, folders: Sequence[Path]) -> "ProjectorPlan":
         """From the small files alone, so that a projector is refused before any weight is downloaded."""
         raw = wrappers.with_thinker_lifted(raw)
         keys: Metadata = {}
         rules: list[Rule] = [Rename(decoder.ROOT, "")]
-        if not (encoders := [encoder for encoder in self.encoders if encoder.applies(encoder.section(raw))]):
-            raise unsupported("it describes no vision or audio tower", "leave out --mmproj to convert the text model")
+        if not (encoders := self.encoders_of(raw)):
+            raise unsupported("it describes no vision or audio tower", NO_TOWER)
         for encoder in encoders:
             type_key = "projector_type" if len(encoders) == 1 else f"{encoder.modality}.projector_type"
             own_keys, own_rules = encoder.read(raw, text_size, folders)
@@ -108,10 +117,7 @@ class ProjectorPlan(NamedTuple):
 
     def convert(self, checkpoint: Checkpoint) -> Model:
         """Every tensor that is not the text model's must be taken, or dropped, by one of the rules."""
-        if not any(map(self.projector.owns, checkpoint.tensors)):
-            cause = "its config describes a multimodal model, but its weights are only the text model's"
-            remedy = "take the projector from the model that it was trained from, with --mmproj-only"
-            raise FormatError.of("missing-tensor", checkpoint.repository.name, cause, remedy)
+        self._require_weights(checkpoint)
         kinds = projectors.kinds_of(self.metadata)
         # No mix gives these a type, and from a BF16 source they would make llama.cpp round its activations.
         tensors = {
@@ -119,3 +125,11 @@ class ProjectorPlan(NamedTuple):
             for name, tensor in apply_rules(self.rules, checkpoint.tensors).items()
         }
         return Model("gguf", self.metadata, in_working_precision(tensors), checkpoint.sources)
+
+    def _require_weights(self, checkpoint: Checkpoint) -> None:
+        modules = dict.fromkeys(name for each in self.projector.encoders_of(checkpoint.config) for name in each.modules)
+        held = {re.sub(decoder.ROOT, "", name).partition(".")[0] for name in checkpoint.tensors}
+        if lacking := [name for name in modules if name not in held]:
+            what = "are only the text model's" if len(lacking) == len(modules) else f"lack {', '.join(lacking)}"
+            cause = f"its config describes a multimodal model, but its weights {what}"
+            raise FormatError.of("missing-tensor", checkpoint.repository.name, cause, _FROM_BASE)

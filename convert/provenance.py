@@ -39,10 +39,15 @@ def tuned(metadata: Metadata, merged: Merged) -> Metadata:
     name, recorded = merged.base.title, (merged.adapter.settings.base or "").partition("@")[0]
     if "/" not in name and _HUB_NAME.fullmatch(recorded) and not Path(recorded).exists():
         name = recorded
-    (guessed,) = gguf.Metadata.apply_metadata_heuristic(gguf.Metadata(), {"base_model": name}).base_models or [{}]
-    parent = {"name": name} | guessed | (_link(origin) if (origin := _origin(merged.base)) else {})
     others = {key: value for key, value in metadata.items() if not key.startswith((_SOURCE, _BASE_MODEL))}
-    return others | reference_keys("base_model", [parent]) | source_keys(merged.adapter)
+    return others | _parent_keys(merged.base, name) | source_keys(merged.adapter)
+
+
+def descended_from(metadata: Metadata, base: Checkpoint) -> Metadata:
+    """The keys of a fine-tune that took parts of `base`, which is then its parent if its card names none."""
+    if f"{_BASE_MODEL}count" in metadata or (origin := _origin(base)) is None:
+        return metadata
+    return metadata | _parent_keys(base, origin.repository)
 
 
 def reference_keys(kind: str, references: Sequence[Mapping[str, object]]) -> Metadata:
@@ -63,6 +68,13 @@ def without_paths(card: dict[str, Any]) -> dict[str, Any]:
 
     lists = {key: card[key] if isinstance(card[key], list) else [card[key]] for key in _REFERENCES if key in card}
     return card | {key: list(filter(None, map(public, references))) for key, references in lists.items()}
+
+
+def _parent_keys(base: Checkpoint, name: str) -> Metadata:
+    (guessed,) = gguf.Metadata.apply_metadata_heuristic(gguf.Metadata(), {"base_model": name}).base_models or [{}]
+    return reference_keys(
+        "base_model", [{"name": name} | guessed | (_link(origin) if (origin := _origin(base)) else {})]
+    )
 
 
 def _origin(checkpoint: Checkpoint) -> HubName | None:

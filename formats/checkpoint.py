@@ -42,6 +42,11 @@ class Checkpoint:
         return self.repository.folder
 
     @property
+    def fallbacks(self) -> tuple[Path, ...]:
+        """Where to look, in order, for a small file that is missing. A fine-tune may have its base's folder here."""
+        return ()
+
+    @property
     def title(self) -> str:
         return self.repository.title
 

@@ -1,18 +1,19 @@
 """Finds a checkpoint's tokenizer, tells its kind from its structure, and gathers its GGUF keys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...architectures.tokenizers.pre_tokenizers import NEWER_NAMES, OLDER_BUILD
 from ...formats.gguf import keys
 from ...formats.metadata import Value
-from ...quant.errors import FormatError, OptionError, UnsupportedError, warn
+from ...quant.errors import OptionError, UnsupportedError, warn
 from .added import adapt_added_tokens
 from .byte_level import read_byte_level
 from .character_level import read_character_level
 from .checks import expect
 from .pipeline import Pipeline, read_pipeline
+from .places import Places
 from .plain_files import read_vocab_and_merges, read_word_list
 from .pre_tokenizers import UNESCAPED
 from .recognise import check_name
@@ -27,31 +28,23 @@ from .unescaped import read_unescaped, unescaped_name
 from .unigram import read_unigram
 from .wordpiece import read_wordpiece
 
-# tokenizer.json comes first: it is the one that transformers reads, and the only one that states every step.
-_FILES = (
-    "tokenizer.json",
-    "tokenizer.model",
-    "sentencepiece.bpe.model",
-    "spiece.model",
-    "tekken.json",
-    "tiktoken.model",
-    "vocab.json",
-    "vocab.txt",
-)
 # The tokenizer classes that obey add_bos_token and add_eos_token where tokenizer.json adds nothing.
 _OBEYS_ADD_BOS_AND_EOS = ("llama", "codellama", "gemma", "cohere", "gptneox")
 
 
-def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: str | None = None) -> dict[str, Value]:
+def read_vocabulary(
+    folder: Path, *, size: int, config: Mapping[str, Any], pre: str | None = None, fallbacks: Sequence[Path] = ()
+) -> dict[str, Value]:
     """All the `tokenizer.*` keys for a model whose embedding has `size` rows.
 
     `folder` holds the tokenizer, or is its main file. `config` is the model's config.json, for its token ids.
-    `pre` names the llama.cpp pre-tokenizer to use in place of the recognised one.
+    `pre` names the llama.cpp pre-tokenizer to use in place of the recognised one. `fallbacks` are folders with the
+    parts that `folder` may lack.
     """
     if pre is not None:
         check_name(pre)
-    path = _main_file(folder)
-    settings = read_settings(path.parent, config)
+    places = Places.find(folder, fallbacks)
+    path, settings = places.main, read_settings(places.settings, config)
     vocabulary = _read(path, settings, pre, size)
     if pre not in (None, vocabulary.extra.get(keys.PRE, "default")):
         raise OptionError.of(
@@ -69,10 +62,11 @@ def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: 
         )
     adapt_added_tokens(vocabulary, settings)
     fit(vocabulary, size)
-    metadata = table_keys(vocabulary) | special_keys(vocabulary, settings) | template_keys(settings)
+    metadata = table_keys(vocabulary) | special_keys(vocabulary, settings, places.generation)
+    metadata |= template_keys(settings if places.templates == places.settings else read_settings(places.templates, {}))
     if segments := config.get("type_vocab_size"):
         metadata[keys.SEGMENT_COUNT] = expect(segments, int, path.with_name("config.json"), "type_vocab_size")
-    report_templates(metadata, path.parent)
+    report_templates(metadata, places.templates)
     if _is_tekken(path) and not keys.templates(metadata):
         warn(
             "chat-template",
@@ -81,21 +75,6 @@ def read_vocabulary(folder: Path, *, size: int, config: Mapping[str, Any], pre: 
             "for a chat model, put its chat_template.jinja beside this file",
         )
     return metadata
-
-
-def _main_file(given: Path) -> Path:
-    if given.is_file():
-        return given
-    if not given.is_dir():
-        raise FormatError.of(
-            "not-found", given, "no such file or folder", "give a tokenizer's file or its folder with --tokenizer"
-        )
-    for name in _FILES:
-        if (given / name).is_file():
-            return given / name
-    raise FormatError.of(
-        "bad-tokenizer", given, f"no tokenizer here (none of {', '.join(_FILES)})", "give one with --tokenizer"
-    )
 
 
 def _is_tekken(path: Path) -> bool:

@@ -1,6 +1,6 @@
 """tokenizer_config.json, with the older special_tokens_map.json and added_tokens.json."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from ...formats.text import read_json
 from .checks import damaged, expect, optional
 from .table import AddedToken
 
+SETTINGS_FILES = ("tokenizer_config.json", "special_tokens_map.json")
 ROLES = ("bos", "eos", "unk", "sep", "pad", "mask", "cls")
 _SPECIAL_LISTS = ("additional_special_tokens", "extra_special_tokens")
 
@@ -42,10 +43,14 @@ def read_object(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
+def first_with(names: Sequence[str], folders: Sequence[Path]) -> Path:
+    """The first folder that has any of these files, or else the first of all."""
+    return next((folder for folder in folders if any((folder / name).is_file() for name in names)), folders[0])
+
+
 def read_settings(folder: Path, config: Mapping[str, Any]) -> TokenizerConfig:
-    path = folder / "tokenizer_config.json"
+    path, older_path = (folder / name for name in SETTINGS_FILES)
     values = read_object(path)
-    older_path = folder / "special_tokens_map.json"
     sources = [(older_path, read_object(older_path)), (path, values)]
     # As in transformers, the older file has the last word until the newer one lists the added tokens.
     if "added_tokens_decoder" not in values:

@@ -14,10 +14,11 @@ from .settings import TokenizerConfig, read_object
 from .table import PostProcessor, Vocabulary
 
 
-def special_keys(vocabulary: Vocabulary, settings: TokenizerConfig) -> dict[str, Value]:
+def special_keys(vocabulary: Vocabulary, settings: TokenizerConfig, generation: Path) -> dict[str, Value]:
+    """`generation` is the path of generation_config.json, which need not exist."""
     roles = _roles(vocabulary, settings)
     ends = [roles["eos"]] if "eos" in roles else []
-    ends += _eos_token_ids(settings, len(vocabulary.tokens))
+    ends += _eos_token_ids(settings, generation, len(vocabulary.tokens))
     post_processor = _post_processor(vocabulary, settings, roles)
     # llama.cpp can add only its BOS and EOS ids to a text, so the post-processor decides which they are.
     if post_processor.before:
@@ -60,8 +61,7 @@ def _ids(stated: Mapping[str, Any], name: str, path: Path, size: int) -> list[in
     return [index for index in listed if 0 <= expect(index, int, path, name) < size]
 
 
-def _eos_token_ids(settings: TokenizerConfig, size: int) -> list[int]:
-    path = settings.path.with_name("generation_config.json")
+def _eos_token_ids(settings: TokenizerConfig, path: Path, size: int) -> list[int]:
     return _ids(read_object(path), "eos_token_id", path, size) or _ids(
         settings.config, "eos_token_id", path.with_name("config.json"), size
     )
