@@ -111,7 +111,7 @@ def _which_to_take(record: Record) -> Iterator[str]:
     if len(models := record.of("model")) < 2:
         return
     yield "## Which to take"
-    yield f"If in doubt, take {text(default_model(models).type)}."
+    yield f"Take the best file that fits your memory. If in doubt, take {text(default_model(models).type)}."
     projector = sum(each.size for each in record.of("projector")[:1])
     if choices := best_for_memory(models, beside=projector):
         rows = [[_size(amount, "g"), text(model.type)] for amount, model in choices.items()]
