@@ -27,6 +27,8 @@ class Destination:
     pruned: bool = False
     """A pruned model must not take the conventional name of the whole one."""
     shard_size: int | None = None
+    shards_always: bool = True
+    """Whether a model that fits in one shard is named and marked as that, as by llama-gguf-split."""
     keep_split: bool = False
     """Whether to write the shards that the source has."""
     resume: bool | None = False
@@ -59,7 +61,9 @@ class Destination:
 
     def plan(self, label: str, variant: Variant) -> list[PlannedFile]:
         groups = _shards_of(variant.model) if self.keep_split else ()
-        return plan(variant, self.folder / self._name(label, variant.model), max_size=self.shard_size, groups=groups)
+        path = self.folder / self._name(label, variant.model)
+        files = plan(variant, path, max_size=self.shard_size, groups=groups)
+        return files if self.shards_always or files[1:] else plan(variant, path)
 
     def size_on_disk(self, variant: Variant) -> int:
         return sum(file.layout.size for file in replace(self, filename="model.gguf").plan("", variant))

@@ -59,8 +59,7 @@ class Runtime:
         return plain(self.model.metadata.get(self.key(name), default))
 
     def find(self, program: str) -> Path | None:
-        places = None if self.folder is None else os.pathsep.join(map(str, (self.folder, self.folder / "bin")))
-        return Path(found).absolute() if (found := shutil.which(program, path=places)) else None
+        return find_program(program, self.folder)
 
     @property
     def is_t5_encoder(self) -> bool:
@@ -122,6 +121,11 @@ class Runtime:
     def has_odd_pre(self) -> bool:
         """Whether the pre-tokenizer is one that no build is known to have."""
         return str(self.model.metadata.get(keys.PRE, "default")) not in pre_tokenizers.NAMES
+
+
+def find_program(program: str, folder: Path | None) -> Path | None:
+    places = None if folder is None else os.pathsep.join(map(str, (folder, folder / "bin")))
+    return Path(found).absolute() if (found := shutil.which(program, path=places)) else None
 
 
 def _threads() -> int:

@@ -77,3 +77,17 @@ def test_a_projector_that_llama_cpp_runs_otherwise_is_skipped_and_not_failed(pro
     found = ggufsmith.verify_model(result.outputs[0].path, folder, mmproj=result.outputs[1].path, llama_cpp=programs)
     assert (found.checks[-1].status, found.ok) == ("skipped", False)
     assert "class token" in found.checks[-1].detail
+
+
+def test_a_release_has_the_projector_and_leaves_it_out_if_it_fails(gemma, programs, out):
+    options = {"llama_cpp": programs, "no_imatrix": True, "no_measure": True}
+    sound = ggufsmith.release_model(gemma[0], out, "Q8_0", **options)
+    model, projector = sound.artifacts
+    assert (out / projector.name).read_bytes() == gemma[2].read_bytes()
+    assert [(check.name, check.status) for check in projector.checks] == [("projector", "pass")]
+    assert projector.name in (out / "Modelfile").read_text()
+
+    wrong = {"clip.vision.attention.layer_norm_epsilon": 5.0}
+    spoiled = ggufsmith.release_model(gemma[0], out, "Q8_0", override_kv=wrong, **options)
+    assert (sound.ok, spoiled.ok, spoiled.made) == (True, False, (projector.name,))
+    assert (out / "SHA256SUMS").read_text().split()[1::2] == [model.name]
