@@ -62,7 +62,7 @@ def test_a_killed_run_does_one_layer_again_and_gives_the_same_file(convert, save
 def test_a_run_that_is_interrupted_at_every_stage_gives_the_same_files(convert, out, tmp_path):
     convert = partial(convert, type="Q4_0", target_bpw=4)
     for at in (("Surveying", 2), ("Surveying", 5), ("Trying types", 1), ("Calibrating", 1), ("Writing", 1)):
-        with pytest.warns(ggufsmith.GGUFSmithWarning, match="--resume goes on"):
+        with pytest.warns(ggufsmith.GGUFSmithWarning, match="`resume=True` goes on"):
             interrupt(convert, out, at)
     (result, steps), whole = resumed(convert, out), convert(tmp_path / "whole")
     assert not steps

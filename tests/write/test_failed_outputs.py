@@ -65,7 +65,7 @@ def test_a_resumed_run_meets_the_failure_too(too_large_for_f16, out, share):
         if done > share * total:
             raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="--resume"):
+    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="resume=True"):
         ggufsmith.convert_model(too_large_for_f16, out, ["F32", "F16"], resume=True, progress=stop)
     with pytest.raises(ggufsmith.WeightError):
         ggufsmith.convert_model(too_large_for_f16, out, ["F32", "F16"], resume=True)
@@ -80,7 +80,7 @@ def test_an_output_that_cannot_be_renamed_is_left_for_resume(checkpoint, out, mo
             raise PermissionError(errno.EACCES, "Permission denied")
         publish(pending)
 
-    with monkeypatch.context() as patch, pytest.raises(PermissionError), pytest.warns(match="--resume"):
+    with monkeypatch.context() as patch, pytest.raises(PermissionError), pytest.warns(match="resume=True"):
         patch.setattr(PendingFile, "publish", refuse_the_first)
         ggufsmith.convert_model(checkpoint, out, types, resume=True)
     assert [path.name for path in out.glob("*.gguf")] == ["Tiny-1M-Q8_0.gguf"]

@@ -27,7 +27,7 @@ def stop_halfway(stage, done, total):
 
 
 def interrupt(checkpoint, path, **options):
-    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="--resume"):
+    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="resume=True"):
         ggufsmith.convert_model(checkpoint, path, resume=True, progress=stop_halfway, **options)
 
 
@@ -124,7 +124,7 @@ def test_resume_skips_finished_work(checkpoint, out, tmp_path, monkeypatch, opti
 @pytest.mark.parametrize("by_command", [False, True])
 def test_quantize_resumes_to_the_same_bytes(originals, out, tmp_path, monkeypatch, types, by_command):
     source, written = originals["F16"], []
-    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="--resume"):
+    with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="resume=True"):
         ggufsmith.quantize_model(source, out, types, resume=True, progress=stop_halfway)
     assert not list(out.glob("*.gguf"))
 

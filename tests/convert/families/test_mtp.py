@@ -39,7 +39,7 @@ def test_the_block_count_describes_what_is_written(case, declared, stored, tmp_p
     blocks = {name.split(".")[1] for name in file.tensors if name.startswith("blk.")}
     written = stored and case in ALWAYS_WRITTEN
     assert file.metadata[f"{file.metadata['general.architecture']}.block_count"] == len(blocks) == 3 + written
-    assert any("--mtp" in str(warning.message) for warning in recwarn) == (stored and not written)
+    assert any("mtp=True" in str(warning.message) for warning in recwarn) == (stored and not written)
     for older in (False, True):
         assert worst_error(llama.evaluate(path, PROMPT, older=older), model) < EXACT
 
@@ -103,7 +103,7 @@ def test_the_older_build_refuses_the_layers_that_need_the_flag(case, tmp_path):
 
 
 def test_asking_for_layers_that_are_not_there_is_warned_of(tmp_path):
-    with pytest.warns(ggufsmith.GGUFSmithWarning, match="--mtp: it changes nothing"):
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match="mtp: it changes nothing"):
         convert(save_llama(tmp_path / "model"), mtp=True)
 
 

@@ -53,7 +53,7 @@ def test_each_file_is_the_same_alone_or_with_the_other(source, tmp_path):
     alone = ggufsmith.convert_model(source, tmp_path / "alone", mmproj_only=True)
     assert [output.path.read_bytes() for output in both.outputs] == [text.path.read_bytes(), alone.path.read_bytes()]
     assert (codes(both), codes(text), codes(alone)) == ([], ["left-out"], [])
-    assert "--mmproj" in text.warnings[0].remedy
+    assert "mmproj=True" in text.warnings[0].remedy
 
 
 def test_the_projector_is_named_after_the_text_model(source, tmp_path):
