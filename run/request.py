@@ -42,7 +42,7 @@ class Request:
         sources = (built_in,) if texts is None else tuple(dict.fromkeys(_source(text, built_in) for text in texts))
         if chunks is None:
             chunks = built_in.chunks if sources == (built_in,) else CHUNKS
-        return cls(Text(sources, chunks, CONTEXT if context is None else context), device)
+        return cls(Text(sources, chunks, CONTEXT if context is None else context, shortens=context is None), device)
 
 
 def lacking_libraries() -> list[str]:

@@ -1,7 +1,7 @@
 """Cuts texts into chunks of tokens, as llama-imatrix and llama-perplexity do."""
 
 from collections.abc import Mapping, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +34,8 @@ class Text:
     sources: tuple[FileSource | BuiltInText, ...]
     chunks: int = CHUNKS
     context: int = CONTEXT
+    shortens: bool = False
+    """Whether `context` is only a default, which gives way to a model that takes fewer tokens."""
 
     def __post_init__(self) -> None:
         if not self.sources:
@@ -59,6 +61,8 @@ class Text:
         from .tokenizing import ModelTokenizer  # with the tokenizer libraries, which are slow to import
 
         longest = whole_number(model.metadata, f"{model.architecture}.context_length", self.context)
+        if self.shortens and MIN_CONTEXT <= longest < self.context:
+            return replace(self, context=longest).tokens(model, closed=closed)
         if self.context > longest:
             cause = f"the model takes {longest} tokens at most"
             raise OptionError.of("bad-option", "--context", cause, f"pass --context {longest} or less")

@@ -171,7 +171,7 @@ def test_text_from_a_windows_editor_gives_the_same_tensors(saved, text, tmp_path
         (b"", FLAGS, 1, "0 tokens do not fill one chunk"),
         (b"too short", FLAGS, 1, "give a longer text"),
         (b"caf\xe9 " * 99, FLAGS, 1, "UTF-8"),
-        (b"text", (), 2, "pass --context 256 or less"),
+        (b"text", ("--context", 512), 2, "pass --context 256 or less"),
         (b"text", ("--chunks", 0), 2, "--chunks must be at least 1"),
         (b"text", ("--device", "abacus"), 2, "--device: torch cannot use the device 'abacus'"),
         (b"text", ("--prune-layers", 0), 2, "needs every layer"),
