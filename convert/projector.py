@@ -117,19 +117,20 @@ class ProjectorPlan(NamedTuple):
 
     def convert(self, checkpoint: Checkpoint) -> Model:
         """Every tensor that is not the text model's must be taken, or dropped, by one of the rules."""
-        self._require_weights(checkpoint)
+        if not any(map(self.projector.owns, checkpoint.tensors)):
+            cause = "its config describes a multimodal model, but its weights are only the text model's"
+            raise FormatError.of("missing-tensor", checkpoint.repository.name, cause, _FROM_BASE)
+        try:
+            mapped = apply_rules(self.rules, checkpoint.tensors)
+        except FormatError as error:
+            if (notice := error.notice).code != "missing-tensor":
+                raise
+            remedy = f"if the whole module is, {_FROM_BASE}; otherwise {notice.remedy}"
+            raise error.of(notice.code, notice.subject, notice.cause, remedy) from None
         kinds = projectors.kinds_of(self.metadata)
         # No mix gives these a type, and from a BF16 source they would make llama.cpp round its activations.
         tensors = {
             name: views.widen(tensor) if projectors.needs_floats(name, tensor.shape, kinds) else tensor
-            for name, tensor in apply_rules(self.rules, checkpoint.tensors).items()
+            for name, tensor in mapped.items()
         }
         return Model("gguf", self.metadata, in_working_precision(tensors), checkpoint.sources)
-
-    def _require_weights(self, checkpoint: Checkpoint) -> None:
-        modules = dict.fromkeys(name for each in self.projector.encoders_of(checkpoint.config) for name in each.modules)
-        held = {re.sub(decoder.ROOT, "", name).partition(".")[0] for name in checkpoint.tensors}
-        if lacking := [name for name in modules if name not in held]:
-            what = "are only the text model's" if len(lacking) == len(modules) else f"lack {', '.join(lacking)}"
-            cause = f"its config describes a multimodal model, but its weights {what}"
-            raise FormatError.of("missing-tensor", checkpoint.repository.name, cause, _FROM_BASE)

@@ -33,6 +33,7 @@ def test_the_keys_are_spelled_as_the_gguf_package_spells_them():
         value for name, value in vars(keys).items() if re.fullmatch("[A-Z][A-Z_]+", name) and isinstance(value, str)
     }
     ours -= {keys.LOWERCASE, keys.STRIP_ACCENTS}  # newer than gguf 0.19
+    ours -= {keys.SAMPLING}  # a prefix
     assert ours | set(keys.TOKEN_IDS.values()) <= set(vars(Keys.Tokenizer).values())
     assert all(getattr(keys, kind.name) == kind for kind in TokenType)
 
