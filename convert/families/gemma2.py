@@ -16,6 +16,8 @@ from ..mapping.steps import Add, Scale, Step
 
 PLUS_ONE = (Add(1),)
 """Norms are stored as their difference from one."""
+FOLDED_SCALAR = "attention.folded_query_pre_attn_scalar"
+"""A key of our own, which llama.cpp passes over. Without it, an adapter would be added to queries of another scale."""
 NORMS = decoder.NORMS_BY_PLACE | {
     "pre_feedforward_layernorm": "ffn_norm",
     "post_feedforward_layernorm": "post_ffw_norm",
@@ -96,7 +98,8 @@ class Gemma2Config(GemmaConfig):
     @classmethod
     def restore_scalar(cls, file: Header) -> Settings:
         sizes = map(file.count, ("embedding_length", "attention.head_count", "attention.key_length"))
-        return {"query_pre_attn_scalar": cls.assumed_scalar(file.layers, *sizes)}
+        scalar = file.real(FOLDED_SCALAR, 0.0) or cls.assumed_scalar(file.layers, *sizes)
+        return {"query_pre_attn_scalar": int(scalar) if scalar % 1 == 0 else scalar}
 
 
 def final_cap(c: GemmaConfig) -> Metadata:
@@ -107,12 +110,14 @@ def final_cap(c: GemmaConfig) -> Metadata:
 def metadata(c: Gemma2Config) -> Metadata:
     if not (c.attn_logit_softcapping and c.final_logit_softcapping):
         raise unsupported("a logit_softcapping is off", "for Gemma 2 llama.cpp always applies both")
-    caps: Metadata = {
+    keys: Metadata = {
         "attn_logit_softcapping": c.attn_logit_softcapping,
         "final_logit_softcapping": c.final_logit_softcapping,
     }
+    if c.query_steps:
+        keys[FOLDED_SCALAR] = c.query_pre_attn_scalar
     period = patterns.period_of(c.layer_types, 2, c.num_hidden_layers, patterns.SLIDING)
-    return decoder.rope_metadata(c) | patterns.window_metadata(c.sliding_window, period) | caps
+    return decoder.rope_metadata(c) | patterns.window_metadata(c.sliding_window, period) | keys
 
 
 def model(c: GemmaConfig, *attention: Rule) -> Iterator[Rule]:

@@ -53,7 +53,8 @@ def metadata(c: Mistral4Config) -> Metadata:
 
 
 def restore(file: Header) -> Settings:
-    settings = deepseek.restore(file) | {"topk_method": "greedy"}
+    settings = deepseek.restore(file)
+    settings["topk_method"] = "greedy"
     scaling = settings["rope_scaling"]
     rotated = file.count("rope.dimension_count")
     scaling["partial_rotary_factor"] = rotated / (rotated + settings["qk_nope_head_dim"])
