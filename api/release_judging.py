@@ -99,7 +99,8 @@ class Verifier:
 
     def verified(self, model: Entry, projector: Entry | None) -> list[Entry]:
         """llama.cpp runs a projector only beside a model."""
-        checks = self.verify(self.folder / model.artifact.name, projector and self.folder / projector.artifact.name)
+        beside = self.folder / projector.artifact.name if projector else None
+        checks = self.verify(self.folder / model.artifact.name, beside)
         entries = [self._with(model, [check for check in checks if check.name != "projector"])]
         if projector:
             entries.append(self._with(projector, [check for check in checks if check.name == "projector"]))

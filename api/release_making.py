@@ -118,8 +118,9 @@ class Maker:
         destination = replace(self.destination, resume=resume)
         if not recipe:
             destination = replace(destination, shard_size=None)
-        how = destination, self.writers, self.calibration
-        return write_model(self.loaded, *recipes, *how, original=self.original, dry_run=dry_run)
+        return write_model(
+            self.loaded, *recipes, destination, self.writers, self.calibration, original=self.original, dry_run=dry_run
+        )
 
 
 def artifact_of(output: Output) -> Artifact:

@@ -85,7 +85,7 @@ def _entry(artifact: dict[str, Any], modified: list[int], **fingerprints: str) -
     files = tuple(ReleasedFile(**file) for file in artifact["files"])
     checks = tuple(Check(**check) for check in artifact["checks"])
     evaluation = artifact["evaluation"] and _evaluation(**artifact["evaluation"])
-    parts = {"files": files, "checks": checks, "evaluation": evaluation}
+    parts: dict[str, Any] = {"files": files, "checks": checks, "evaluation": evaluation}
     return Entry(Artifact(**artifact | parts), tuple(modified), **fingerprints)
 
 
