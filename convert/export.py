@@ -41,12 +41,10 @@ def reverse(model: Model, type: TensorType | None = None) -> Export:
     if model.format != "gguf":
         cause = f"this is a {model.format} file, and only GGUF files can be exported"
         raise UnsupportedError.of("wrong-format", name_of(model), cause)
-    restoration = restore(model)
+    restoration = restore(model, packed=type is None)
     if restoration is None or restoration.family.unexported:
         raise _refusal(model, restoration)
     _, settings, tensors, lost = restoration
-    if type is not None:
-        settings.pop("quantization_config", None)
     if lost:
         cause = f"transformers has no setting for {', '.join(lost[:8]):.300}"
         warn("left-out", "", f"{cause}, so the export may compute something else")

@@ -54,10 +54,13 @@ def restorable() -> list[Family[Any]]:
     return [family for family in all_families() if isinstance(family, Family) and family.restore]
 
 
-def restore(model: Model) -> Restoration | None:
-    """None if the model is of no family that can be restored. Refusals name the file."""
+def restore(model: Model, *, packed: bool = False) -> Restoration | None:
+    """None if the model is of no family that can be restored. Refusals name the file.
+
+    If `packed`, weights that were published quantized, as gpt-oss's experts are, come back in that form.
+    """
     try:
-        return _restore(model)
+        return _restore(model, packed)
     except (FormatError, UnsupportedError) as error:
         # The config is checked as any other would be, but here it was made from the file's keys.
         notice = error.notice
@@ -69,7 +72,7 @@ def name_of(model: Model) -> str:
     return model.sources[0].name if model.sources else ""
 
 
-def _restore(model: Model) -> Restoration | None:
+def _restore(model: Model, packed: bool) -> Restoration | None:
     if (kind := kind_of(model)) != "model":
         raise UnsupportedError.of("wrong-format", "", f"a whole model is needed, and this is only its {kind}")
     file = Header(model)
@@ -83,6 +86,8 @@ def _restore(model: Model) -> Restoration | None:
     model_type, class_name, *_ = family.architectures
     settings = {"architectures": [class_name], "model_type": model_type} | family.restore(file)
     settings = _from_keys(family, file, settings) | settings
+    if not packed:
+        settings.pop("quantization_config", None)
     config = family.read_config(settings)
     tensors = reverse_rules(family.rules(config), file.tensors)
     return Restoration(family, settings | token_settings(model.metadata), tensors, _lost(family, config, file))

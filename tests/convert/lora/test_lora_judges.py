@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.convert.loading import load_checkpoint
+from ggufsmith.convert.source import Source
 from support import llama, needs, tiny_models
 from support.checkpoints import stored_tensors
 from support.cli import refusal
-from support.families import GEMMA3, VISION
+from support.families import GEMMA3, VISION, outputs_by_layer
 
 pytestmark = pytest.mark.filterwarnings("ignore:::peft", "ignore:.*taken from the adapter")
 
@@ -136,6 +138,11 @@ def test_experts_in_mxfp4_are_merged_and_the_others_keep_their_blocks(tmp_path):
     merged = ggufsmith.convert_model(base, tmp_path / "merged.gguf", "Q8_0", lora=tmp_path / "adapter").path
     up = "blk.0.ffn_up_exps.weight"
     assert stored_tensors(merged)[up] == stored_tensors(plain.path)[up]
+    into = ggufsmith.convert_model(plain.path, tmp_path / "into.gguf", "COPY", lora=tmp_path / "adapter").path
+    assert stored_tensors(into)[up] == stored_tensors(plain.path)[up]
+    run = llama.evaluate(into, PROMPT, exact_products=True)
+    assert llama.row_errors(run.values, tiny_models.outputs(adapted, run.tokens)).max() < 1e-4
+    assert llama.row_errors(outputs_by_layer(load_checkpoint(Source(into)), run.tokens), run.values).max() < 1e-4
 
 
 @pytest.mark.parametrize(("model_type", "settings"), [("llama", PATTERNS), ("gpt2", CONV1D)])
