@@ -133,4 +133,4 @@ def _matching(model: Model, pattern: str) -> list[str]:
     if names := [pattern] if pattern in model.tensors else [n for n in model.tensors if fnmatchcase(n, pattern)]:
         return names
     cause = f"no tensor matches {pattern!r}"
-    raise GGUFSmithError.of("not-found", model.sources[0].name, cause, "--tensor '*' lists them all")
+    raise GGUFSmithError.of("not-found", model.sources[0].name, cause, "`--tensor *` lists them all")

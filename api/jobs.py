@@ -122,8 +122,7 @@ class _Job:
     ) -> None:
         recipe = application.recipe
         variants = application.variants(partial(self._size, destination), self.writers, calibrator)
-        names = list(map(recipe.label_in_name, variants))
-        plans = list(map(destination.plan, names, variants.values()))
+        plans = list(map(destination.plan, variants, variants.values()))
         fits = {target.label: target for target in recipe.size_targets if target.measure is Measure.MEMORY}
         if fits and self._projector:  # whose output is the first
             self._outputs[0] = replace(self._outputs[0], memory=_memory(next(iter(fits.values())), self._projector))
@@ -134,14 +133,14 @@ class _Job:
             if destination.stem:
                 _refuse_replacing_other_component(output)
             if self.original:
-                _note_growth(output, variant.model)
+                _note_growth(output, variant.model if recipe.pruned_layers else self.original)
         plain = list(variants.values())
         if calibrator and self.dry_run:
             self.calibration = calibrator.cost(plain)
         elif calibrator:
             # Before the long run.
             check_destinations([*chain(*self._plans, *plans)], self.inputs, calibrator.disk_needed(plain))
-            plans = list(map(destination.plan, names, calibrator.quantize(plain)))
+            plans = list(map(destination.plan, variants, calibrator.quantize(plain)))
         self._plans += plans
         if component == "projector":
             self._projector = plain[0]
@@ -169,7 +168,7 @@ def _memory(target: SizeTarget, variant: Variant) -> memory.Memory:
 
 def _scratch_folder(recipe: Recipe, destination: Destination, model: Model) -> Path:
     """On the output's disk, as it is as large. It is named after the first output, so that --resume finds it."""
-    labels = [*(mix.name for mix in recipe.mixes), *(target.short_label for target in recipe.size_targets)]
+    labels = [*(mix.name for mix in recipe.mixes), *(target.label for target in recipe.size_targets)]
     label = labels[0] if labels else BY_FORMAT["gguf"].default_type if recipe.like is None else "like"
     return destination.folder / f"{destination.filename or file_stem(model.metadata, label)}.calibration.partial"
 

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Self
 
 from ..quant.errors import FormatError
 from . import pytorch, safetensors
+from .gguf import MAGIC
 from .locations import Folder, Repository, StrPath, open_repository
-from .sources import ByteSource
+from .sources import ByteSource, FileSource, head
 from .tensors import Tensor
 from .text import read_json
 from .weight_files import SUFFIXES, Contents, WeightFiles
@@ -34,6 +35,11 @@ class Checkpoint:
     @classmethod
     def open(cls, source: StrPath, *, stream: bool = False) -> Self:
         if (path := Path(source)).is_file():
+            if head(FileSource.open(path)).startswith(MAGIC):
+                cause = "this is a GGUF, where Hugging Face's own files are needed"
+                raise FormatError.of(
+                    "wrong-format", source, cause, "give the checkpoint or adapter that it was made from"
+                )
             return cls(Folder(path.parent), None if path.suffix == ".json" else path.name)
         return cls(open_repository(source, stream=stream))
 

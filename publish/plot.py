@@ -18,7 +18,8 @@ class Point(NamedTuple):
 
 def draw(lines: Mapping[str, Sequence[Point]], x_title: str, y_title: str) -> str:
     """Each line has its name in the legend. Every `x` and `y` must be positive."""
-    xs, ys, _ = zip(*(point for points in lines.values() for point in points), strict=True)
+    every = [point for points in lines.values() for point in points]
+    xs, ys = [point.x for point in every], [point.y for point in every]
     least_x, most_x, least_y, most_y = min(xs) * 0.96, max(xs) * 1.04, min(ys) / 1.3, max(ys) * 1.3
 
     def across(x: float) -> float:

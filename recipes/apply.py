@@ -110,6 +110,9 @@ class Application:
                 self._refuse_requantizing(smallest.choices)
         measured = calibration.sensitivities() if calibration else {}
         options = budget.estimate_losses(model, allowed, measured, self._importance, workers)
+        # An adapter's update makes a quantized tensor F32. It may need more bits than that had, but not so many.
+        for name in self._quantized.keys() - settled.keys():
+            options[name] = [option for option in options[name] if option.type.is_quantized]
         variants = {fitter.target.label: fitter.fit(options) for fitter in fitters}
         for variant in variants.values():
             self._refuse_requantizing(variant.choices)

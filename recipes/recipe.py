@@ -1,8 +1,7 @@
 """What a user asks of the types in a file. `convert` and `quantize` share it."""
 
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
@@ -46,20 +45,10 @@ class SizeTarget:
 
     @property
     def label(self) -> str:
-        """What stands for a type in the result and in the file's metadata."""
-        return self._spelled(lambda number: number)
-
-    @property
-    def short_label(self) -> str:
-        """For the file's name: rounded to four digits, or to a whole number."""
-        return self._spelled(lambda number: round(number, max(0, 3 - math.floor(math.log10(number)))))
-
-    def _spelled(self, rounded: Callable[[float], float]) -> str:
+        """What stands for a type in the result, and in the file's name and metadata."""
         if self.measure is Measure.WEIGHT:
-            return f"{rounded(self.amount):.12g}BPW"
-        if self.measure is Measure.FILE:
-            return f"{rounded(self.amount / 1e6):.12g}MB"
-        return f"fit-{rounded(self.amount / 1e9):.12g}GB"
+            return f"{self.amount:.12g}BPW"
+        return f"{self.amount / 1e6:.12g}MB" if self.measure is Measure.FILE else f"fit-{self.amount / 1e9:.12g}GB"
 
 
 class TypePattern(NamedTuple):
@@ -138,8 +127,3 @@ class Recipe:
     @property
     def output_count(self) -> int:
         return len(self.mixes) + len(self.size_targets) + (self.like is not None) + self.copy or 1
-
-    def label_in_name(self, label: str) -> str:
-        """A size target's is short there, unless two would then share a file."""
-        short = {target.label: target.short_label for target in self.size_targets}
-        return short.get(label, label) if len(set(short.values())) == len(short) else label

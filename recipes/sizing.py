@@ -55,6 +55,10 @@ class Fitter:
         """The best of the options that fit."""
         if self.target.measure is Measure.MEMORY:
             options = {name: _worth_running(each) for name, each in options.items()}
+        # A file that is copied records no source, and so may fit where the smallest variant's header would not.
+        best = {name: [min(each, key=lambda o: (o.loss, o.type.bits_per_weight))] for name, each in options.items()}
+        if self._size(variant := self._within(best, 0)) <= self._limit:
+            return variant
         spare = self.require_fitting(self._within(options, 0))
         # Larger tensors may take more shards, each with a header.
         while (excess := self._size(variant := self._within(options, spare)) - self._limit) > 0:

@@ -1,5 +1,6 @@
 """Compares a model's predictions with its base model's, on the tokens that llama-perplexity scores."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,15 +9,17 @@ import torch
 from ..architectures.records import hparams_of
 from ..architectures.roles import layer_of
 from ..convert.mapping.joined import parted
+from ..formats.metadata import plain
 from ..formats.model import Model
 from ..formats.tensors import Shape
 from ..quant import codec
-from ..quant.errors import FormatError, UnsupportedError
+from ..quant.errors import FormatError, UnsupportedError, warn
 from ..quant.threads import Progress
 from .network import HEAD, Network, Weights, in_batches
 from .scores import Scores
 
 _SLAB_TOKENS = 256
+_NOT_COMPUTED = "block_count", "context_length", "nextn_predict_layers"
 
 
 def require_same_model(model: Model, base: Model) -> None:
@@ -34,6 +37,23 @@ def require_same_model(model: Model, base: Model) -> None:
     for key, tensor in model.tensors.items():
         if tensor.type.is_quantized and tensor.type not in codec.DECODABLE:
             raise UnsupportedError.of("unsupported-type", name, f"{key!r} is {tensor.type}, which cannot be decoded")
+    if differing := _differing_settings(model, base):
+        cause = f"it is measured with the base's settings, and its own differ: {', '.join(differing):.300}"
+        warn("wrong-base", name, cause, "the figures then say what its weights lost, and not how it runs")
+
+
+def _differing_settings(model: Model, base: Model) -> list[str]:
+    """Numbers and names that both state. Converters differ in which defaults they write out."""
+    prefix = f"{model.architecture}."
+    shared = {key for key in model.metadata.keys() & base.metadata.keys() if key.startswith(prefix)}
+
+    def differs(own: object, other: object) -> bool:
+        if isinstance(own, int | float) and isinstance(other, int | float):
+            return not math.isclose(own, other, rel_tol=1e-5)
+        return isinstance(own, str) and own != other
+
+    settings = sorted(key for key in shared if key.removeprefix(prefix) not in _NOT_COMPUTED)
+    return [key for key in settings if differs(plain(model.metadata[key]), plain(base.metadata[key]))]
 
 
 def _shapes_run(model: Model) -> dict[str, Shape]:

@@ -279,7 +279,7 @@ def _requantized(source: Requantized) -> str:
         shorten(last, 40),
         earlier and f"itself from {shorten(' to '.join(earlier), 40)}",
         (source.rounding.imatrix or source.rounding.calibration) and f"made with {_rounding(source.rounding)}",
-        f"{plural(source.tensors, 'tensor')} rounded again",
+        f"{plural(source.tensors, 'quantized tensor')} changed" if source.tensors else "",
     )
 
 

@@ -40,7 +40,8 @@ def changed(metadata: Metadata, new: Mapping[str, object], remove: Collection[st
     for key, type, given in sorted(settings, key=lambda setting: keys.is_token_id(setting[0])):
         if not key:
             raise OptionError.of("bad-option", "", "a key needs a name", "write it as KEY=VALUE")
-        if keys.is_token_id(key) and type != "string" and isinstance(given, str) and not _NUMBER.fullmatch(given):
+        is_number = not type or not (type == "string" or type.endswith("[]"))
+        if keys.is_token_id(key) and is_number and isinstance(given, str) and not _NUMBER.fullmatch(given):
             given = _token_id(result, key, str(given))
         present = values.type_of(metadata[key]) if key in metadata else None
         result[key] = values.convert(key, given, type or keys.standard_type(key, architecture) or present)

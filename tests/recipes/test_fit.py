@@ -83,7 +83,7 @@ def test_a_projector_shares_the_budget(name, tmp_path):
 def test_nothing_finer_than_q8_0_is_chosen(checkpoint, out):
     (output,) = json.loads(cli.succeed("convert", checkpoint, "-o", out, "--fit", "8GiB", "--json").stdout)["outputs"]
     assert {tensor["type"] for tensor in output["tensors"] if len(tensor["shape"]) > 1} == {"Q8_0"}
-    assert output["paths"][0].endswith("-fit-8.59GB.gguf")
+    assert output["paths"][0].endswith("-fit-8.589934592GB.gguf")
     assert output["memory"]["context"] == 256  # all that the model has
 
 

@@ -63,6 +63,8 @@ def test_merging_an_adapter_counts_as_rounding_again(model, tmp_path, out):
     before, path = stored_tensors(model), requantized(model, out / "a.gguf", "Q4_K_M", lora=adapter).path
     assert [name for name, stored in stored_tensors(path).items() if stored != before[name]] == ["blk.1.ffn_up.weight"]
     assert history(path)["quantize.source.requantized_count"] == 1
+    roomy = ggufsmith.quantize_model(model, out / "b.gguf", target_size="10M", lora=adapter, allow_requantize=True)
+    assert (stored_tensors(roomy.path)["blk.1.ffn_up.weight"][0], codes(roomy)) == ("Q8_0", ["larger-output"])
 
 
 def test_of_an_address_only_the_files_name_is_recorded(model, out, monkeypatch):
@@ -151,3 +153,13 @@ def test_what_is_for_gguf_is_refused_by_name_for_other_formats(words, out):
         needs.module("transformers")
     source = needs.shared("data/rwkv/tiny-rwkv-7v0-834K-FP32.bin")
     assert f"{words[0]}: it is for GGUF" in cli.refusal("quantize", source, out, "-t", "Q8_0", *words)
+
+
+def test_a_file_that_just_fits_is_copied(model, out):
+    result = ggufsmith.quantize_model(model, out / "a.gguf", target_size=model.stat().st_size + 100)
+    assert stored_tensors(result.path) == stored_tensors(model)
+
+
+def test_a_gguf_is_refused_by_name_where_only_a_checkpoint_or_an_adapter_will_do(model, out):
+    assert "this is a GGUF" in cli.refusal("verify", model, "--base", model)
+    assert "this is a GGUF" in cli.refusal("quantize", model, out / "a.gguf", "Q8_0", "--lora", model)

@@ -76,12 +76,3 @@ def test_calibration_spends_nothing_on_a_matrix_whose_output_is_ignored(text, tm
     result = ggufsmith.convert_model(folder, tmp_path, target_bpw=5, calibrate=text, chunks=8, context=32)
     bits = {t.name: TensorType[t.type].bits_per_weight for t in result.outputs[0].tensors}
     assert bits["blk.0.ffn_up.weight"] == TensorType.IQ1_S.bits_per_weight < bits["blk.1.ffn_up.weight"]
-
-
-def test_a_name_has_a_short_label_unless_two_would_share_it(checkpoint):
-    def labels(*sizes):
-        outputs = ggufsmith.convert_model(checkpoint, target_size=sizes, dry_run=True).outputs
-        return [(output.type, output.path.stem.rpartition("-")[2]) for output in outputs]
-
-    assert labels(105_454_848, "12345M") == [("105.454848MB", "105.5MB"), ("12345MB", "12345MB")]
-    assert labels(600_001, 600_002) == [("0.600001MB",) * 2, ("0.600002MB",) * 2]

@@ -162,3 +162,10 @@ def test_a_merged_adapter_is_measured_as_merged(saved, text, tmp_path):
         matrices.append(entries(tmp_path / "i.gguf")["blk.1.attn_q.weight.in_sum2"])
     assert losses[0] > 1e-3 > 1e-6 > losses[1]
     assert llama.relative_error(*matrices) > 1e-2
+
+
+def test_eval_says_when_a_file_has_other_settings_than_its_base(saved, text, tmp_path):
+    path = ggufsmith.convert_model(saved("llama"), tmp_path / "m.gguf", "F32").path
+    ggufsmith.edit_model(path, set={"llama.rope.freq_base": 5.0})
+    with pytest.warns(ggufsmith.GGUFSmithWarning, match=r"its own differ: llama\.rope\.freq_base;"):
+        ggufsmith.evaluate_model(path, saved("llama"), text, chunks=1, context=16)
