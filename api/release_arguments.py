@@ -1,5 +1,6 @@
 """From the arguments of `release_model` to what it is to do, and back to a command that makes the same files."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from .convert.loading import Loaded, load_checkpoint
 from .convert.source import Source, TokenizerChoice
 from .formats.hub_names import HubName
 from .formats.locations import StrPath
+from .formats.sources import shown_name
 from .job_arguments import calibration_of, divided, metadata_of
 from .jobs import Calibration
 from .publish.front_matter import origin
@@ -85,14 +87,26 @@ def order_of(
     asked = calibration_of(recipe, **others) if calibrates and not lacks_calibration else None
 
     source, loaded = _opened(_source_of(dry_run=dry_run, **others))
-    _require_apart(loaded, destination.folder, upload)
+    _require_apart(source, loaded, destination.folder, upload)
     original = source.read_file() if source.is_model_file() else None
     recipes = divided(recipe, source.components, None)
-    maker = Maker(loaded, original, *recipes, destination, writers, asked and Calibration(loaded, *asked))
+    is_alone = not (original or source.lora or source.base)
+    is_pinned = is_alone and bool(origin(loaded.model.metadata).revision)
+    maker = Maker(loaded, original, *recipes, destination, writers, asked and Calibration(loaded, *asked), is_pinned)
     importance = Importance(maker, imatrix, others["chunks"], others["context"], others["device"])
     has_importance = imatrix is not None or not (no_imatrix or calibrates)
-    wishes = not no_verify, upload, public, limit, dry_run
-    return Order(source, maker, types, importance if has_importance else None, lacks_calibration, *wishes)
+    return Order(
+        source,
+        maker,
+        types,
+        importance if has_importance else None,
+        lacks_calibration=lacks_calibration,
+        verifies=not no_verify,
+        repository=upload,
+        public=public,
+        max_disk=limit,
+        dry_run=dry_run,
+    )
 
 
 def _require_consistent(upload: str | None, dependents: Mapping[str, bool]) -> None:
@@ -141,13 +155,15 @@ def _opened(source: Source) -> tuple[Source, Loaded]:
     return source, loaded
 
 
-def _require_apart(loaded: Loaded, folder: Path, upload: str | None) -> None:
+def _require_apart(source: Source, loaded: Loaded, folder: Path, upload: str | None) -> None:
     """The source has a README.md of its own."""
     if folder.is_dir() and loaded.checkpoint.folder.is_dir() and folder.samefile(loaded.checkpoint.folder):
         raise GGUFSmithError.of("bad-output", folder, "this is the source's own folder", "name another")
     if folder.exists() and not folder.is_dir():
         raise GGUFSmithError.of("bad-output", folder, "a release is a folder, and this is a file", "name another")
-    if upload and upload.lower() == origin(loaded.model.metadata).repository.lower():
+    addresses = filter(None, map(_hub_address, filter(None, (source.location, source.lora, source.base))))
+    homes = origin(loaded.model.metadata).repository, *(address.repository for address in addresses)
+    if upload and upload.lower() in map(str.lower, homes):
         cause = "this is the source's own repository, whose model card would be replaced"
         raise GGUFSmithError.of("bad-output", upload, cause, f"name another, such as {upload}-GGUF")
 
@@ -181,14 +197,17 @@ def _option_words(arguments: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _source_name(maker: Maker, location: StrPath) -> str:
-    """A model from the Hub is pinned to its commit."""
-    found, address = origin(maker.loaded.model.metadata), HubName.parse(str(location))
-    if maker.original is None and found.repository and found.revision:
-        subfolder = address.path if address and not Path(location).exists() else ""
-        return str(HubName(found.repository, found.revision, subfolder))
+    if maker.is_pinned and (address := _hub_address(location)):
+        return str(address._replace(revision=origin(maker.loaded.model.metadata).revision))
     return _public_name(location)
 
 
 def _public_name(location: StrPath) -> str:
-    """With no folder of this machine, and no signature of a link."""
-    return Path(location).resolve().name if Path(location).exists() else str(location).partition("?")[0]
+    """With no folder of this machine, and no password or signature of a link."""
+    if not (path := Path(location)).exists():
+        return shown_name(str(location))
+    return str(HubName.of_cached(path.absolute()) or Path(os.path.normpath(path.absolute())).name)
+
+
+def _hub_address(location: StrPath) -> HubName | None:
+    return HubName.of_cached(Path(location).absolute()) if Path(location).exists() else HubName.parse(str(location))

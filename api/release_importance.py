@@ -11,6 +11,7 @@ from .formats.output import write_whole
 from .formats.sources import FileSource
 from .measuring import write_imatrix
 from .publish.record import Artifact, ReleasedFile
+from .quant.errors import warn
 from .release_making import Maker
 from .run.built_in import CALIBRATION
 from .run.request import Request
@@ -45,6 +46,12 @@ class Importance:
             return fingerprint(self._matrix.source)
         return fingerprint(self.maker.source_fingerprint, self.chunks, self.context)
 
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the given matrix is the release's own file."""
+        source, path = self._matrix and self._matrix.source, self.maker.folder / self.name
+        return isinstance(source, FileSource) and path.exists() and path.samefile(source.path)
+
     def planned(self) -> Artifact:
         """A matrix that is still to be measured has no size yet."""
         size = self._matrix.source.size if self._matrix else 0
@@ -55,10 +62,11 @@ class Importance:
         if self._matrix is None:
             request = Request.of("an importance matrix", None, self.chunks, self.context, self.device)
             write_imatrix(maker.loaded, request, path, maker.writers.report)
-        elif not (
-            isinstance(source := self._matrix.source, FileSource) and path.exists() and path.samefile(source.path)
-        ):
+        elif not self.is_in_place:
             maker.require_unused([path])
-            write_whole(path, source.read(0, source.size).tobytes())
+            write_whole(path, self._matrix.source.read(0, self._matrix.source.size).tobytes())
+        if self._matrix and Path(self._matrix.dataset).is_absolute():
+            cause = f"it is published as it is, and names the path of its text, {self._matrix.dataset:.200}"
+            warn("bad-metadata", path, cause, "to keep that private, measure it with a relative path")
         file = ReleasedFile(self.name, path.stat().st_size, "")
         return maker.described([Artifact("imatrix", "imatrix", (file,))])[0]

@@ -8,11 +8,11 @@ from typing import Self
 from .convert.source import Source
 from .formats.containers import read_model
 from .formats.locations import StrPath
-from .formats.sources import FileSource
+from .formats.sources import FileSource, MemorySource
 from .measuring import Reference
 from .publish.ledger import Entry
 from .publish.record import Artifact
-from .quant.errors import UnsupportedError, note
+from .quant.errors import UnsupportedError, collecting_warnings, note
 from .release_making import Maker
 from .run.built_in import EVALUATION
 from .run.request import Request, lacking_libraries
@@ -53,7 +53,10 @@ class Scale:
     def measured(self, entry: Entry) -> Entry:
         if self.reference and self.is_due(entry):
             try:
-                found = self.reference.evaluate(read_model(FileSource.open(self.folder / entry.artifact.name)))
+                with collecting_warnings() as notices:
+                    found = self.reference.evaluate(read_model(FileSource.open(self.folder / entry.artifact.name)))
+                if any(notice.code == "wrong-base" for notice in notices):
+                    raise UnsupportedError.of("wrong-base", "--override-kv", "the files compute with other settings")
                 return replace(entry, artifact=replace(entry.artifact, evaluation=found), measured=self.fingerprint)
             except UnsupportedError as error:
                 note("left-out", error.notice.subject, f"no loss is measured: {error.notice.cause}")
@@ -73,13 +76,16 @@ class Verifier:
     verify: Callable[[Path, Path | None], tuple[Check, ...]] = field(default=lambda *_: ())
 
     @classmethod
-    def of(cls, maker: Maker, source: Source, llama_cpp: StrPath | None) -> Self:
+    def of(cls, maker: Maker, source: Source, llama_cpp: StrPath | None, *, streams: bool) -> Self:
         server = find_program("llama-server", None if llama_cpp is None else Path(llama_cpp))
         if server is None and llama_cpp is not None:
             cause = f"there is no llama-server in {llama_cpp}"
             raise UnsupportedError.of("missing-dependency", "--llama-cpp", cause, "give the folder of its programs")
         if maker.original or any((source.lora, source.base, source.tokenizer.path)):
             note("left-out", "", "no file is verified, as that needs one checkpoint that is the whole model")
+            return cls(maker.folder)
+        if streams and not all(isinstance(each, FileSource | MemorySource) for each in maker.loaded.inputs):
+            note("left-out", "--stream", "no file is verified, as that would download the source")
             return cls(maker.folder)
         if server is None:
             remedy = "give the folder of llama.cpp's programs with --llama-cpp"

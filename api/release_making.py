@@ -38,6 +38,8 @@ class Maker:
     destination: Destination
     writers: Writers
     calibration: Calibration | None
+    is_pinned: bool
+    """Whether the source's metadata names a commit on the Hub that decides every weight."""
     matrix: Artifact | None = None
 
     @property
@@ -95,15 +97,18 @@ class Maker:
     def fingerprint(self, kind: Kind, type: str) -> str:
         """Of all that decides an artifact's bytes."""
         if kind == "projector":
-            model = self.loaded.components["projector"]
-            return fingerprint(model.metadata, model.tensors, self.projector_recipe)
+            return fingerprint(self._identity(self.loaded.components["projector"]), self.projector_recipe)
         calibration = self.calibration and (self.calibration.request.text, self.calibration.effort)
         settings = self.recipe.search, self.recipe.metadata, self.destination.shard_size
         return fingerprint(self.source_fingerprint, type, settings, calibration, self.matrix and self.matrix.files)
 
     @cached_property
     def source_fingerprint(self) -> str:
-        return fingerprint(self.loaded.model.metadata, self.loaded.model.tensors)
+        return fingerprint(self._identity(self.loaded.model))
+
+    def _identity(self, model: Model) -> object:
+        """Lazy tensors name their files and versions. A commit is the same whether it is streamed or downloaded."""
+        return model.metadata, list(model.tensors) if self.is_pinned else model.tensors
 
     def _memory(self, artifact: Artifact) -> int | None:
         if artifact.kind != "model":

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from .arguments import listed
 from .formats.output import PendingFile
-from .publish.documents import documents, write_documents
+from .publish.card import CARD
+from .publish.documents import as_it_stands, documents, write_documents
 from .publish.ladder import LADDER, point_out_needless_rungs
 from .publish.ledger import FILENAME, Ledger
 from .publish.record import Artifact, Making, Record
 from .publish.waves import require_room
 from .quant.errors import UnsupportedError, note
+from .recipes.mixes import mix_of
+from .recipes.provenance import filename_of
 from .release_arguments import Order, command_of, order_of
 from .release_importance import Importance
 from .release_judging import INSTALL_TORCH, Scale, Verifier
@@ -33,7 +36,9 @@ def run_release(arguments: Mapping[str, Any]) -> Release:
     maker, ledger = order.maker, Ledger.of(order.maker.folder)
     _refuse_undoing_calibration(order, ledger)
     scale = Scale.of(maker, listed(arguments["text"]), arguments["device"], wanted=not arguments["no_measure"])
-    verifier = Verifier.of(maker, order.source, arguments["llama_cpp"]) if order.verifies else Verifier(maker.folder)
+    verifier = Verifier(maker.folder)
+    if order.verifies:
+        verifier = Verifier.of(maker, order.source, arguments["llama_cpp"], streams=arguments["stream"])
     plan = maker.plan(order.types or LADDER)
     _require_feasible(order, plan.outputs, ledger)
     with ExitStack() as stack:
@@ -68,6 +73,7 @@ def _require_feasible(order: Order, outputs: Sequence[Output], ledger: Ledger) -
     maker = order.maker
     planned = list(map(artifact_of, _rungs(outputs, maker, order)))
     maker.require_unused([path for artifact in planned for path in ledger.paths(artifact)])
+    ledger.require_own(planned)
     if order.max_disk is not None:
         require_room(planned, order.max_disk, maker.scratch)
 
@@ -100,6 +106,8 @@ def _with_importance(order: Order, steps: Steps) -> tuple[Maker, list[Artifact]]
 
 
 def _made(importance: Importance, steps: Steps) -> bool:
+    if not importance.is_in_place:
+        steps.ledger.claim([importance.planned()])
     try:
         steps.enter(importance.make(), importance.fingerprint)
     except UnsupportedError as error:
@@ -135,7 +143,7 @@ def _keep_other_types(maker: Maker, steps: Steps, planned: Sequence[Artifact]) -
     names = {artifact.name for artifact in planned}
     for artifact in [entry.artifact for entry in steps.ledger.entries.values()]:
         if artifact.kind == "model" and artifact.name not in names:
-            steps.keeps(artifact.name, maker.fingerprint("model", artifact.type))
+            steps.keeps(artifact.name, maker.fingerprint("model", artifact.type), asked=False)
 
 
 def _finish(order: Order, maker: Maker, steps: Steps, arguments: Mapping[str, Any]) -> Release:
@@ -146,16 +154,21 @@ def _finish(order: Order, maker: Maker, steps: Steps, arguments: Mapping[str, An
         ", ".join(maker.calibration.request.text.filenames) if maker.calibration else "",
         order.importance.origin if order.importance and maker.matrix else "",
         steps.scale.text if any(artifact.evaluation for artifact in artifacts) else "",
+        f"{filename_of(maker.original)}, in {mix_of(maker.original).name}" if maker.original else "",
     )
     record = Record(artifacts, maker.context, making, order.repository)
     point_out_needless_rungs(record.of("model"))
+    hub, card = steps.hub, maker.folder / CARD
+    has_other_card = hub and hub.lists(CARD) and not (card.is_file() and hub.holds([as_it_stands(card)]))
     written = write_documents(documents(record, maker.metadata), steps.ledger)
-    names = {file.name for artifact in artifacts for file in artifact.files}
-    _point_out_others(maker, names)
-    if steps.hub and record.of("model"):
-        steps.hub.send(written, "Describe the release")
-        steps.hub.point_out_others({file.name for each in artifacts if not each.failed for file in each.files})
     described = tuple(file.name for file in written)
+    _point_out_others(maker, {file.name for artifact in artifacts for file in artifact.files})
+    # If every model has failed, the Hub gets a card only to warn of those that an earlier run sent.
+    if hub and any(hub.holds(each.files) for each in artifacts if each.kind == "model"):
+        if has_other_card and not hub.holds([as_it_stands(card)]):
+            note("not-in-release", hub.name, "its model card was not this folder's, and is now only in its history")
+        hub.send(written, "Describe the release")
+        hub.point_out_others({*described, *(file.name for each in artifacts if not each.failed for file in each.files)})
     return Release(maker.folder, artifacts, tuple(steps.made), described, order.repository, written=True)
 
 

@@ -29,23 +29,23 @@ class Steps:
     _verified: set[str] = field(default_factory=set)
     """In this run, which need not see a failure twice."""
 
-    def keeps(self, name: str, fingerprint: str) -> bool:
-        """Takes an earlier run's artifact into this release, if it is up to date and still to be had."""
-        entry = self.ledger.entries.get(name)
-        if entry is None or entry.made != fingerprint:
+    def keeps(self, name: str, fingerprint: str, *, asked: bool = True) -> bool:
+        """Takes an earlier run's artifact into this release, if it is up to date and still to be had.
+
+        One that this run was not `asked` for need only be on the Hub.
+        """
+        if (entry := self.ledger.entries.get(name)) is None or entry.made != fingerprint:
             return False
-        if self.ledger.is_intact(entry) or self._is_done_with(entry):
-            self.entries[name] = self.ledger.entries[name]
-            return True
-        if all(path.exists() for path in self.ledger.paths(entry.artifact)):
-            remedy = "to change a key in every file, use --override-kv"
-            warn(
-                "damaged-file",
-                self.ledger.folder / name,
-                "it has changed since it was made, and is out of date",
-                remedy,
-            )
-        return False
+        if not self.ledger.is_intact(entry):
+            if all(path.exists() for path in self.ledger.paths(entry.artifact)):
+                cause, remedy = "it has changed since it was made", "to change a key in every file, use --override-kv"
+                warn("damaged-file", self.ledger.folder / name, cause + ", and is made again" * asked, remedy)
+                return False
+            is_on_hub = entry.artifact.kind == "model" and self.hub and self.hub.holds(entry.artifact.files)
+            if not is_on_hub or (asked and (self.max_disk is None or self._awaits_judging(entry))):
+                return False
+        self.entries[name] = self.ledger.entries[name]
+        return True
 
     def enter(self, artifact: Artifact, fingerprint: str) -> None:
         self._update(Entry(artifact, self.ledger.stamps(artifact), fingerprint))
@@ -53,13 +53,15 @@ class Steps:
 
     def complete(self, maker: Maker, missing: Sequence[Artifact]) -> None:
         """Makes what is missing, and judges and uploads all."""
+        self.ledger.claim(missing)
         self._settle(maker, more_to_come=bool(missing))
+        if self.max_disk is not None:  # an out-of-date file would lie beside its successor until that is whole
+            types = {(artifact.kind, artifact.type) for artifact in missing}
+            earlier = (entry.artifact for name, entry in self.ledger.entries.items() if name not in self.entries)
+            for artifact in (*missing, *(each for each in earlier if (each.kind, each.type) in types)):
+                self._delete(artifact)
         while missing:
-            wave = list(missing)
-            if self.max_disk is not None:
-                wave = next_wave(missing, maker.folder, self.max_disk, maker.scratch)
-                for artifact in wave:  # an out-of-date file would lie beside its successor until that is whole
-                    self._delete(artifact)
+            wave = missing if self.max_disk is None else next_wave(missing, maker.folder, self.max_disk, maker.scratch)
             finished = maker.make(wave)
             self.ledger.calibrated = bool(maker.calibration)
             for artifact in finished:
@@ -80,7 +82,8 @@ class Steps:
                 self._send(maker, entry.artifact)
 
     def _judge(self, name: str) -> None:
-        if not self.ledger.paths((entry := self.entries[name]).artifact)[0].exists():
+        entry = self.entries[name]
+        if not all(path.exists() for path in self.ledger.paths(entry.artifact)):
             return
         if self.scale.is_due(entry):
             self._update(entry := self.scale.measured(entry))
@@ -104,14 +107,8 @@ class Steps:
             self.hub.send(artifact.files, f"Add {artifact.name}")
             maker.writers.report(stage, 1, 1)
 
-    def _is_done_with(self, entry: Entry) -> bool:
-        """Whether a wave has uploaded and deleted it, and nothing more is wanted of its bytes."""
-        if self.max_disk is None or self.hub is None or entry.artifact.kind != "model":
-            return False
-        is_judged = not (self.scale.is_due(entry) or self.verifier.is_due(entry) or self._unverified_projector())
-        if is_done := is_judged and self.hub.holds(entry.artifact.files):
-            self._delete(entry.artifact)  # what a kill left of its shards
-        return is_done
+    def _awaits_judging(self, entry: Entry) -> bool:
+        return bool(self.scale.is_due(entry) or self.verifier.is_due(entry) or self._unverified_projector())
 
     def _update(self, entry: Entry) -> None:
         self.entries[entry.artifact.name] = self.ledger.enter(entry)
@@ -124,5 +121,5 @@ class Steps:
 def _report_failures(artifact: Artifact, ledger: Ledger) -> None:
     for check in artifact.checks:
         if check.status == "fail":
-            cause = f"it fails the `{check.name}` check, and is neither offered nor uploaded: {check.detail}"
+            cause = f"it fails the `{check.name}` check, and is not offered: {check.detail}"
             note("failed-verification", ledger.folder / artifact.name, cause)

@@ -34,6 +34,9 @@ def card(record: Record, metadata: Mapping[str, Value]) -> dict[str, str]:
     """The text of the card, and of its plot if it has one, by file name. `metadata` is that of any of the models."""
     plot = _plot(record.of("model"))
     paragraphs = [front_matter(record, metadata), *_introduction(metadata)]
+    if record.making.source_file:
+        source = text(record.making.source_file)
+        paragraphs.append(f"They were made from {source}. Any loss below is on top of what that file had lost.")
     if record.of("model"):
         paragraphs += [*_files(record), *[f"![Loss against size]({PLOT})"] * bool(plot)]
         paragraphs += [*_which_to_take(record), *usage(record, metadata)]
@@ -124,7 +127,7 @@ def _checks(record: Record) -> Iterator[str]:
     checked = [artifact for artifact in record.artifacts if artifact.checks]
     names = list(dict.fromkeys(check.name for artifact in checked for check in artifact.checks))
     if checked:
-        yield "`ggufsmith verify` ran these files in llama.cpp, and compared them with the source in transformers."
+        yield "`ggufsmith verify` compares a file, running in llama.cpp, with the source in transformers."
         # A check's detail may name a folder of the publisher's machine.
         statuses = [{check.name: check.status for check in artifact.checks} for artifact in checked]
         rows = [

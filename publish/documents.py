@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..formats.metadata import Value
 from ..formats.output import write_whole
@@ -10,16 +11,15 @@ from .card import card
 from .ledger import Ledger
 from .manifest import MANIFEST, SUMS, manifest, sha256_of, sums
 from .modelfile import MODELFILE, hub_settings, modelfile
-from .purpose import purpose
+from .purpose import NOT_IN_OLLAMA, purpose
 from .record import Record, ReleasedFile
 
 _NEVER_EDITED = SUMS, MANIFEST
-_NOT_IN_OLLAMA = "reranking", "encoder-decoder"
 
 
 def documents(record: Record, metadata: Mapping[str, Value]) -> dict[str, bytes]:
     texts = card(record, metadata) | {SUMS: sums(record), MANIFEST: manifest(record)}
-    if record.of("model") and purpose(metadata) not in _NOT_IN_OLLAMA:
+    if record.of("model") and purpose(metadata) not in NOT_IN_OLLAMA:
         texts[MODELFILE] = modelfile(record, metadata)
         texts |= hub_settings(metadata) if record.repository else {}
     return {name: text.encode(errors="replace") for name, text in texts.items()}
@@ -33,8 +33,11 @@ def write_documents(contents: Mapping[str, bytes], ledger: Ledger) -> list[Relea
     for name, content in contents.items():
         _write(name, content, ledger)
     ledger.save()
-    paths = [ledger.folder / name for name in contents]
-    return [ReleasedFile(path.name, path.stat().st_size, sha256_of(path)) for path in paths]
+    return [as_it_stands(ledger.folder / name) for name in contents]
+
+
+def as_it_stands(path: Path) -> ReleasedFile:
+    return ReleasedFile(path.name, path.stat().st_size, sha256_of(path))
 
 
 def _write(name: str, content: bytes, ledger: Ledger) -> None:

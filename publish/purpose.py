@@ -8,6 +8,7 @@ from ..formats.gguf import keys
 from ..formats.metadata import Value, whole_number
 
 Purpose: TypeAlias = Literal["chat", "completion", "encoder-decoder", "embedding", "reranking"]
+NOT_IN_OLLAMA = "reranking", "encoder-decoder"
 
 
 def purpose(metadata: Mapping[str, Value]) -> Purpose:

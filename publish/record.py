@@ -60,6 +60,8 @@ class Making:
     """The texts or files that the importance matrix came from, by name; or empty."""
     evaluation: str
     """The texts that the loss was measured on, by name; or empty."""
+    source_file: str = ""
+    """The name and type of a GGUF that is the source, and so the base that the loss is measured against."""
 
 
 @dataclass(frozen=True)

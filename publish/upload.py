@@ -19,6 +19,7 @@ T = TypeVar("T")
 # Seconds before each further attempt. huggingface_hub repeats the transfer of a file, but not its other requests.
 PAUSES = 1, 2, 5, 15, 60
 _PASSING_STATUSES = 408, 429
+_READ_BY_OLLAMA = "Modelfile", "template", "params"
 _GO_ON = "the same command goes on from there"
 
 
@@ -58,10 +59,14 @@ class Repository:
             cause = f"after the upload, the Hub does not list {files[0].name} with its SHA-256"
             raise TransferError.of("transfer-failed", self.name, cause, "see that its .gitignore allows the file")
 
+    def lists(self, name: str) -> bool:
+        return name in self._listing
+
     def point_out_others(self, names: Collection[str]) -> None:
         """Nothing is ever deleted from the Hub, where others may depend on it."""
-        if others := sorted(name for name in self._listing if name.endswith(".gguf") and name not in names):
-            cause = f"it also has GGUF files that are not in this release: {', '.join(others):.400}"
+        ours = (name for name in self._listing if name.endswith(".gguf") or name in _READ_BY_OLLAMA)
+        if others := sorted(name for name in ours if name not in names):
+            cause = f"it also has files that are not in this release: {', '.join(others):.400}"
             note("not-in-release", self.name, cause, "delete them there if they are out of date")
 
     def _list(self) -> None:

@@ -9,7 +9,7 @@ from .choice import default_model
 from .markdown import commands, text
 from .modelfile import MODELFILE
 from .ollama.settings import RUNS_JINJA, settings
-from .purpose import Purpose, purpose
+from .purpose import NOT_IN_OLLAMA, Purpose, purpose
 from .record import Artifact, Record
 
 # Each is a program of llama.cpp, and the options that follow the model.
@@ -20,7 +20,6 @@ _PROGRAMS: dict[Purpose, tuple[tuple[str, ...], ...]] = {
     "embedding": (("llama-server", "--embeddings"),),
     "reranking": (("llama-server", "--reranking"),),
 }
-_NOT_IN_OLLAMA = "encoder-decoder", "reranking"
 # Of a model's name in Ollama.
 _WORD, _MAX_NAME = re.compile(r"[a-z0-9]+(?:\.[a-z0-9]+)*"), 80
 
@@ -34,7 +33,7 @@ def usage(record: Record, metadata: Mapping[str, Value]) -> Iterator[str]:
     context = ["-c", str(record.context)] if use in ("chat", "completion") else []
     chosen = _model_options(record, model)
     yield commands([program, *chosen, *context, *options] for program, *options in _PROGRAMS[use])
-    if use not in _NOT_IN_OLLAMA:
+    if use not in NOT_IN_OLLAMA:
         yield from _ollama(record, metadata, model)
 
 

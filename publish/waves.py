@@ -43,10 +43,8 @@ def _require_within(limit: int, artifact: Artifact, need: int) -> None:
 
 def _held_by_others(folder: Path, wave: Sequence[Artifact]) -> int:
     """What an interrupted run left of the wave's own files is continued or replaced, and so does not count."""
-    own = tuple(f"{_unsplit(artifact.name).removesuffix('.gguf')}." for artifact in wave)
-    others = [path for path in folder.glob("*") if not _unsplit(path.name).startswith(own)]
+    names = [file.name for artifact in wave for file in artifact.files]
+    stems = [re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name) for name in names]
+    own = *(f"{name}." for name in names), *(f"{stem}.calibration." for stem in stems)
+    others = [path for path in folder.glob("*") if not path.name.startswith(own)]
     return sum(file.stat().st_size for path in others for file in (path, *path.rglob("*")) if file.is_file())
-
-
-def _unsplit(name: str) -> str:
-    return re.sub(r"-\d{5}-of-\d{5}(?=\.gguf)", "", name)

@@ -13,6 +13,8 @@ FILE = _SOURCE + "file"
 TYPES = _SOURCE + "types"
 """Of each file on the way, the oldest first."""
 REQUANTIZED = _SOURCE + "requantized_count"
+# llama-quantize writes these with the folders of its machine.
+_PATHS = "quantize.imatrix.file", "quantize.imatrix.dataset"
 
 
 def filename_of(model: Model) -> str:
@@ -37,7 +39,8 @@ def restated(metadata: Metadata, original: Model, requantized: int) -> Metadata:
     kept: Metadata = {}
     for key, value in metadata.items():
         if key == QUANTIZED_BY or (key.startswith(_OWN) and not key.startswith(_SOURCE)):
-            keys.setdefault(_SOURCE + key.partition(".")[2], value)
+            own = PurePath(value).name if key in _PATHS and isinstance(value, str) else value
+            keys.setdefault(_SOURCE + key.partition(".")[2], own)
         elif not key.startswith(_SOURCE):
             kept[key] = value
     return kept | keys

@@ -14,7 +14,7 @@ from ggufsmith.publish.ladder import LADDER, point_out_needless_rungs
 from ggufsmith.publish.ledger import FILENAME
 from ggufsmith.quant.errors import collecting_warnings
 from ggufsmith.run.scores import NO_PREDICTIONS
-from support import cli, needs
+from support import cli, needs, server
 from support.checkpoints import llama_weights, save_llama, stored_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore::ggufsmith.GGUFSmithWarning")
@@ -155,6 +155,34 @@ def test_a_gguf_gives_the_types_up_to_its_own_size(originals, out):
     assert {artifact.type for artifact in release.artifacts} == set(LADDER[:5])
     assert stored_tensors(out / release.artifacts[-1].name) == stored_tensors(originals["Q4_K_M"])
     assert "Q8_0" in causes(release, "left-out")
+    assert manifest(out)["source_file"] == "Q4_K_M.gguf, in Q4_K_M"
+    assert "on top of what that file had lost" in (out / "README.md").read_text()
+
+
+def test_a_file_that_no_release_made_is_not_replaced(checkpoint, out):
+    path = ggufsmith.convert_model(checkpoint, out, "Q8_0", quantized_by="me").path
+    before = stamps(out)
+    assert path.name in cli.refusal("release", checkpoint, "-o", out)
+    assert stamps(out) == before
+
+
+def test_a_hub_model_is_pinned_and_is_the_same_streamed_or_downloaded(checkpoint, out, tmp_path):
+    words = "release", server.REPOSITORY, "-o", out, "-t", "Q8_0", "--no-imatrix", "--no-measure", "--no-verify"
+    with server.serving(checkpoint) as hub:
+        environment = hub.hub_environment(tmp_path / "home")
+        cli.finish(cli.start(*words, "--stream", environment=environment))
+        before = stamps(out)
+        cli.finish(cli.start(*words, environment=environment))
+        said = cli.finish(cli.start(*words, "--upload", server.REPOSITORY, environment=environment), 1)
+    assert stamps(out) == before
+    assert manifest(out)["command"][2] == f"{server.REPOSITORY}@{server.COMMIT}"
+    assert "own repository" in said
+
+
+def test_no_loss_is_given_for_files_that_compute_otherwise_than_the_source(runnable, out):
+    options = {"no_imatrix": True, "no_verify": True, "override_kv": {"llama.rope.freq_base": 5.0}}
+    release = ggufsmith.release_model(runnable, out, "Q8_0", **options)
+    assert (release.artifacts[0].evaluation, "other settings" in causes(release, "left-out")) == (None, True)
 
 
 @pytest.mark.parametrize(

@@ -123,3 +123,14 @@ def test_a_file_that_fails_verification_is_neither_offered_nor_uploaded(hub, sta
     cli.finish(start(*words, source=saved("llama")))
     (file,) = json.loads(hub.files["release.json"])["files"]
     assert (file["checks"]["outputs"], file["name"] in hub.files) == ("pass", True)
+
+
+def test_waves_replace_stale_files_within_the_limit_and_a_later_run_adds_to_them(hub, start, out):
+    cli.finish(start())
+    hub.private, hub.files["README.md"], peak = True, b"Mine.", []
+    hub.fault = lambda kind: peak.append(held(out)) if kind == "blob" else None
+    same = "--upload", REPOSITORY, "--split-max-size", "800K"
+    assert "its history" in cli.finish(start(*same, "--max-disk", "1600000"))
+    assert max(peak) <= 1_600_000
+    assert "its history" not in cli.finish(start(*same, "-t", "Q4_0"))
+    assert {file["type"] for file in json.loads(hub.files["release.json"])["files"]} == {*LADDER, "Q4_0"}
