@@ -64,15 +64,17 @@ class FileSource:
         return self.open(Path(self.name).with_name(filename))
 
     def read(self, offset: int, count: int) -> Bytes:
+        self.read_into(offset, data := np.empty(count, np.uint8))
+        return data
+
+    def read_into(self, offset: int, data: Bytes) -> None:
         # Not a memory map: mapped pages would count as our memory, and a truncated file would kill the process.
-        data = np.empty(count, np.uint8)
         with self.path.open("rb") as file:
             file.seek(offset)
-            if file.readinto(data.data) != count or os.fstat(file.fileno()).st_mtime_ns != self.modified:
+            if file.readinto(data.data) != data.nbytes or os.fstat(file.fileno()).st_mtime_ns != self.modified:
                 raise FormatError.of(
                     "damaged-file", self.name, "the file changed while it was being read", "run the command again"
                 )
-        return data
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ..quant import codec
 from ..quant.errors import UnsupportedError
 from ..quant.types import TensorType
-from .sources import Bytes, ByteSource, MemorySource
+from .sources import Bytes, ByteSource, FileSource, MemorySource
 
 Shape: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = NDArray[np.float32]
@@ -37,6 +37,10 @@ class Tensor(ABC):
     @abstractmethod
     def rows(self, start: int, stop: int) -> Bytes:
         """Rows as stored in `type`: a C-contiguous (stop - start, row_bytes) array, not to be written to."""
+
+    def rows_into(self, start: int, rows: Bytes) -> None:
+        """Fills a C-contiguous array with the rows from `start` on."""
+        rows[:] = self.rows(start, start + len(rows))
 
     @property
     def batch(self) -> int:
@@ -88,6 +92,13 @@ class Stored(Tensor):
     def rows(self, start: int, stop: int) -> Bytes:
         width = self.row_bytes
         return self.source.read(self.offset + start * width, (stop - start) * width).reshape(stop - start, width)
+
+    def rows_into(self, start: int, rows: Bytes) -> None:
+        # A subclass may read its rows in a way of its own.
+        if isinstance(self.source, FileSource) and type(self).rows is Stored.rows:
+            self.source.read_into(self.offset + start * rows.shape[1], rows)
+        else:
+            super().rows_into(start, rows)
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,11 @@ Whole rows and whole blocks move in their stored type; anything finer is widened
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,8 @@ _PIECE_BYTES = 2 << 20
 _TRANSPOSE_BATCH = 4 << 20
 # One read of this many times the rows that are wanted is cheaper than a read for each run of them.
 _SPARSEST_SPAN = 4
+# Runs of rows that are this long are read one by one, each straight into its place.
+_LONG_RUN_BYTES = 256 << 10
 
 FUNCTIONS: dict[str, Callable[[Floats, np.float32], NDArray[Any]]] = {
     "identity": lambda x, _: x,
@@ -59,8 +63,8 @@ def concatenate(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
         raise ValueError(f"cannot join {[part.shape for part in parts]} along axis {axis}")
     if len({part.type for part in parts}) > 1:
         parts = [widen(part) for part in parts]
-    shape = _with(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
-    return _Joined(parts[0].type, shape, tuple(parts), axis)
+    edges = tuple(accumulate((part.shape[axis] for part in parts), initial=0))
+    return _Joined(parts[0].type, _with(parts[0].shape, axis, edges[-1]), tuple(parts), axis, edges)
 
 
 def stack(parts: Sequence[Tensor]) -> Tensor:
@@ -122,6 +126,32 @@ def _rows_at(tensor: Tensor, coordinates: Sequence[NDArray[np.intp]]) -> Bytes:
     return gather(tensor, np.ravel_multi_index(tuple(coordinates), tensor.shape[:-1]))
 
 
+class _Run(NamedTuple):
+    """Rows that follow one another in `tensor`."""
+
+    tensor: Tensor
+    start: int
+    length: int
+
+
+def _rows_by_runs(view: Tensor, start: int, stop: int, run_at: Callable[[int], _Run]) -> Bytes | None:
+    """None if the runs are short, and so better gathered. `run_at` gives the rest of the run that a row lies in."""
+    runs, row = list[_Run](), start
+    while row < stop:
+        run = run_at(row)
+        if runs and row + run.length < stop and run.length * view.row_bytes < _LONG_RUN_BYTES:
+            return None
+        runs.append(run)
+        row += run.length
+    if len(runs) == 1:
+        return runs[0].tensor.rows(runs[0].start, runs[0].start + stop - start)
+    rest = rows = np.empty((stop - start, view.row_bytes), np.uint8)
+    for tensor, first, length in runs:
+        tensor.rows_into(first, rest[:length])
+        rest = rest[length:]
+    return rows
+
+
 @dataclass(frozen=True)
 class _View(Tensor):
     base: Tensor
@@ -149,9 +179,16 @@ class _Narrowed(_View):
         if self.axis == len(self.shape) - 1:
             first = self.type.nbytes(self.start)
             return np.ascontiguousarray(self.base.rows(start, stop)[:, first : first + self.row_bytes])
+        if (rows := _rows_by_runs(self, start, stop, self._run_at)) is not None:
+            return rows
         coordinates = _coordinates(self, start, stop)
         coordinates[self.axis] = coordinates[self.axis] + self.start
         return _rows_at(self.base, coordinates)
+
+    def _run_at(self, row: int) -> _Run:
+        inner = math.prod(self.shape[self.axis + 1 : -1])
+        outer, within = divmod(row, length := self.shape[self.axis] * inner)
+        return _Run(self.base, (outer * self.base.shape[self.axis] + self.start) * inner + within, length - within)
 
 
 @dataclass(frozen=True)
@@ -201,6 +238,8 @@ class _Mapped(_View):
 class _Joined(Tensor):
     parts: tuple[Tensor, ...]
     axis: int
+    edges: tuple[int, ...]
+    """Where along the axis each part starts, and where the last ends."""
 
     @property
     def batch(self) -> int:
@@ -209,14 +248,20 @@ class _Joined(Tensor):
     def rows(self, start: int, stop: int) -> Bytes:
         if self.axis == len(self.shape) - 1:
             return np.concatenate([part.rows(start, stop) for part in self.parts], axis=1)
-        coordinates = _coordinates(self, start, stop)
-        edges = np.cumsum([0, *(part.shape[self.axis] for part in self.parts)])
+        if (rows := _rows_by_runs(self, start, stop, self._run_at)) is not None:
+            return rows
+        coordinates, edges = _coordinates(self, start, stop), np.array(self.edges)
         owners = np.searchsorted(edges, coordinates[self.axis], side="right") - 1
         coordinates[self.axis] = coordinates[self.axis] - edges[owners]
-        if (owners == owners[0]).all():
-            return _rows_at(self.parts[owners[0]], coordinates)
         rows = np.empty((stop - start, self.row_bytes), np.uint8)
         for owner in set(owners.tolist()):
             own = owners == owner
             rows[own] = _rows_at(self.parts[owner], [along[own] for along in coordinates])
         return rows
+
+    def _run_at(self, row: int) -> _Run:
+        inner = math.prod(self.shape[self.axis + 1 : -1])
+        outer, within = divmod(row, self.shape[self.axis] * inner)
+        owner = bisect_right(self.edges, within // inner) - 1
+        length, within = self.parts[owner].shape[self.axis] * inner, within - self.edges[owner] * inner
+        return _Run(self.parts[owner], outer * length + within, length - within)

@@ -38,8 +38,10 @@ def random_step(rng, tensor, array):
     return views.apply(tensor, "add", 1.0), array + 1
 
 
+@pytest.mark.parametrize("long_run", [1, 300, 1 << 20])
 @pytest.mark.parametrize("type", ["F32", "BF16", "Q8_0"])
-def test_any_rows_of_any_chain(type):
+def test_any_rows_of_any_chain(type, long_run, monkeypatch):
+    monkeypatch.setattr(views, "_LONG_RUN_BYTES", long_run)
     rng = np.random.default_rng(0)
     for _ in range(150):
         tensor, array = stored(rng, (*rng.integers(1, 5, rng.integers(3)).tolist(), 64), type)
