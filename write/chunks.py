@@ -1,16 +1,18 @@
 """The unit of work: a few rows, read once, then encoded and written for every output that holds them."""
 
 import math
+import pickle
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from ..formats.output import partial_path, write_at
-from ..formats.slabs import SLAB_VALUES, Slab, slabs
+from ..formats.slabs import SLAB_VALUES
 from ..formats.sources import Bytes
 from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
@@ -39,57 +41,84 @@ class Placement(NamedTuple):
     search: codec.Search | None
 
 
+class Division(NamedTuple):
+    """How rows are cut into numbered chunks: small matrices share one, and a large matrix gets several."""
+
+    rows: int
+    group: int
+    """The rows of as many whole matrices as fit in a chunk, and at least of one. No chunk spans two groups."""
+    step: int
+    """The most rows in a chunk."""
+
+    @classmethod
+    def of(cls, tensor: Tensor, values: int, *, by_matrix: bool) -> Self:
+        height, step = _matrix_height(tensor), max(1, max(values, tensor.batch) // tensor.columns)
+        return cls(tensor.row_count, height * (1 if by_matrix else max(1, step // height)), step)
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.rows // self.group) * self._per_group
+
+    def start_of(self, chunk: int) -> int:
+        """Its first row, which is also where the chunk before it ends."""
+        group, within = divmod(chunk, self._per_group)
+        return min(group * self.group + within * self.step, self.rows)
+
+    @property
+    def _per_group(self) -> int:
+        return -(-self.group // self.step)
+
+
 @dataclass(frozen=True)
-class Chunk:
-    """Frozen data, like its tensor, so that any thread or machine can run it, and run it again."""
+class Transfer:
+    """A tensor and all its places. Frozen data, so that any thread or machine can run a chunk, and run it again."""
 
     name: str
     tensor: Tensor
-    start: int
-    stop: int
+    division: Division
     placements: tuple[Placement, ...]
 
-    @property
-    def size(self) -> int:
-        return (self.stop - self.start) * self.tensor.columns
+    @cached_property
+    def pickled(self) -> bytes:
+        """For Ray. Stacked experts are described by hundreds of views, which each task would else pickle anew."""
+        return pickle.dumps(self)
 
-    def without(self, outputs: Collection[int]) -> Self:
-        if not outputs:
-            return self
-        return replace(self, placements=tuple(place for place in self.placements if place.output not in outputs))
+    def size(self, chunks: range) -> int:
+        return (self.division.start_of(chunks.stop) - self.division.start_of(chunks.start)) * self.tensor.columns
 
-    def run(self, core: AbstractContextManager[object] | None = None) -> Outcome:
-        """`core` is held while the rows are encoded, and not while they are fetched."""
-        if not self.placements:
+    def run(self, chunk: int, failed: Collection[int], core: AbstractContextManager[object]) -> Outcome:
+        """Leaves out the outputs that have `failed`. `core` is held while rows are encoded, and not while fetched."""
+        if not (places := [place for place in self.placements if place.output not in failed]):
             return {}
+        start, stop = self.division.start_of(chunk), self.division.start_of(chunk + 1)
         try:
-            rows = self.tensor.rows(self.start, self.stop)
+            rows = self.tensor.rows(start, stop)
         except (FormatError, UnsupportedError, WeightError) as error:
-            return {place.output: error for place in self.placements}
-        with core or nullcontext():
-            return self._write(rows)
+            return {place.output: error for place in places}
+        with core:
+            return self._write(rows, start, stop, places)
 
-    def _write(self, rows: Bytes) -> Outcome:
+    def _write(self, rows: Bytes, start: int, stop: int, places: Sequence[Placement]) -> Outcome:
         outcome: Outcome = {}
         encoded: dict[tuple[TensorType, int, codec.Search | None], Bytes] = {}
-        for place in self.placements:
+        for place in places:
             # Mixes agree on many tensors, which are then encoded once.
             if (key := (place.type, id(place.importance), place.search)) not in encoded:
                 try:
-                    encoded[key] = self._encode(rows, place)
+                    encoded[key] = self._encode(rows, start, place)
                 except WeightError as error:
-                    outcome[place.output] = WeightError(self.start + error.row, error.cause, self.name)
+                    outcome[place.output] = WeightError(start + error.row, error.cause, self.name)
                     continue
             row_bytes = place.type.nbytes(self.tensor.columns)
-            if (found := encoded[key].nbytes) != (expected := (self.stop - self.start) * row_bytes):
-                cause = f"rows {self.start} to {self.stop} came to {found} bytes, and {place.type} takes {expected}"
+            if (found := encoded[key].nbytes) != (expected := (stop - start) * row_bytes):
+                cause = f"rows {start} to {stop} came to {found} bytes, and {place.type} takes {expected}"
                 raise GGUFSmithError.of(
                     "internal", self.name, cause, "this is a fault in ggufsmith, so please report it"
                 )
-            write_at(place.path, place.offset + self.start * row_bytes, encoded[key])
+            write_at(place.path, place.offset + start * row_bytes, encoded[key])
         return outcome
 
-    def _encode(self, rows: Bytes, place: Placement) -> Bytes:
+    def _encode(self, rows: Bytes, start: int, place: Placement) -> Bytes:
         type, importance = place.type, place.importance
         if place.search is None:
             return rows
@@ -99,7 +128,7 @@ class Chunk:
             return rows
         weights = None
         if importance is not None and type.is_quantized:
-            expert = self.start // _matrix_height(self.tensor) % importance.row_count
+            expert = start // _matrix_height(self.tensor) % importance.row_count
             weights = importance.values(expert, expert + 1)[0]
         blocks = codec.transcode(rows, self.tensor.type, type, importance=weights, search=place.search)
         if type is TensorType.Q4_0 and place.search != "reference":
@@ -107,7 +136,7 @@ class Chunk:
         return blocks
 
 
-def chunks_of(outputs: Sequence[Sequence[PlannedFile]], values: int) -> Iterator[Chunk]:
+def transfers_of(outputs: Sequence[Sequence[PlannedFile]], values: int) -> Iterator[Transfer]:
     """All the work of a plan, in chunks of about `values` and in an order that depends on nothing else."""
     readers: dict[tuple[str, int], tuple[Tensor, list[Placement]]] = {}
     for number, files in enumerate(outputs):
@@ -120,17 +149,11 @@ def chunks_of(outputs: Sequence[Sequence[PlannedFile]], values: int) -> Iterator
         if tensor.columns > MAX_ROW_VALUES:
             cause = f"it has rows of {tensor.columns:,}, and the limit is {MAX_ROW_VALUES:,}"
             raise UnsupportedError.of("over-limit", name, cause)
-        by_expert = any(place.importance for place in placements)
-        for start, stop in _row_ranges(tensor, max(values, tensor.batch), by_expert) if tensor.size else ():
-            yield Chunk(name, tensor, start, stop, tuple(placements))
+        if tensor.size:
+            # Each expert has an importance of its own.
+            division = Division.of(tensor, values, by_matrix=any(place.importance for place in placements))
+            yield Transfer(name, tensor, division, tuple(placements))
 
 
 def _matrix_height(tensor: Tensor) -> int:
     return math.prod(tensor.shape[-2:-1])
-
-
-def _row_ranges(tensor: Tensor, values: int, by_expert: bool) -> Iterator[Slab]:
-    """Small matrices share a chunk, unless each has an importance of its own. Large ones get several."""
-    height = _matrix_height(tensor)
-    for first, last in slabs(tensor.row_count // height, height * tensor.columns, 0 if by_expert else values):
-        yield from slabs((last - first) * height, tensor.columns, values, first=first * height)

@@ -1,41 +1,46 @@
 """Runs chunks as Ray tasks. A chunk may run twice without harm, so Ray's own retries cover a lost worker."""
 
 import logging
+import math
 import os
+import pickle
 import socket
 import sys
+import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from typing import Any
 
 from ..quant.errors import GGUFSmithError, TransferError, UnsupportedError
-from .chunks import Chunk, Outcome
+from .tasks import Backlog, Report, Span, Task
 
-# Enough work that a task's millisecond of overhead does not show.
-_CHUNKS_PER_TASK = 16
-_TASKS_PER_CORE = 3
+# A task takes a core a second or two, beside which its millisecond of overhead does not show. A model that is small for
+# its cluster gets shorter ones, so that each core has several.
+TASK_VALUES, _LEAST_TASKS_PER_CORE = 512 << 20, 4
+_FLYING_PER_CORE = 3
+_RECOUNT_SECONDS = 1
 RETRIES = 8
 
 
-def on_ray(chunks: Iterable[Chunk], threads: int) -> Generator[Outcome, None, None]:
-    """Yields the chunks' outcomes in their order. `threads` sizes a local Ray; a cluster has its own size."""
-    waiting = iter(chunks)
+def on_ray(backlog: Backlog, threads: int) -> Generator[Report, None, None]:
+    """Yields the tasks' reports in their order. `threads` sizes a local Ray; a cluster has its own size."""
     flying: deque[Any] = deque()
     with connected(threads) as ray, reporting_failures(ray):
-        task = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
+        remote = ray.remote(num_cpus=1, max_retries=RETRIES)(_run)
+        counted = -math.inf
         try:
             while True:
-                # Asked anew each time, since a cluster may grow.
-                room = _TASKS_PER_CORE * max(int(ray.cluster_resources().get("CPU", 0)), threads)
-                while len(flying) < room and (batch := list(islice(waiting, _CHUNKS_PER_TASK))):
-                    flying.append(task.remote(batch))
+                if time.monotonic() - counted > _RECOUNT_SECONDS:  # a cluster may grow
+                    cores, counted = max(int(ray.cluster_resources().get("CPU", 0)), threads), time.monotonic()
+                values = min(TASK_VALUES, backlog.size // (_LEAST_TASKS_PER_CORE * cores))
+                while len(flying) < _FLYING_PER_CORE * cores and (task := backlog.take(values)):
+                    flying.append(remote.remote([(each.pickled, chunks) for each, chunks in task.spans], task.failed))
                 if not flying:
                     return
-                if isinstance(outcomes := ray.get(flying.popleft()), Exception):
-                    raise outcomes
-                yield from outcomes
+                if isinstance(report := ray.get(flying.popleft()), Exception):
+                    raise report
+                yield report
         finally:
             # No task may still be writing when the caller lets go of the files.
             for unfinished in flying:
@@ -108,10 +113,10 @@ def _start_locally(ray: Any, threads: int) -> None:
         )
 
 
-def _run(batch: list[Chunk]) -> list[Outcome] | Exception:
+def _run(spans: list[tuple[bytes, range]], failed: frozenset[int]) -> Report | Exception:
     """Returns a refusal instead of raising it, as Ray would wrap it in a traceback."""
     try:
-        return [chunk.run() for chunk in batch]
+        return Task([Span(pickle.loads(transfer), chunks) for transfer, chunks in spans], failed).run()
     except FileNotFoundError as error:
         remedy = "all nodes must share this storage"
         return GGUFSmithError.of("not-found", error.filename, "a Ray worker does not see it", remedy)

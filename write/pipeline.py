@@ -1,19 +1,20 @@
 """Carries out a plan: checks the destinations, runs the chunks, then gives the files their names."""
 
 import threading
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Literal, TypeAlias, get_args
 
 from ..formats.sources import ByteSource, FileSource, MemorySource
 from ..quant.errors import GGUFSmithError, OptionError, note
 from ..quant.threads import Workers, on_threads
-from .chunks import CHUNK_VALUES, Chunk, Outcome, chunks_of
+from .chunks import CHUNK_VALUES, transfers_of
 from .guards import check_destinations, warn_of_stale_shards
 from .journal import Journal
 from .plan import PlannedFile
+from .tasks import Backlog, Report, Task
 from .unfinished import Unfinished
 
 Executor: TypeAlias = Literal["local", "ray"]
@@ -25,6 +26,8 @@ _Failures: TypeAlias = dict[int, GGUFSmithError | OSError]
 # A request to a server is worth more rows than a read from a disk, and several wait while others are encoded.
 _REMOTE_CHUNK_VALUES = 4 * CHUNK_VALUES
 _FETCHERS = 8
+# A task is a few hundredths of a second of the usual types, and small enough that no thread idles long at the end.
+_TASK_VALUES, _TASKS_PER_THREAD = 16 * CHUNK_VALUES, 32
 # A value is held as it was read, as float32, and encoded: in 4 bytes each, at most.
 _BYTES_PER_VALUE = 12
 
@@ -62,21 +65,22 @@ def write_outputs(outputs: Outputs, inputs: Sequence[ByteSource], writers: Write
     check_destinations(files, inputs)
     remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
     values = writers.chunk_values(remote)
-    sizes = [chunk.size for chunk in chunks_of(outputs, values)]
+    transfers = list(transfers_of(outputs, values))
+    total, chunks = sum(each.tensor.size for each in transfers), sum(each.division.chunks for each in transfers)
     failures: _Failures = {}
-    with Unfinished(files, Journal(files, len(sizes), values), resume=resume) as work:
-        done, total = sum(sizes[: work.chunks]), sum(sizes)
-        chunks = (chunk.without(failures) for chunk in islice(chunks_of(outputs, values), work.chunks, None))
-        with closing(_execute(chunks, writers, remote)) as outcomes:
-            for size, refusals in zip(sizes[work.chunks :], outcomes, strict=True):
-                for number, refusal in refusals.items():
+    with Unfinished(files, Journal(files, chunks, values), resume=resume) as work:
+        backlog = Backlog(transfers, work.chunks, failures)
+        done = total - backlog.size
+        with closing(_execute(backlog, writers, remote)) as reports:
+            for report in reports:
+                for number, refusal in report.refusals.items():
                     failures.setdefault(number, refusal)
                 if len(failures) == len(outputs):
                     raise next(iter(failures.values()))
                 # The count stops at a refusal, so that a resumed run meets it again.
                 if not failures:
-                    work.chunks += 1
-                done += size
+                    work.chunks += report.chunks
+                done += report.size
                 writers.report("Writing", done, total)
         _publish(outputs, failures, work, inputs)
 
@@ -107,10 +111,13 @@ def _publish(outputs: Outputs, failures: _Failures, work: Unfinished, inputs: Se
         raise first
 
 
-def _execute(chunks: Iterable[Chunk], writers: Writers, remote: bool) -> Generator[Outcome, None, None]:
+def _execute(backlog: Backlog, writers: Writers, remote: bool) -> Generator[Report, None, None]:
     if writers.executor == "ray":
         from .cluster import on_ray
 
-        return on_ray(chunks, writers.count)
-    cores = threading.Semaphore(writers.count)
-    return on_threads(lambda chunk: chunk.run(cores), chunks, writers.count + _FETCHERS * remote)
+        return on_ray(backlog, writers.count)
+    if remote:
+        cores = threading.Semaphore(writers.count)
+        return on_threads(lambda task: task.run(cores), backlog.tasks(1), writers.count + _FETCHERS)
+    values = min(_TASK_VALUES, backlog.size // (_TASKS_PER_THREAD * writers.count))
+    return on_threads(Task.run, backlog.tasks(values), writers.count)

@@ -72,12 +72,12 @@ def test_the_same_bytes_on_a_private_ray_and_on_a_cluster(ray, guard, large, out
 def test_a_killed_worker_loses_nothing(ray, large, out, tmp_path, monkeypatch):
     run, mark = cluster._run, tmp_path / "killed"
 
-    def die_midway_once(batch):
+    def die_midway_once(spans, failed):
         if not mark.exists():
-            run(batch[: len(batch) // 2])
+            run(spans[: len(spans) // 2], failed)
             mark.touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return run(batch)
+        return run(spans, failed)
 
     monkeypatch.setattr(cluster, "_run", die_midway_once)
     result = ggufsmith.convert_model(large[0], out, search="reference", executor="ray")

@@ -20,7 +20,7 @@ from ggufsmith.formats.model import Entry
 from ggufsmith.formats.tensors import Stored
 from ggufsmith.quant.errors import FormatError
 from ggufsmith.quant.types import TensorType
-from ggufsmith.write.chunks import CHUNK_VALUES, _row_ranges
+from ggufsmith.write.chunks import CHUNK_VALUES, Division
 from support import needs, published_sizes
 from support.cases import CASES
 from support.families import family_of
@@ -66,10 +66,10 @@ def allocations():
 @cache
 def chunk_peak(tensor):
     """Of the first, middle and last chunks in which the writer would read it. Equal views of zeros cost the same."""
-    ranges = list(_row_ranges(tensor, max(CHUNK_VALUES, tensor.batch), False))
+    division = Division.of(tensor, CHUNK_VALUES, by_matrix=False)
     with allocations() as peak:
-        for start, stop in {ranges[0], ranges[len(ranges) // 2], ranges[-1]}:
-            tensor.rows(start, stop)
+        for chunk in {0, division.chunks // 2, division.chunks - 1}:
+            tensor.rows(division.start_of(chunk), division.start_of(chunk + 1))
         return peak()
 
 
