@@ -22,7 +22,7 @@ PACKAGES = {"ggufsmith": "api"} | {
 KERNELS = Path("quant/kernels")
 PLAIN_C = bool(os.environ.get("GGUFSMITH_PLAIN_C"))
 X86_FLAGS = {
-    "avx2": ["-DGGUFSMITH_AVX2", "-mavx2", "-mf16c"],
+    "avx2": ["-DGGUFSMITH_AVX2", "-mavx2", "-mfma", "-mf16c"],
     "avx512": ["-DGGUFSMITH_AVX512", "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
 }
 # Fusing a multiplication with an addition changes the last bit, and with it the bytes of some blocks.

@@ -50,6 +50,10 @@ class Kernels(Protocol):
 
     def decode_grid(self, source: _Array, type_id: int, codebook: object, target: _Array) -> None: ...
 
+    def scale_codes(
+        self, source: _Array, columns: int, table: _Array, scales: _Array, run: int, dividing: bool, target: _Array
+    ) -> None: ...
+
     def repack(self, blocks: _Array, type_id: int, records: _Array, packing: bool) -> None: ...
 
     def round_with_feedback(

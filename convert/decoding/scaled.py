@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ...formats.slabs import slabs
 from ...formats.sources import Bytes
 from ...formats.tensors import Floats, Foreign, Tensor, constant
-from ...quant import codec
+from ...quant import codec, isa
 from ...quant.trained import pack_q4_0
 from ...quant.types import TensorType
 from .codes import float8_table
@@ -85,6 +85,11 @@ class _Decoded(Tensor):
         zeros = s.for_rows(s.zeros, start, stop) if s.zeros else None
         groups = s.groups.numpy().astype(np.intp) if s.groups else None
         values = np.empty((len(codes), self.columns), np.float32)
+        if isinstance(s.codes, Foreign) and zeros is None and groups is None:
+            run = self.columns if scales.shape[1] == 1 else s.block.width
+            scales = np.ascontiguousarray(scales[:, : -(-self.columns // run)])
+            isa.kernels().scale_codes(codes, self.columns, float8_table(s.codes.dtype), scales, run, s.divide, values)
+            return values.view(np.uint8)
         apply = np.divide if s.divide else np.multiply
         # An overflow is left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):

@@ -10,3 +10,4 @@ encode_grid = _module.encode_grid
 decode_grid = _module.decode_grid
 repack = _module.repack
 round_with_feedback = _module.round_with_feedback
+scale_codes = _module.scale_codes

@@ -5,6 +5,12 @@
 
 cdef enum:
     MAX_KEPT = 8
+    # Significant bits, few enough that every product in a pass over the values is exact, and so may be fused.
+    VALUE_BITS = 13
+    GAIN_BITS = 11
+    WEIGHT_BITS = 10  # beside the square of a level, which has 14
+    MOMENT_BITS = 17  # of w x, beside a level
+    PAIR = 2  # candidates that share a pass, so that their sums do not wait for each other
 
 
 cdef struct Budget:
@@ -15,7 +21,7 @@ cdef struct Budget:
     float shift  # and, with an offset, move them by up to this many levels
     int trials  # values of d and dmin tried for each block
     float reach  # by how much those may exceed the smallest that fit
-    bint polish  # whether neighbours of the chosen scale and min are tried too
+    int polish  # the neighbours of a chosen scale under this, and of its min, are tried too
 
 
 # With one group's levels fixed, and up to a constant,
@@ -70,32 +76,46 @@ cdef inline vf nearest_level(const Format* format, vf v) noexcept nogil:
     return clamp(nearest(v), splat(-format.zero), splat(format.top - format.zero))
 
 
-cdef void sweep_without_offset(
-    const Format* format, const Budget* budget, const vf* x, const vf* w, Shortlist* shortlist
+cdef inline vf symmetric_gain(const Budget* budget, int k, vf bottom, vf top) noexcept nogil:
+    if k < budget.candidates:
+        return bottom - stretch(budget, k, budget.candidates)
+    return top + stretch(budget, k - budget.candidates, max(budget.mirrored, 1))
+
+
+cdef inline void sweep_without_offset(
+    const Format* format, const Budget* budget, Family family, int n, const vf* x, const vf* weights,
+    Shortlist* shortlist,
 ) noexcept nogil:
+    cdef vf w[MAX_SIZE]
     cdef vf wx[MAX_SIZE]
     cdef vf low = splat(0), high = splat(0)
-    for i in range(format.group):
+    for i in range(n):
         low = minimum(x[i], low)
         high = maximum(x[i], high)
-        wx[i] = w[i] * x[i]
+        w[i] = shortened(weights[i], WEIGHT_BITS)
+        wx[i] = shortened(w[i] * x[i], MOMENT_BITS)
     cdef vf per_extreme = inverse(select(less(-low, high), high, low))
     cdef vf bottom = nearest_level(format, splat(-256)), top = nearest_level(format, splat(256))
-    cdef vf gain, level, sum_xl, sum_ll, step
-    cdef int k
+    cdef vf gain[PAIR]
+    cdef vf sum_xl[PAIR]
+    cdef vf sum_ll[PAIR]
+    cdef vf level, step
+    cdef int count = budget.candidates + budget.mirrored, pair, k
 
-    for k in range(budget.candidates + budget.mirrored):
-        if k < budget.candidates:
-            gain = (bottom - stretch(budget, k, budget.candidates)) * per_extreme
-        else:
-            gain = (top + stretch(budget, k - budget.candidates, budget.mirrored)) * per_extreme
-        sum_xl = sum_ll = splat(0)
-        for i in range(format.group):
-            level = nearest_level(format, gain * x[i])
-            sum_xl += wx[i] * level
-            sum_ll += w[i] * level * level
-        step = select(is_positive(sum_ll), sum_xl / sum_ll, splat(0))
-        remember(shortlist, k, Candidate(step=step, spread=sum_ll, level=splat(0), wanted=step, error=-step * sum_xl))
+    for pair in range((count + 1) // PAIR):
+        for k in range(PAIR):
+            gain[k] = symmetric_gain(budget, PAIR * pair + k, bottom, top) * per_extreme
+            sum_xl[k] = sum_ll[k] = splat(0)
+        for i in range(n):
+            for k in range(PAIR):
+                level = gain[k] * x[i]
+                level = lookup(IQ4_LEVELS, iq4_code(level)) if family == NONLINEAR else clamp(nearest(level), bottom, top)
+                sum_xl[k] = add_product(sum_xl[k], wx[i], level)
+                sum_ll[k] = add_product(sum_ll[k], w[i], level * level)
+        for k in range(PAIR):
+            step = select(is_positive(sum_ll[k]), sum_xl[k] / sum_ll[k], splat(0))
+            if PAIR * pair + k < count:
+                remember(shortlist, PAIR * pair + k, Candidate(step, sum_ll[k], splat(0), step, -step * sum_xl[k]))
 
 
 cdef inline void forbid_positive_offset(Candidate* candidate, vf total, vf mean) noexcept nogil:
@@ -111,47 +131,74 @@ cdef inline void forbid_positive_offset(Candidate* candidate, vf total, vf mean)
     candidate.error = select(positive, error, candidate.error)
 
 
-cdef void sweep_with_offset(
-    const Format* format, const Budget* budget, const vf* x, const vf* w, Shortlist* shortlist
+cdef inline void sweep_with_offset(
+    const Format* format, const Budget* budget, int n, const vf* x, const vf* weights, Shortlist* shortlist
 ) noexcept nogil:
     """Values count from their mean and levels from the one nearest to it, so that the sums do not cancel."""
     cdef vf centered[32]
+    cdef vf w[32]
     cdef vf wx[32]
-    cdef bint k_quant = format.group < format.size
+    cdef bint k_quant = n < format.size
     cdef vf low = splat(0) if k_quant else x[0], high = x[0], total = splat(0), sum_x = splat(0)
-    for i in range(format.group):
+    for i in range(n):
         low = minimum(x[i], low)
         high = maximum(x[i], high)
+        w[i] = shortened(weights[i], WEIGHT_BITS)
         total += w[i]
         sum_x += w[i] * x[i]
-    cdef vf mean = sum_x / total
-    for i in range(format.group):
-        centered[i] = x[i] - mean
-        wx[i] = w[i] * centered[i]
+    cdef vf mean = sum_x / total, per_total = splat(1) / total
+    for i in range(n):
+        centered[i] = shortened(x[i] - mean, VALUE_BITS)
+        wx[i] = shortened(w[i] * (x[i] - mean), MOMENT_BITS)
     shortlist.total, shortlist.mean = total, mean
 
     cdef vf top = splat(format.top), per_range = inverse(high - low), off_center = mean - (high + low) * splat(0.5)
-    cdef vf gain, place, base, level, weighted, sum_l, sum_ll, sum_xl, drift, spread, step
+    cdef vf gain[PAIR]
+    cdef vf fraction[PAIR]
+    cdef vf base[PAIR]
+    cdef vf sum_l[PAIR]
+    cdef vf sum_ll[PAIR]
+    cdef vf sum_xl[PAIR]
+    cdef vf place, level, drift, spread, step
     cdef Candidate candidate
-    cdef int k
-    for k in range(budget.candidates):
-        gain = (top + stretch(budget, k, budget.candidates)) * per_range
-        place = top * splat(0.5) + splat(budget.shift * scattered(k)) + gain * off_center  # of the mean, in levels
-        if k_quant:
-            place = maximum(place, gain * mean)
-        base = clamp(nearest(place), splat(0), top)
-        sum_l = sum_ll = sum_xl = splat(0)
-        for i in range(format.group):
-            level = clamp(nearest(gain * centered[i] + (place - base)), -base, top - base)
-            weighted = w[i] * level
-            sum_l += weighted
-            sum_ll += weighted * level
-            sum_xl += wx[i] * level
+    cdef int pair, k
+    for pair in range((budget.candidates + 1) // PAIR):
+        for k in range(PAIR):
+            gain[k] = shortened((top + stretch(budget, PAIR * pair + k, budget.candidates)) * per_range, GAIN_BITS)
+            # Of the mean, in levels.
+            place = top * splat(0.5) + splat(budget.shift * scattered(PAIR * pair + k)) + gain[k] * off_center
+            if k_quant:
+                place = maximum(place, gain[k] * mean)
+            base[k] = clamp(nearest(place), splat(0), top)
+            fraction[k] = place - base[k]
+            sum_l[k] = sum_ll[k] = sum_xl[k] = splat(0)
+        for i in range(n):
+            for k in range(PAIR):
+                level = clamp(nearest(add_product(fraction[k], gain[k], centered[i])), -base[k], top - base[k])
+                sum_l[k] = add_product(sum_l[k], w[i], level)
+                sum_ll[k] = add_product(sum_ll[k], w[i], level * level)
+                sum_xl[k] = add_product(sum_xl[k], wx[i], level)
 
-        drift = sum_l / total
-        spread = sum_ll - drift * sum_l
-        step = select(less(sum_ll * splat(1e-5), spread), sum_xl / spread, splat(0))
-        candidate = Candidate(step=step, spread=spread, level=base + drift, wanted=step, error=-step * sum_xl)
-        if k_quant:
-            forbid_positive_offset(&candidate, total, mean)
-        remember(shortlist, k, candidate)
+        for k in range(min(<int>PAIR, budget.candidates - PAIR * pair)):
+            drift = sum_l[k] * per_total
+            spread = sum_ll[k] - drift * sum_l[k]
+            step = select(less(sum_ll[k] * splat(1e-5), spread), sum_xl[k] / spread, splat(0))
+            candidate = Candidate(step=step, spread=spread, level=base[k] + drift, wanted=step, error=-step * sum_xl[k])
+            if k_quant:
+                forbid_positive_offset(&candidate, total, mean)
+            remember(shortlist, PAIR * pair + k, candidate)
+
+
+cdef void sweep(const Format* format, const Budget* budget, const vf* x, const vf* w, Shortlist* shortlist) noexcept nogil:
+    """The usual cases are spelled out, so that the compiler knows their loops."""
+    if format.family == AFFINE:
+        if format.group == 16:
+            sweep_with_offset(format, budget, 16, x, w, shortlist)
+        else:
+            sweep_with_offset(format, budget, 32, x, w, shortlist)
+    elif format.family == NONLINEAR:
+        sweep_without_offset(format, budget, NONLINEAR, 32, x, w, shortlist)
+    elif format.group == 16:
+        sweep_without_offset(format, budget, SYMMETRIC, 16, x, w, shortlist)
+    else:
+        sweep_without_offset(format, budget, SYMMETRIC, format.group, x, w, shortlist)

@@ -7,7 +7,7 @@ cdef extern from *:
     #else
     #define HAS(feature) 0
     #endif
-    #define HAS_AVX2 HAS("avx2")  /* no CPU has it without F16C */
+    #define HAS_AVX2 (HAS("avx2") && HAS("fma"))  /* no CPU has them without F16C */
     #define HAS_AVX512 (HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl"))
     """
     bint HAS_AVX2

@@ -147,6 +147,18 @@ cdef inline const vf* weights_of(const Tile* tile, int start, int n, vf emphasis
     return spare
 
 
+cdef inline vf energy(const vf* x, int n) noexcept nogil:
+    """`sum_of_squares` in four chains, which do not wait for each other."""
+    cdef vf sums[4]
+    cdef int i, k
+    for k in range(4):
+        sums[k] = splat(0)
+    for i in range(n // 4):
+        for k in range(4):
+            sums[k] += x[4 * i + k] * x[4 * i + k]
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
 cdef void fit(const Format* format, const Budget* budget, const Tile* tile, Fields* fields) noexcept nogil:
     cdef Shortlist shortlists[MAX_GROUPS]
     cdef vf spare[MAX_SIZE]
@@ -155,16 +167,15 @@ cdef void fit(const Format* format, const Budget* budget, const Tile* tile, Fiel
     cdef const vf* w
     cdef Candidate candidate
     cdef Units units
-    cdef Choice choice
+    cdef Choice choice, polished
+    cdef vm coarse
     if not tile.weighted:
-        emphasis = splat(EMPHASIS) * splat(format.size) / (sum_of_squares(tile.x, format.size) + splat(1e-30))
+        emphasis = splat(EMPHASIS) * splat(format.size) / (energy(tile.x, format.size) + splat(1e-30))
 
     for group in range(groups):
+        prefetch_next(tile, group, groups)
         w = weights_of(tile, group * n, n, emphasis, spare)
-        if format.family == AFFINE:
-            sweep_with_offset(format, budget, &tile.x[group * n], w, &shortlists[group])
-        else:
-            sweep_without_offset(format, budget, &tile.x[group * n], w, &shortlists[group])
+        sweep(format, budget, &tile.x[group * n], w, &shortlists[group])
 
     if groups == 1:
         candidate = best_candidate(&shortlists[0])
@@ -176,9 +187,12 @@ cdef void fit(const Format* format, const Budget* budget, const Tile* tile, Fiel
         fields.d, fields.dmin = to_half(units.d), to_half(units.dmin)
         for group in range(groups):
             choice = choose_scale(format, &shortlists[group], &units)
-            if budget.polish:
+            coarse = less(magnitude(choice.scale), splat(budget.polish))
+            if lanes_set(coarse):
                 w = weights_of(tile, group * n, n, emphasis, spare)
-                choice = polish(format, &tile.x[group * n], w, &units, choice)
+                polished = polish(format, &tile.x[group * n], w, &units, choice)
+                choice.scale = select(coarse, polished.scale, choice.scale)
+                choice.min = select(coarse, polished.min, choice.min)
             fields.scales[group] = to_int(choice.scale) + format.scale_zero
             fields.mins[group] = to_int(choice.min)
     round_values(format, tile, fields)

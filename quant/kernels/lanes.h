@@ -1,7 +1,7 @@
 /* Vectors of LANES floats (vf), 32-bit integers (vi) and truth values (vm), at the target's native width.
  *
  * Arithmetic uses C's operators; everything else is a function here, described in lanes.pxi. Each gives the same
- * bits on every target, which is why there is no fused multiply-add and no approximate reciprocal.
+ * bits on every target, which is why there is no approximate reciprocal, and only exact products are fused.
  */
 #ifndef GGUFSMITH_LANES_H
 #define GGUFSMITH_LANES_H
@@ -32,6 +32,17 @@
 #include "lanes_neon.h"
 #else
 #include "lanes_plain.h"
+#endif
+
+#ifndef FUSED_PRODUCTS
+LANEWISE vf add_product(vf sum, vf a, vf b) { return sum + a * b; }
+#endif
+
+/* By address, since it may lie past the end of an array. */
+#if defined(__GNUC__)
+LANEWISE void prefetch(const uint8_t *from, size_t ahead) { __builtin_prefetch((void *)((uintptr_t)from + ahead), 0, 2); }
+#else
+LANEWISE void prefetch(const uint8_t *from, size_t ahead) { (void)from, (void)ahead; }
 #endif
 
 LANEWISE vi load_words(const uint8_t *from) { vi v; memcpy(&v, from, sizeof v); return v; }

@@ -31,6 +31,7 @@ cdef extern from "lanes.h" nogil:
     vf maximum(vf a, vf b)  # likewise
     vi maximum_int(vi a, vi b)
     vf magnitude(vf v)
+    vf add_product(vf sum, vf a, vf b)  # a * b must be exact: some targets fuse the two steps, and some do not
     vf root(vf v)
     vf nearest(vf v)  # ties to even; the sign of a zero, and results beyond 2^22, depend on the target
     vf lookup(const float* sixteen, vi index)
@@ -48,6 +49,7 @@ cdef extern from "lanes.h" nogil:
     vi load_shorts(const uint8_t* source)
     void store_words(uint8_t* target, vi v)
     void store_shorts(uint8_t* target, vi v)
+    void prefetch(const uint8_t* source, size_t ahead)
     void transpose(vi* square)  # LANES vectors, in place
 
 
@@ -57,6 +59,11 @@ prepare_halves()
 cdef inline vf clamp(vf v, vf low, vf high) noexcept nogil:
     """NaN gives `low`."""
     return minimum(maximum(v, low), high)
+
+
+cdef inline vf shortened(vf v, int bits) noexcept nogil:
+    """With so many significant bits. A product is exact if its factors have 24 between them."""
+    return from_bits(bits_of(v) & -(1 << (24 - bits)))
 
 
 cdef inline vm is_zero(vf v) noexcept nogil:

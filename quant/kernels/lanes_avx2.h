@@ -1,8 +1,9 @@
-/* Eight lanes: AVX2 and F16C. */
+/* Eight lanes: AVX2, FMA and F16C. */
 #include <immintrin.h>
 
 #define LANES 8
 #define HARDWARE_HALVES
+#define FUSED_PRODUCTS
 typedef float vf __attribute__((vector_size(32)));
 typedef int32_t vi __attribute__((vector_size(32)));
 typedef vi vm;
@@ -16,6 +17,7 @@ LANEWISE vf select_float(vm m, vf a, vf b) { return _mm256_blendv_ps(b, a, (vf)m
 LANEWISE vf minimum(vf a, vf b) { return _mm256_min_ps(a, b); }
 LANEWISE vf maximum(vf a, vf b) { return _mm256_max_ps(a, b); }
 LANEWISE vi maximum_int(vi a, vi b) { return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+LANEWISE vf add_product(vf sum, vf a, vf b) { return _mm256_fmadd_ps(a, b, sum); }
 LANEWISE vf root(vf v) { return _mm256_sqrt_ps(v); }
 LANEWISE vf nearest(vf v) { return _mm256_round_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 LANEWISE vi to_int(vf v) { return (vi)_mm256_cvttps_epi32(v); }

@@ -3,6 +3,7 @@
 
 #define LANES 16
 #define HARDWARE_HALVES
+#define FUSED_PRODUCTS
 typedef float vf __attribute__((vector_size(64)));
 typedef int32_t vi __attribute__((vector_size(64)));
 typedef __mmask16 vm;
@@ -16,6 +17,7 @@ LANEWISE vf select_float(vm m, vf a, vf b) { return _mm512_mask_blend_ps(m, b, a
 LANEWISE vf minimum(vf a, vf b) { return _mm512_min_ps(a, b); }
 LANEWISE vf maximum(vf a, vf b) { return _mm512_max_ps(a, b); }
 LANEWISE vi maximum_int(vi a, vi b) { return (vi)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+LANEWISE vf add_product(vf sum, vf a, vf b) { return _mm512_fmadd_ps(a, b, sum); }
 LANEWISE vf root(vf v) { return _mm512_sqrt_ps(v); }
 LANEWISE vf nearest(vf v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 LANEWISE vi to_int(vf v) { return (vi)_mm512_cvttps_epi32(v); }

@@ -3,6 +3,7 @@
 
 #define LANES 4
 #define HARDWARE_HALVES
+#define FUSED_PRODUCTS
 typedef float32x4_t vf;
 typedef int32x4_t vi;
 typedef uint32x4_t vm;
@@ -17,6 +18,7 @@ LANEWISE vf select_float(vm m, vf a, vf b) { return vbslq_f32(m, a, b); }
 LANEWISE vf minimum(vf a, vf b) { return select_float(less(a, b), a, b); }
 LANEWISE vf maximum(vf a, vf b) { return select_float(less(b, a), a, b); }
 LANEWISE vi maximum_int(vi a, vi b) { return vmaxq_s32(a, b); }
+LANEWISE vf add_product(vf sum, vf a, vf b) { return vfmaq_f32(sum, a, b); }
 LANEWISE vf root(vf v) { return vsqrtq_f32(v); }
 LANEWISE vf nearest(vf v) { return vrndnq_f32(v); }
 LANEWISE vi to_int(vf v) { return vcvtq_s32_f32(v); }

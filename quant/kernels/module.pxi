@@ -15,6 +15,7 @@ include "budgets.pxi"
 include "blocks.pxi"
 include "feedback.pxi"
 include "grids.pxi"
+include "scaled.pxi"
 
 
 def convert(source, int source_kind, target, int target_kind):

@@ -17,6 +17,8 @@ cdef struct Tile:
     vf row_variance  # the mean square of the block's row; set if the job has `row_variances`
     vf peak  # the greatest magnitude in the block
     bint weighted
+    const uint8_t* source  # the next tile lies `source_bytes` after it
+    int source_bytes
 
 
 # Both work on `octets`, one vector for each byte of a block. An encoder returns the lanes it could not store.
@@ -43,6 +45,13 @@ cdef inline void point_lanes(
     cdef int lane
     for lane in range(LANES):
         lanes[lane] = first + min(lane, count - 1) * stride
+
+
+cdef inline void prefetch_next(const Tile* tile, int part, int parts) noexcept nogil:
+    """A tile is read across its lanes, which the CPU does not foresee. A search asks for the next one as it goes."""
+    cdef int share = tile.source_bytes // parts, line
+    for line in range(share // 64):
+        prefetch(tile.source, tile.source_bytes + part * share + 64 * line)
 
 
 cdef inline void load_square(vi* square, const uint8_t** lanes, Py_ssize_t offset) noexcept nogil:
@@ -169,7 +178,8 @@ cdef Py_ssize_t encode_tiles(const Job* job, TileEncoder encoder, const void* co
     tile.weighted = job.importance != NULL
     while first < blocks:
         count = min(<Py_ssize_t>LANES, blocks - first)
-        point_lanes(lanes, job.source + first * stride, stride, count)
+        tile.source, tile.source_bytes = job.source + first * stride, LANES * stride
+        point_lanes(lanes, tile.source, stride, count)
         tile.peak = load_values(tile.x, job.size, lanes, 0, job.kind)
         if tile.weighted:
             load_importance(job, &tile, first, count)

@@ -42,6 +42,14 @@ def test_random_weights(ggml, type, distribution, skew):
 
 
 @each_of(K_QUANTS)
+@pytest.mark.parametrize("factor", [10, 100])
+def test_the_groups_beside_an_outlier(ggml, type, factor):
+    values = sample("gaussian", rows=96).copy()
+    values[:, ::256] *= factor
+    assert max(error_ratios(ggml, values, type, None)) <= 1
+
+
+@each_of(K_QUANTS)
 @pytest.mark.parametrize("search", ["fast", "best"])
 def test_ternary_weights_are_kept_where_there_is_importance(ggml, type, search):
     values = (np.random.default_rng(0).integers(-1, 2, (32, COLUMNS)) / 8).astype(np.float32)
