@@ -17,6 +17,7 @@ from ..quant.threads import Workers
 from ..quant.types import TensorType
 from . import budget, importance, like, provenance, pruning, sizing, type_patterns
 from .by_format import ADAPTER, Typing, typing_of
+from .head import head_importance
 from .mixes import Mix, nearest_mix, parse_mix
 from .recipe import COPY, QUANTIZED_BY, Recipe, SizeTarget
 from .selection import settled_types
@@ -56,6 +57,7 @@ class Application:
         tensors = {new: model.tensors[old] for old, new in names.items()}
         self._model = replace(model, metadata={**model.metadata, **recipe.metadata}, tensors=tensors)
         self._importance = {names[old]: vector for old, vector in weights.items() if old in names}
+        self._guessed = {} if dry_run or recipe.search == "reference" else head_importance(self._model)
         stored = original.tensors if original else {}
         self._quantized = {names[old]: t.type for old, t in stored.items() if old in names and t.type.is_quantized}
 
@@ -144,7 +146,7 @@ class Application:
             metadata.pop(provenance.TARGET, None)
             metadata |= self._typing.stamp(mix) | ({provenance.TARGET: target.label} if target else {})
         model = replace(self._model, metadata=metadata | self._last_keys)
-        return Variant(model, choices, self._importance, self.recipe.search)
+        return Variant(model, choices, self._guessed | self._importance, self.recipe.search)
 
     def _feasible(self, choices: dict[str, Choice], asker: str) -> dict[str, Choice]:
         """The choices, less those that would round twice for nothing or that need importance which is lacking."""
