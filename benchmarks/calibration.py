@@ -7,7 +7,9 @@ and memory, and the two can share a `--keep` folder.
 
 import argparse
 import inspect
+import json
 import re
+import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -44,6 +46,17 @@ def by_llama_cpp(half: Path, text: Path, chunks: int, threads: int) -> Judge:
     return judge
 
 
+def by_auto_round(command: str, source: Path, text: Path, type: str, iterations: int, folder: Path) -> Path:
+    """It takes the first 512 tokens of each sample, so the text is cut into pieces that are a little longer."""
+    whole, samples = text.read_text(), folder / "samples.json"
+    samples.write_text(json.dumps([whole[at : at + 3000] for at in range(0, 32 * 3000, 3000)]))
+    output = folder / f"auto-round-{iterations}-{type}"
+    data = "--dataset", samples, "--nsamples", 32, "--seqlen", 512, "--batch_size", 2
+    wanted = "--format", f"gguf:{type.lower()}", "--iters", iterations, "--output_dir", output
+    make(output, *shlex.split(command), "--model_name", source, *data, *wanted)
+    return next(output.rglob("*.gguf"))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("calibration", type=Path, help="the baseline's text")
@@ -53,6 +66,8 @@ def main() -> None:
     parser.add_argument("--chunks", type=int, default=12, help="of each text that is judged")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--our-text", default="auto", help="what `--calibrate` gets")
+    parser.add_argument("--auto-round", metavar="COMMAND", help="Intel's; it gets the baseline's text")
+    parser.add_argument("--iterations", type=int, nargs="+", default=[0, 200], help="of auto-round's tuning")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--plot", type=Path, help="an SVG to draw, of loss against size")
     parser.add_argument("--keep", type=Path, help="a folder for the files; those that it has are not made again")
@@ -69,6 +84,9 @@ def main() -> None:
             make(path, llama_cpp("llama-quantize"), "--imatrix", matrix, half, path, type, threads)
 
         files = {BASELINE: theirs}
+        for count in options.iterations if options.auto_round else ():
+            paths = [by_auto_round(options.auto_round, source, text, type, count, folder) for type in options.types]
+            files[f"auto-round --iters {count}"] = paths
         for method in options.methods:
             wanted = [f"--type={type}" for type in options.types]
             if method == "size":
