@@ -1,10 +1,8 @@
-"""Checkpoint to GGUF: `ggufsmith convert` against llama.cpp's converter followed by llama-quantize.
-
-The converter (`pip install convert-hf-to-gguf`) needs an environment of its own, as it brings its own `gguf`.
-"""
+"""Checkpoint to GGUF: `ggufsmith convert` against llama.cpp's converter followed by llama-quantize."""
 
 import argparse
 import hashlib
+import shlex
 import tempfile
 from pathlib import Path
 
@@ -26,7 +24,7 @@ def warm(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--converter", default="convert-hf-to-gguf", help="the converter's program")
+    parser.add_argument("--converter", required=True, help="the command of llama.cpp's converter")
     parser.add_argument("--model", default=GRANITE)
     parser.add_argument("--type", default="Q4_K_M")
     parser.add_argument("--threads", default="2")
@@ -37,7 +35,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         half, theirs = Path(folder, "bf16.gguf"), Path(folder, "theirs.gguf")
         steps = {
-            "converter": (half, [options.converter, source, "--outtype", "bf16", "--outfile", half]),
+            "converter": (half, [*shlex.split(options.converter), source, "--outtype", "bf16", "--outfile", half]),
             "llama-quantize": (theirs, [llama_cpp("llama-quantize"), half, theirs, type, threads]),
         }
         for search in ("reference", "fast", "best"):

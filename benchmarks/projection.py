@@ -7,14 +7,23 @@ that all share, and the one process that hands out Ray's tasks.
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from measure import print_table
 from scale import DEEPSEEK_671B, LLAMA_13B, Shapes, llama_layer, outside_layers, save_bpe, save_shard, write_json
 
 import ggufsmith
+from ggufsmith.convert.loading import load_checkpoint
+from ggufsmith.convert.source import Source
+from ggufsmith.recipes.variant import copy_of
+from ggufsmith.write import cluster
+from ggufsmith.write.chunks import CHUNK_VALUES, transfers_of
+from ggufsmith.write.plan import plan
+from ggufsmith.write.tasks import Backlog, Report
 
 LAYERS = 6
 Q4_K_M_BYTES = 0.605
@@ -55,20 +64,33 @@ def save_model(folder: Path, fp8: bool) -> None:
     write_json(folder / "model.safetensors.index.json", {"weight_map": index})
 
 
-def measure(fp8: bool) -> Rates:
-    """One Ray worker does the work. Both clocks run from its first result to its last."""
-    marks = []
+def measure(fp8: bool, weights: float) -> Rates:
     with tempfile.TemporaryDirectory() as folder:
         save_model(Path(folder), fp8)
-        ggufsmith.convert_model(
-            folder,
-            Path(folder, "out.gguf"),
-            threads=1,
-            executor="ray",
-            progress=lambda _, done, __: marks.append((done, time.perf_counter(), time.process_time())),
-        )
-    weights, seconds, own_seconds = np.subtract(marks[-1], marks[0])
-    return Rates(weights / seconds, weights / own_seconds)
+        return Rates(core_rate(Path(folder)), coordinator_rate(Path(folder), weights))
+
+
+def core_rate(folder: Path) -> float:
+    """One Ray worker does the work. The clock runs from its first result to its last."""
+    marks = []
+
+    def mark(stage: str, done: int, total: int) -> None:
+        marks.append((done, time.perf_counter()))
+
+    ggufsmith.convert_model(folder, folder / "out.gguf", threads=1, executor="ray", progress=mark)
+    weights, seconds = np.subtract(marks[-1], marks[0])
+    return weights / seconds
+
+
+def coordinator_rate(folder: Path, weights: float) -> float:
+    """The model's tensors, over and over up to so many weights, go to a worker that answers at once."""
+    files = plan(copy_of(load_checkpoint(Source(folder)).model), folder / "unwritten.gguf")
+    once = list(transfers_of([files], CHUNK_VALUES))
+    repeats = round(weights / sum(each.tensor.size for each in once))
+    backlog = Backlog([replace(each) for _ in range(repeats) for each in once], 0, ())
+    with mock.patch.object(cluster, "_run", lambda *_: Report(0, 0, {})):
+        marks = [time.perf_counter() for _ in cluster.on_ray(backlog, 1)]
+    return backlog.size * (1 - 1 / len(marks)) / (marks[-1] - marks[0])
 
 
 def main() -> None:
@@ -80,7 +102,7 @@ def main() -> None:
 
     rows = []
     for name, weights, width in (("70B, BF16", 70.6e9, 2), ("671B, FP8", 671e9, 1)):
-        rates = measure(fp8=width == 1)
+        rates = measure(width == 1, weights)
         cells = [name, *(f"{rate / 1e9:.2f} G weights/s" for rate in rates)]
         for machines in (1, 8, 64):
             seconds = {
