@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..run.experts import Experts, Route
 from ..run.hollow import Group, HollowLayer
 from ..run.products import Routing, Site, in_compute_dtype
+from .heap import release_after
 from .matrices import Matrices
 from .rounding import row_blocks
 from .sums import OuterSum, priority_sample, squared_norms, weighted
@@ -134,6 +135,7 @@ class Backward:
             self._add((up,), inputs, self._norms(up, at_projected))
             self._add((down,), activations.detach(), weights)
             self.totals[down.key] += float(weights.sum())
+            release_after(expert)
         return at_hidden, at_gates
 
     def _norms(self, site: Site, gradient: torch.Tensor) -> torch.Tensor:

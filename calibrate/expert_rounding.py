@@ -9,6 +9,7 @@ from ..run.experts import Experts, Route
 from ..run.products import Site
 from .backward import Key, Statistics, sample_size
 from .correction import Original, Regression
+from .heap import release_after
 from .matrices import Rows, read_matrix
 from .rounders import Gradients, Rounder
 from .scratch import Scratch
@@ -65,6 +66,7 @@ class ExpertRounding:
             original = activated(original, read_matrix(up, self._source))
         outputs = experts.project_down(expert, activations, fit(down, activations, original))
         self._store["expert", experts.name, expert] = outputs
+        release_after(expert)
 
     def output(self, batch: int, chosen: torch.Tensor, gates: torch.Tensor) -> torch.Tensor:
         """The module's, once every expert is rounded."""

@@ -31,6 +31,7 @@ from ..run.network import EMBEDDING, Network, Weights, in_batches
 from ..run.products import Routing, Site, in_compute_dtype
 from . import ends, residuals
 from .backward import Backward, Record
+from .heap import release_after
 from .matrices import Matrices, rows_of
 from .rounders import Rounder
 from .rounding import InputCovariance
@@ -137,6 +138,7 @@ def _run_original(
         inputs = in_compute_dtype(hidden)
 
         def outputs_of(expert: int, route: Route) -> torch.Tensor:
+            release_after(expert)
             projected = experts.project_up(expert, inputs.index_select(0, route.tokens), matrices[experts.up[expert]])
             return experts.project_down(expert, experts.activate(projected), matrices[experts.down[expert]])
 

@@ -1,10 +1,8 @@
 """Calibration's folder, and the journal from which `--resume` goes on."""
 
-import ctypes
 import json
 import os
 import shutil
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +14,7 @@ from ..formats.text import read_json
 from ..quant.errors import FormatError, GGUFSmithError, warn
 from ..write import unfinished
 from ..write.journal import fingerprint
+from .heap import release_freed_memory
 
 Steps = dict[str, Callable[[], Iterable[str] | None]]
 """By name. Each may return patterns for the files that are needed no longer."""
@@ -68,7 +67,7 @@ class Workspace:
             if name not in self.finished:
                 report(done, len(steps))
                 self._finish(name, step() or ())
-                _release_freed_memory()
+                release_freed_memory()
         report(len(steps), len(steps))
 
     def _finish(self, step: str, obsolete: Iterable[str]) -> None:
@@ -135,12 +134,6 @@ def _would_recur(error: BaseException) -> bool:
     """Only our own refusals are known to. torch reports even a lack of memory as a RuntimeError."""
     is_refusal = isinstance(error, GGUFSmithError) and error.notice.code != "no-space"
     return is_refusal and not isinstance(error, unfinished.INTERRUPTIONS)
-
-
-def _release_freed_memory() -> None:
-    """glibc keeps what each step has freed, in pieces that the next cannot use, and so would grow with the layers."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
-        libc.malloc_trim(0)
 
 
 def _empty(folder: Path) -> None:

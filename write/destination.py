@@ -62,8 +62,13 @@ class Destination:
     def plan(self, label: str, variant: Variant) -> list[PlannedFile]:
         groups = _shards_of(variant.model) if self.keep_split else ()
         path = self.folder / self._name(label, variant.model)
-        files = plan(variant, path, max_size=self.shard_size, groups=groups)
-        return files if self.shards_always or files[1:] else plan(variant, path)
+        if (
+            self.shard_size
+            and not self.shards_always
+            and (whole := plan(variant, path))[0].layout.size <= self.shard_size
+        ):
+            return whole
+        return plan(variant, path, max_size=self.shard_size, groups=groups)
 
     def size_on_disk(self, variant: Variant) -> int:
         return sum(file.layout.size for file in replace(self, filename="model.gguf").plan("", variant))
