@@ -143,6 +143,7 @@ def test_it_is_not_replaced_by_its_own_matrix(exact, text):
 def test_any_architecture_is_loaded_and_only_a_run_is_refused_by_name(text, tmp_path):
     path = save_gguf(tmp_path / "model.gguf", seeded({"token_embd.weight": (8, 32)}), "novel")
     assert list(load_checkpoint(Source(path)).model.tensors) == ["token_embd.weight"]
+    needs.module("transformers")
     for command in (("imatrix", path, "-o", tmp_path / "i.gguf"), ("eval", path, "--base", path)):
         line = refusal(*command, "--text", text)
         assert "model.gguf: a GGUF of the architecture 'novel' cannot be run" in line
