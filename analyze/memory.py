@@ -55,8 +55,3 @@ def estimate(model: Model, context: int, types: Mapping[str, TensorType] | None 
 
 def usual_context(model: Model) -> int:
     return min(hparams_of(model).number("context_length") or USUAL_CONTEXT, USUAL_CONTEXT)
-
-
-def needed(model: Model, context: int, types: Mapping[str, TensorType] | None = None) -> int:
-    """Weights, cache and working memory. A projector's does not depend on the context."""
-    return estimate(model, context, types).needed

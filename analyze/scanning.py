@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..formats.gguf.unknown_types import Opaque
 from ..formats.slabs import slabs
-from ..formats.sources import FileSource, MemorySource
+from ..formats.sources import MemorySource, is_local
 from ..formats.tensors import Stored, Tensor
 from ..quant import codec
 
@@ -75,7 +75,7 @@ def held(piece: Stored) -> Stored:
 
 
 def is_remote(tensor: Tensor) -> bool:
-    return isinstance(tensor, Stored) and not isinstance(tensor.source, FileSource | MemorySource)
+    return isinstance(tensor, Stored) and not is_local(tensor.source)
 
 
 def is_readable(tensor: Tensor) -> bool:

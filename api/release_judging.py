@@ -8,14 +8,14 @@ from typing import Self
 from .convert.source import Source
 from .formats.containers import read_model
 from .formats.locations import StrPath
-from .formats.sources import FileSource, MemorySource
+from .formats.sources import FileSource, is_local
 from .measuring import Reference
 from .publish.ledger import Entry
 from .publish.record import Artifact
 from .quant.errors import UnsupportedError, collecting_warnings, note
 from .release_making import Maker
 from .run.built_in import EVALUATION
-from .run.request import Request, lacking_libraries
+from .run.request import Request, lacking_libraries, text_file
 from .run.verify.check import Check
 from .run.verify.runtime import find_program
 from .verifying import verify_model
@@ -37,7 +37,7 @@ class Scale:
 
     @classmethod
     def of(cls, maker: Maker, texts: Sequence[StrPath], device: str | None, *, wanted: bool) -> Self:
-        files = [None if text == "auto" and not Path(text).is_file() else FileSource.open(text) for text in texts]
+        files = list(map(text_file, texts))
         names = ", ".join(file.filename if file else EVALUATION.name for file in files or [None])
         scale = cls(maker.folder, names, fingerprint(files or [None]), None)
         if wanted and (lacking := lacking_libraries()):
@@ -84,7 +84,7 @@ class Verifier:
         if maker.original or any((source.lora, source.base, source.tokenizer.path)):
             note("left-out", "", "no file is verified, as that needs one checkpoint that is the whole model")
             return cls(maker.folder)
-        if streams and not all(isinstance(each, FileSource | MemorySource) for each in maker.loaded.inputs):
+        if streams and not all(map(is_local, maker.loaded.inputs)):
             note("left-out", "--stream", "no file is verified, as that would download the source")
             return cls(maker.folder)
         if server is None:

@@ -16,7 +16,8 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from measure import GGUFSMITH, SMOLLM, checkpoint, llama_cpp, print_table, run
-from plot import Point, draw
+
+from ggufsmith.publish.plot import Point, draw
 
 Judge = Callable[[Path], float]
 BASELINE = "llama-quantize --imatrix"

@@ -90,6 +90,10 @@ class MemorySource:
         return np.frombuffer(self.data, np.uint8, count, offset)
 
 
+def is_local(source: ByteSource) -> bool:
+    return isinstance(source, FileSource | MemorySource)
+
+
 def redacted(url: str) -> str:
     """The URL without the password or signature that it may carry."""
     return re.sub(r"(?<=//)[^/]*@|\?.*", "", url)

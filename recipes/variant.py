@@ -1,10 +1,9 @@
 """What a recipe gives: a model in which every tensor has its type."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ..formats.metadata import Value
 from ..formats.model import Model
 from ..formats.tensors import Tensor
 from ..quant.codec import Search
@@ -26,9 +25,6 @@ class Variant:
     importance: Mapping[str, Tensor] = field(default_factory=dict)
     search: Search | None = None
     """None is for a plain copy, whose bytes go unchecked."""
-
-    def with_keys(self, keys: Mapping[str, Value]) -> Self:
-        return replace(self, model=replace(self.model, metadata={**self.model.metadata, **keys}))
 
 
 def copy_of(model: Model) -> Variant:

@@ -39,7 +39,7 @@ class Request:
             raise UnsupportedError.of("missing-dependency", "", cause, remedy)
         # Activations are large and short-lived. In small pages, faulting them in takes as long as computing them.
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-        sources = (built_in,) if texts is None else tuple(dict.fromkeys(_source(text, built_in) for text in texts))
+        sources = (built_in,) if texts is None else tuple(dict.fromkeys(text_file(text) or built_in for text in texts))
         if chunks is None:
             chunks = built_in.chunks if sources == (built_in,) else CHUNKS
         return cls(Text(sources, chunks, CONTEXT if context is None else context, shortens=context is None), device)
@@ -50,8 +50,9 @@ def lacking_libraries() -> list[str]:
     return [f"{name} {least}" for name, least in _LIBRARIES.items() if not _has(name, least)]
 
 
-def _source(text: StrPath, built_in: BuiltInText) -> FileSource | BuiltInText:
-    return built_in if text == "auto" and not Path(text).is_file() else FileSource.open(text)
+def text_file(text: StrPath) -> FileSource | None:
+    """None if it names the built-in text."""
+    return None if text == "auto" and not Path(text).is_file() else FileSource.open(text)
 
 
 def _has(library: str, least: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal, TypeAlias, get_args
 
-from ..formats.sources import ByteSource, FileSource, MemorySource
+from ..formats.sources import ByteSource, is_local
 from ..quant.errors import GGUFSmithError, OptionError, note
 from ..quant.threads import Workers, on_threads
 from .chunks import CHUNK_VALUES, transfers_of
@@ -63,7 +63,7 @@ def write_outputs(outputs: Outputs, inputs: Sequence[ByteSource], writers: Write
     """
     files = list(chain(*outputs))
     check_destinations(files, inputs)
-    remote = not all(isinstance(source, FileSource | MemorySource) for source in inputs)
+    remote = not all(map(is_local, inputs))
     values = writers.chunk_values(remote)
     transfers = list(transfers_of(outputs, values))
     total, chunks = sum(each.tensor.size for each in transfers), sum(each.division.chunks for each in transfers)
