@@ -73,7 +73,8 @@ setup(
             extra_compile_args=flags,
         )
         for name, flags in kernel_modules().items()
-    ],
+    ]
+    + [Extension(f"ggufsmith.{name}", [name.replace(".", "/") + ".pyx"]) for name in ("formats.strings", "write.pump")],
     cmdclass={"build_ext": BuildKernels},
     # A plain build must not be mistaken for a vector build that is up to date, nor pick up its modules.
     options={"build": {"build_base": "build/plain"}} if PLAIN_C else {},

@@ -4,6 +4,7 @@ import struct
 from typing import Any
 
 from ..quant.errors import FormatError
+from . import strings
 from .sources import ByteSource
 from .text import damaged
 
@@ -61,20 +62,13 @@ class Cursor:
         self._at = 0
 
     def strings(self, count: int, what: str) -> list[str]:
-        """Strings that each follow a 64-bit length. A vocabulary is most of a header, so this loop is kept tight."""
+        """Strings that each follow a 64-bit length."""
         self.expect(8 * count, what)
-        length_at = struct.Struct("<Q").unpack_from
         found: list[str] = []
         while len(found) < count:
-            # The careful path takes one string, which refills the buffer; the loop takes all that are then in it.
+            # The careful path takes one string, which refills the buffer; then come all that are in it.
             found.append(self.take(self.unpack("Q", what)[0], what).decode("utf-8", "surrogateescape"))
-            buffer, at, last = self._buffer, self._at, len(self._buffer) - 8
-            for _ in range(count - len(found)):
-                if at > last or (end := at + 8 + length_at(buffer, at)[0]) > last:
-                    break
-                found.append(buffer[at + 8 : end].decode("utf-8", "surrogateescape"))
-                at = end
-            self._at = at
+            self._at = strings.unpack(self._buffer, self._at, count - len(found), found)
         return found
 
     def _within_file(self, count: int, what: str) -> None:

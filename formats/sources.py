@@ -3,7 +3,10 @@
 import os
 import re
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
 from typing import Protocol, Self, TypeAlias
 
@@ -64,17 +67,25 @@ class FileSource:
         return self.open(Path(self.name).with_name(filename))
 
     def read(self, offset: int, count: int) -> Bytes:
-        self.read_into(offset, data := np.empty(count, np.uint8))
+        # Not a memory map: mapped pages would count as our memory, and a truncated file would kill the process.
+        with self.opened() as file:
+            file.seek(offset)
+            if file.readinto((data := np.empty(count, np.uint8)).data) != count:
+                raise self._changed()
         return data
 
-    def read_into(self, offset: int, data: Bytes) -> None:
-        # Not a memory map: mapped pages would count as our memory, and a truncated file would kill the process.
+    @contextmanager
+    def opened(self) -> Iterator[BufferedReader]:
+        """What was read from it can be believed once this has ended."""
         with self.path.open("rb") as file:
-            file.seek(offset)
-            if file.readinto(data.data) != data.nbytes or os.fstat(file.fileno()).st_mtime_ns != self.modified:
-                raise FormatError.of(
-                    "damaged-file", self.name, "the file changed while it was being read", "run the command again"
-                )
+            yield file
+            if os.fstat(file.fileno()).st_mtime_ns != self.modified:
+                raise self._changed()
+
+    def _changed(self) -> FormatError:
+        return FormatError.of(
+            "damaged-file", self.name, "the file changed while it was being read", "run the command again"
+        )
 
 
 @dataclass(frozen=True)

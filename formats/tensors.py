@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..quant import codec
 from ..quant.errors import UnsupportedError
 from ..quant.types import TensorType
+from .located import Indices, Located
 from .sources import Bytes, ByteSource, FileSource, MemorySource
 
 Shape: TypeAlias = tuple[int, ...]
@@ -38,9 +39,9 @@ class Tensor(ABC):
     def rows(self, start: int, stop: int) -> Bytes:
         """Rows as stored in `type`: a C-contiguous (stop - start, row_bytes) array, not to be written to."""
 
-    def rows_into(self, start: int, rows: Bytes) -> None:
-        """Fills a C-contiguous array with the rows from `start` on."""
-        rows[:] = self.rows(start, start + len(rows))
+    def locate(self, rows: Indices) -> Located | None:
+        """None unless these rows, in whatever order, lie whole in one local file."""
+        return None
 
     @property
     def batch(self) -> int:
@@ -93,12 +94,10 @@ class Stored(Tensor):
         width = self.row_bytes
         return self.source.read(self.offset + start * width, (stop - start) * width).reshape(stop - start, width)
 
-    def rows_into(self, start: int, rows: Bytes) -> None:
-        # A subclass may read its rows in a way of its own.
-        if isinstance(self.source, FileSource) and type(self).rows is Stored.rows:
-            self.source.read_into(self.offset + start * rows.shape[1], rows)
-        else:
-            super().rows_into(start, rows)
+    def locate(self, rows: Indices) -> Located | None:
+        if not isinstance(self.source, FileSource):
+            return None
+        return Located(self.source, self.offset + rows * self.row_bytes, self.type)
 
 
 @dataclass(frozen=True)

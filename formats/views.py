@@ -5,24 +5,25 @@ Whole rows and whole blocks move in their stored type; anything finer is widened
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..quant.types import TensorType
+from .located import Indices, Located, merge
 from .slabs import slabs
 from .sources import Bytes
-from .tensors import Floats, Shape, Stored, Tensor
+from .tensors import FLOATS, Floats, Shape, Stored, Tensor
 
 _PIECE_BYTES = 2 << 20
 _TRANSPOSE_BATCH = 4 << 20
 # One read of this many times the rows that are wanted is cheaper than a read for each run of them.
 _SPARSEST_SPAN = 4
-# Runs of rows that are this long are read one by one, each straight into its place.
+# Runs of rows that are this long are read one by one.
 _LONG_RUN_BYTES = 256 << 10
 
 FUNCTIONS: dict[str, Callable[[Floats, np.float32], NDArray[Any]]] = {
@@ -100,7 +101,7 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor if tensor.type is TensorType.F32 else apply(tensor, "identity")
 
 
-def gather(tensor: Tensor, wanted: NDArray[np.intp]) -> Bytes:
+def gather(tensor: Tensor, wanted: Indices) -> Bytes:
     """Distinct rows in any order, with one read if they lie close together, or else one for each run of neighbours."""
     first, last = int(wanted.min()), int(wanted.max())
     if last - first < _SPARSEST_SPAN * len(wanted):
@@ -117,13 +118,13 @@ def _with(shape: Shape, axis: int, length: int) -> Shape:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-def _coordinates(tensor: Tensor, start: int, stop: int) -> list[NDArray[np.intp]]:
+def _coordinates(tensor: Tensor, rows: Indices) -> list[Indices]:
     """For each axis but the last, where the rows lie along it."""
-    return list(np.unravel_index(np.arange(start, stop), tensor.shape[:-1]))
+    return list(np.unravel_index(rows, tensor.shape[:-1]))
 
 
-def _rows_at(tensor: Tensor, coordinates: Sequence[NDArray[np.intp]]) -> Bytes:
-    return gather(tensor, np.ravel_multi_index(tuple(coordinates), tensor.shape[:-1]))
+def _rows_at(tensor: Tensor, coordinates: Sequence[Indices]) -> Indices:
+    return np.ravel_multi_index(tuple(coordinates), tensor.shape[:-1])
 
 
 class _Run(NamedTuple):
@@ -143,13 +144,10 @@ def _rows_by_runs(view: Tensor, start: int, stop: int, run_at: Callable[[int], _
             return None
         runs.append(run)
         row += run.length
-    if len(runs) == 1:
-        return runs[0].tensor.rows(runs[0].start, runs[0].start + stop - start)
-    rest = rows = np.empty((stop - start, view.row_bytes), np.uint8)
-    for tensor, first, length in runs:
-        tensor.rows_into(first, rest[:length])
-        rest = rest[length:]
-    return rows
+    last = runs.pop()
+    runs.append(last._replace(length=last.length - (row - stop)))
+    pieces = [tensor.rows(first, first + length) for tensor, first, length in runs]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
 
 @dataclass(frozen=True)
@@ -169,6 +167,9 @@ class _Reshaped(_View):
         covering = self.base.rows(first, first + -(-(skipped + count) // width))
         return covering.reshape(-1)[skipped : skipped + count].reshape(stop - start, -1)
 
+    def locate(self, rows: Indices) -> Located | None:
+        return self.base.locate(rows) if self.base.columns == self.columns else None
+
 
 @dataclass(frozen=True)
 class _Narrowed(_View):
@@ -181,7 +182,13 @@ class _Narrowed(_View):
             return np.ascontiguousarray(self.base.rows(start, stop)[:, first : first + self.row_bytes])
         if (rows := _rows_by_runs(self, start, stop, self._run_at)) is not None:
             return rows
-        coordinates = _coordinates(self, start, stop)
+        return gather(self.base, self._base_rows(np.arange(start, stop)))
+
+    def locate(self, rows: Indices) -> Located | None:
+        return self.base.locate(self._base_rows(rows)) if self.axis < len(self.shape) - 1 else None
+
+    def _base_rows(self, rows: Indices) -> Indices:
+        coordinates = _coordinates(self, rows)
         coordinates[self.axis] = coordinates[self.axis] + self.start
         return _rows_at(self.base, coordinates)
 
@@ -197,7 +204,13 @@ class _Reordered(_View):
     high: int
 
     def rows(self, start: int, stop: int) -> Bytes:
-        coordinates = _coordinates(self, start, stop)
+        return gather(self.base, self._base_rows(np.arange(start, stop)))
+
+    def locate(self, rows: Indices) -> Located | None:
+        return self.base.locate(self._base_rows(rows))
+
+    def _base_rows(self, rows: Indices) -> Indices:
+        coordinates = _coordinates(self, rows)
         coordinates[self.low], coordinates[self.high] = coordinates[self.high], coordinates[self.low]
         return _rows_at(self.base, coordinates)
 
@@ -233,6 +246,9 @@ class _Mapped(_View):
         with np.errstate(all="ignore"):
             return FUNCTIONS[self.function](self.base.values(start, stop), np.float32(self.argument)).view(np.uint8)
 
+    def locate(self, rows: Indices) -> Located | None:
+        return self.base.locate(rows) if self.function == "identity" and self.base.type in FLOATS else None
+
 
 @dataclass(frozen=True)
 class _Joined(Tensor):
@@ -250,14 +266,33 @@ class _Joined(Tensor):
             return np.concatenate([part.rows(start, stop) for part in self.parts], axis=1)
         if (rows := _rows_by_runs(self, start, stop, self._run_at)) is not None:
             return rows
-        coordinates, edges = _coordinates(self, start, stop), np.array(self.edges)
-        owners = np.searchsorted(edges, coordinates[self.axis], side="right") - 1
-        coordinates[self.axis] = coordinates[self.axis] - edges[owners]
         rows = np.empty((stop - start, self.row_bytes), np.uint8)
-        for owner in set(owners.tolist()):
-            own = owners == owner
-            rows[own] = _rows_at(self.parts[owner], [along[own] for along in coordinates])
+        for part, positions, wanted in self._shares(np.arange(start, stop)):
+            rows[positions] = gather(part, wanted)
         return rows
+
+    def locate(self, rows: Indices) -> Located | None:
+        if self.axis == len(self.shape) - 1:
+            return None
+        parts, order, count = [], np.empty_like(rows), 0
+        for part, positions, wanted in self._shares(rows):
+            if not (found := part.locate(wanted)):
+                return None
+            parts.append(found)
+            order[positions] = np.arange(count, count := count + len(wanted))
+        return merge(parts, order)
+
+    def _shares(self, rows: Indices) -> Iterator[tuple[Tensor, Indices, Indices]]:
+        """Each part that holds some of the rows, where those stand among `rows`, and their numbers in the part."""
+        inner = math.prod(self.shape[self.axis + 1 : -1])
+        edges = inner * np.array(self.edges)
+        outer, within = np.divmod(rows, edges[-1])
+        owners = np.searchsorted(edges, within, side="right") - 1
+        order = np.argsort(owners, kind="stable")
+        wanted = (outer * np.diff(edges)[owners] + within - edges[owners])[order]
+        ends = np.flatnonzero(np.diff(owners[order])) + 1
+        for first, last in pairwise([0, *ends.tolist(), len(rows)]):
+            yield self.parts[owners[order[first]]], order[first:last], wanted[first:last]
 
     def _run_at(self, row: int) -> _Run:
         inner = math.prod(self.shape[self.axis + 1 : -1])

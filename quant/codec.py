@@ -26,7 +26,8 @@ _BLOCK_TYPES = _types(
     "Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4"
 )
 
-ENCODABLE = frozenset({*_FLOAT_LIMITS, TensorType.F8_E4M3}) | _BLOCK_TYPES | grids.TYPES
+NATIVE = frozenset(_FLOAT_LIMITS) | _BLOCK_TYPES | grids.TYPES
+ENCODABLE = NATIVE | {TensorType.F8_E4M3}
 DECODABLE = ENCODABLE
 NEEDS_IMPORTANCE = _types("IQ2_XXS IQ2_XS IQ1_S")
 
@@ -45,40 +46,34 @@ def transcode(
     `importance` weighs the error of each column. WeightError names the first row that `target` cannot store.
     """
     data, columns = _stored_rows(data, source)
-    if target not in ENCODABLE:
-        raise UnsupportedError.of(
-            "unsupported-type", "", f"cannot encode {target}", f"choose from {_listed(ENCODABLE)}"
-        )
-    if not target.holds(columns):
-        raise OptionError.of(
-            "unsupported-type",
-            "",
-            f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}",
-            "choose a type with smaller blocks",
-        )
-    if search not in SEARCHES:
-        raise OptionError.of("bad-option", "", f"unknown search {search!r}", f"choose from {', '.join(SEARCHES)}")
-    if importance is not None:
-        importance = _conditioned(importance, columns, search)
-    elif target in NEEDS_IMPORTANCE:
-        raise OptionError.of(
-            "imatrix-needed", "", f"{target} needs an importance matrix", "give one, or choose another type"
-        )
+    _check_target(target, columns, importance is not None, search)
+    weighting = (
+        None if importance is None else _conditioned(isa.Weighting(np.asarray(importance)[None]), columns, search)
+    )
     out = _output(out, (len(data), target.nbytes(columns)))
     if not data.size:
         return out
 
     if source not in _FLOAT_LIMITS:
         data, source = decode(data, source).view(np.uint8), TensorType.F32
-    if target.is_quantized:
-        row = _encode_blocks(data, source, columns, importance, out, target, search)
-    elif target is TensorType.F8_E4M3:
-        row = fp8.encode(decode(data, source), out)
+    if target in NATIVE:
+        row = _encoder(source, target, columns, weighting, search, variety=0)(data, out)
     else:
-        row = _convert_floats(data, source, out, target)
+        row = fp8.encode(decode(data, source), out)
     if row >= 0:
         raise WeightError(row, _cause(decode(data[row : row + 1], source), target))
     return out
+
+
+def encoder(
+    source: TensorType, target: TensorType, columns: int, weighting: isa.Weighting | None, search: Search, variety: int
+) -> isa.Coder:
+    """The kernel that `transcode` runs, from F32, F16 or BF16 to one of `NATIVE`.
+
+    For a block type, it also refuses a row whose first 32 values have fewer than `variety` distinct ones.
+    """
+    _check_target(target, columns, weighting is not None, search)
+    return _encoder(source, target, columns, weighting and _conditioned(weighting, columns, search), search, variety)
 
 
 def encode(
@@ -108,31 +103,38 @@ def decode(blocks: NDArray[np.uint8], type: TensorType) -> NDArray[np.float32]:
     elif type is TensorType.F8_E4M3:
         fp8.decode(blocks, values)
     else:
-        isa.kernels().convert(blocks, type.id, values, TensorType.F32.id)
+        isa.kernels().widen(blocks, type.id, values)
     return values
 
 
-def _encode_blocks(
-    data: NDArray[np.uint8],
-    source: TensorType,
-    columns: int,
-    importance: NDArray[np.float32] | None,
-    out: NDArray[np.uint8],
-    target: TensorType,
-    search: Search,
-) -> int:
-    """Returns the first row that cannot be stored, or -1."""
+def _check_target(target: TensorType, columns: int, has_importance: bool, search: Search) -> None:
+    if target not in ENCODABLE:
+        raise UnsupportedError.of(
+            "unsupported-type", "", f"cannot encode {target}", f"choose from {_listed(ENCODABLE)}"
+        )
+    if not target.holds(columns):
+        raise OptionError.of(
+            "unsupported-type",
+            "",
+            f"{target} needs rows that are a multiple of {target.block_size} long, not {columns}",
+            "choose a type with smaller blocks",
+        )
+    if search not in SEARCHES:
+        raise OptionError.of("bad-option", "", f"unknown search {search!r}", f"choose from {', '.join(SEARCHES)}")
+    if not has_importance and target in NEEDS_IMPORTANCE:
+        raise OptionError.of(
+            "imatrix-needed", "", f"{target} needs an importance matrix", "give one, or choose another type"
+        )
+
+
+def _encoder(
+    source: TensorType, target: TensorType, columns: int, weighting: isa.Weighting | None, search: Search, variety: int
+) -> isa.Coder:
+    if not target.is_quantized:
+        return isa.kernels().FloatConverter(source.id, columns, target.id, _FLOAT_LIMITS[target])
     if target in grids.TYPES:
-        return grids.encode(data, source, columns, importance, out, target, best=search == "best")
-    return isa.kernels().encode(data, source.id, columns, importance, out, target.id, SEARCHES.index(search))
-
-
-def _convert_floats(data: NDArray[np.uint8], source: TensorType, out: NDArray[np.uint8], target: TensorType) -> int:
-    """Returns the first row that cannot be stored, or -1."""
-    limit = _FLOAT_LIMITS[target]
-    if isa.kernels().convert(data, source.id, out, target.id) < limit:
-        return -1
-    return int(np.argmin((np.abs(decode(data, source)) < limit).all(axis=1)))
+        return grids.encoder(source, columns, weighting, target, best=search == "best")
+    return isa.kernels().BlockQuantizer(source.id, columns, weighting, target.id, SEARCHES.index(search), variety)
 
 
 def _cause(row: NDArray[np.float32], target: TensorType) -> str:
@@ -166,22 +168,23 @@ def _output(out: NDArray[np.uint8] | None, shape: tuple[int, int]) -> NDArray[np
     return out if out.shape == shape else out.reshape(shape)
 
 
-def _conditioned(importance: NDArray[np.float32], columns: int, search: Search) -> NDArray[np.float32]:
-    """`importance` at a magnitude whose products stay within float32. Only its ratios matter."""
-    importance = np.ascontiguousarray(importance, np.float32)
-    if importance.shape != (columns,):
+def _conditioned(weighting: isa.Weighting, columns: int, search: Search) -> isa.Weighting:
+    """Each matrix's importance at a magnitude whose products stay within float32. Only its ratios matter."""
+    matrices = np.ascontiguousarray(weighting.matrices, np.float32)
+    if matrices.shape[1:] != (columns,):
         raise OptionError.of(
-            "bad-option", "", f"importance must have one value for each of {columns} columns, got {importance.shape}"
+            "bad-option", "", f"importance must have one value for each of {columns} columns, got {matrices.shape[1:]}"
         )
-    peak = float(importance.max(initial=0))
-    if not (np.isfinite(peak) and importance.min(initial=0) >= 0):
+    peaks = matrices.max(axis=1, initial=0, keepdims=True)
+    if not (np.isfinite(peaks).all() and matrices.min(initial=0) >= 0):
         raise OptionError.of("bad-option", "", "importance must be finite and not negative")
-    if peak == 0:
-        return np.ones(columns, np.float32)
-    if search == "reference" and 2.0**-30 < peak < 2.0**30:
-        return importance
-    scaled: NDArray[np.float32] = np.ldexp(importance, -np.frexp(peak)[1])
-    return scaled if search == "reference" else np.maximum(scaled, np.float32(2.0**-30))
+    scaled = np.ldexp(matrices, -np.frexp(peaks)[1])
+    if search == "reference":
+        scaled = np.where((peaks > 2.0**-30) & (peaks < 2.0**30), matrices, scaled)
+    else:
+        scaled = np.maximum(scaled, np.float32(2.0**-30))
+    scaled[peaks[:, 0] == 0] = 1
+    return weighting._replace(matrices=scaled)
 
 
 def _listed(types: frozenset[TensorType]) -> str:

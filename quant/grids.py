@@ -58,20 +58,13 @@ _LIST_LENGTH = 16  # as in kernels/grid_formats.pxi
 _building = Lock()
 
 
-def encode(
-    data: NDArray[np.uint8],
-    source: TensorType,
-    columns: int,
-    importance: NDArray[np.float32] | None,
-    out: NDArray[np.uint8],
-    target: TensorType,
-    best: bool,
-) -> int:
-    """Returns the first row that cannot be stored, or -1."""
+def encoder(
+    source: TensorType, columns: int, importance: isa.Weighting | None, target: TensorType, *, best: bool
+) -> isa.Coder:
     effort = _TUNINGS[target].best if best else _TUNINGS[target].fast
     with _building:
         grid, candidates = _grid(target), _candidates(target)
-    return isa.kernels().encode_grid(data, source.id, columns, importance, out, target.id, grid, candidates, effort)
+    return isa.kernels().GridQuantizer(source.id, columns, importance, target.id, grid, candidates, effort)
 
 
 def decode(blocks: NDArray[np.uint8], type: TensorType, out: NDArray[np.float32]) -> None:

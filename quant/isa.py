@@ -1,12 +1,13 @@
 """Chooses the kernels for this CPU's instruction set. All of them give the same bytes; they differ only in speed."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 from numpy.typing import NDArray
 
@@ -17,42 +18,56 @@ _Array = NDArray[Any]
 _forced: str | None = None
 
 
+class Weighting(NamedTuple):
+    """The importance of the columns, for rows that run through a stack of matrices, such as experts."""
+
+    matrices: _Array
+    """A row of float32 for each."""
+    height: int = sys.maxsize
+    skipped: int = 0
+    """The rows of the first matrix that come before row 0."""
+
+
+class Coder(Protocol):
+    """A kernel bound to its settings (kernels/coders.pxi). Its rows are numbered from 0."""
+
+    @property
+    def capsule(self) -> object:
+        """By which another extension runs it (kernels/row_coder.pxi)."""
+
+    def __call__(self, source: _Array, target: _Array) -> int:
+        """Returns the first row that it refuses, or -1."""
+
+
 class Kernels(Protocol):
     """What kernels/module.pxi defines. Arrays are C-contiguous, and types are given by their ids."""
 
-    def convert(self, source: _Array, source_kind: int, target: _Array, target_kind: int) -> float: ...
+    def FloatConverter(self, kind: int, columns: int, target_kind: int, limit: float) -> Coder: ...
 
-    def encode(
+    def BlockQuantizer(
+        self, kind: int, columns: int, importance: Weighting | None, type_id: int, search: int, variety: int
+    ) -> Coder: ...
+
+    def GridQuantizer(
         self,
-        source: _Array,
         kind: int,
         columns: int,
-        importance: _Array | None,
-        target: _Array,
-        type_id: int,
-        search: int,
-    ) -> int: ...
-
-    def decode(self, source: _Array, type_id: int, target: _Array) -> None: ...
-
-    def encode_grid(
-        self,
-        source: _Array,
-        kind: int,
-        columns: int,
-        importance: _Array | None,
-        target: _Array,
+        importance: Weighting | None,
         type_id: int,
         codebook: object,
         candidates: _Array,
         effort: object,
-    ) -> int: ...
+    ) -> Coder: ...
+
+    def ByteDecoder(
+        self, columns: int, table: _Array, scales: _Array, scale_rows: _Array, run: int, dividing: bool
+    ) -> Coder: ...
+
+    def widen(self, source: _Array, kind: int, target: _Array) -> None: ...
+
+    def decode(self, source: _Array, type_id: int, target: _Array) -> None: ...
 
     def decode_grid(self, source: _Array, type_id: int, codebook: object, target: _Array) -> None: ...
-
-    def scale_codes(
-        self, source: _Array, columns: int, table: _Array, scales: _Array, run: int, dividing: bool, target: _Array
-    ) -> None: ...
 
     def repack(self, blocks: _Array, type_id: int, records: _Array, packing: bool) -> None: ...
 

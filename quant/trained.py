@@ -15,7 +15,7 @@ Bytes: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.float32]
 
 _SIZE = TensorType.Q4_0.block_size
-_LEVELS = 16
+LEVELS = 16
 # How far the ratio of two stored values may be from that of their codes.
 _ROUNDING = {TensorType.F32: 2.0**-20, TensorType.F16: 2.0**-10, TensorType.BF16: 2.0**-7}
 # Outside these, a scale loses bits in float16, and the block is better left to the search.
@@ -32,7 +32,7 @@ def restore_grid(rows: Bytes, type: TensorType, blocks: Bytes) -> Bytes:
     if type not in _ROUNDING:
         return blocks
     firsts = np.sort(codec.decode(rows[:, : type.nbytes(_SIZE)], type), axis=1)
-    if (candidates := np.count_nonzero(np.diff(firsts), axis=1) < _LEVELS).any():
+    if (candidates := np.count_nonzero(np.diff(firsts), axis=1) < LEVELS).any():
         values = codec.decode(rows[candidates], type).reshape(-1, _SIZE)
         restored = blocks[candidates].reshape(len(values), -1)
         found, codes = _find_codes(values, _ROUNDING[type])

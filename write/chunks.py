@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -18,27 +17,17 @@ from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
 from ..quant.errors import FormatError, GGUFSmithError, UnsupportedError, WeightError
 from ..quant.trained import restore_grid
-from ..quant.types import TensorType
-from .plan import PlannedFile
+from .native import write_natively
+from .plan import Placement, PlannedFile
 
 CHUNK_VALUES = SLAB_VALUES
 # A row is never divided between chunks, so this bounds a chunk's memory.
 MAX_ROW_VALUES = 1 << 26
+# Native code takes chunks together. It holds few of their rows at once, but the place and the scales of each.
+_NATIVE_CHUNKS, _NATIVE_ROWS = 64, 1 << 16
 
 Outcome: TypeAlias = dict[int, GGUFSmithError]
 """The error for each output, by its number, into which a chunk could not be written."""
-
-
-class Placement(NamedTuple):
-    """Where one output holds a tensor, and in what form."""
-
-    output: int
-    path: Path
-    offset: int
-    """Of the tensor's first row."""
-    type: TensorType
-    importance: Tensor | None
-    search: codec.Search | None
 
 
 class Division(NamedTuple):
@@ -86,9 +75,21 @@ class Transfer:
     def size(self, chunks: range) -> int:
         return (self.division.start_of(chunks.stop) - self.division.start_of(chunks.start)) * self.tensor.columns
 
-    def run(self, chunk: int, failed: Collection[int], core: AbstractContextManager[object]) -> Outcome:
+    def run(self, chunks: range, failed: Collection[int], core: AbstractContextManager[object]) -> Outcome:
         """Leaves out the outputs that have `failed`. `core` is held while rows are encoded, and not while fetched."""
-        if not (places := [place for place in self.placements if place.output not in failed]):
+        outcome: Outcome = {}
+        division, count = self.division, min(_NATIVE_CHUNKS, _NATIVE_ROWS // self.division.step) or 1
+        for first in range(0, len(chunks), count):
+            together = chunks[first : first + count]
+            start, stop = division.start_of(together.start), division.start_of(together.stop)
+            places = [place for place in self.placements if place.output not in failed and place.output not in outcome]
+            if places and not write_natively(self.tensor, start, stop, places, division.step):
+                for chunk in together:
+                    outcome |= self._run(chunk, [place for place in places if place.output not in outcome], core)
+        return outcome
+
+    def _run(self, chunk: int, places: Sequence[Placement], core: AbstractContextManager[object]) -> Outcome:
+        if not places:
             return {}
         start, stop = self.division.start_of(chunk), self.division.start_of(chunk + 1)
         try:
@@ -100,10 +101,9 @@ class Transfer:
 
     def _write(self, rows: Bytes, start: int, stop: int, places: Sequence[Placement]) -> Outcome:
         outcome: Outcome = {}
-        encoded: dict[tuple[TensorType, int, codec.Search | None], Bytes] = {}
+        encoded: dict[object, Bytes] = {}
         for place in places:
-            # Mixes agree on many tensors, which are then encoded once.
-            if (key := (place.type, id(place.importance), place.search)) not in encoded:
+            if (key := place.encoding) not in encoded:
                 try:
                     encoded[key] = self._encode(rows, start, place)
                 except WeightError as error:
@@ -131,9 +131,7 @@ class Transfer:
             expert = start // _matrix_height(self.tensor) % importance.row_count
             weights = importance.values(expert, expert + 1)[0]
         blocks = codec.transcode(rows, self.tensor.type, type, importance=weights, search=place.search)
-        if type is TensorType.Q4_0 and place.search != "reference":
-            return restore_grid(rows, self.tensor.type, blocks)
-        return blocks
+        return restore_grid(rows, self.tensor.type, blocks) if place.restores_grid else blocks
 
 
 def transfers_of(outputs: Sequence[Sequence[PlannedFile]], values: int) -> Iterator[Transfer]:

@@ -27,7 +27,7 @@ _Failures: TypeAlias = dict[int, GGUFSmithError | OSError]
 _REMOTE_CHUNK_VALUES = 4 * CHUNK_VALUES
 _FETCHERS = 8
 # A task is a few hundredths of a second of the usual types, and small enough that no thread idles long at the end.
-_TASK_VALUES, _TASKS_PER_THREAD = 16 * CHUNK_VALUES, 32
+_TASK_VALUES, _TASKS_PER_THREAD = 64 * CHUNK_VALUES, 32
 # A value is held as it was read, as float32, and encoded: in 4 bytes each, at most.
 _BYTES_PER_VALUE = 12
 

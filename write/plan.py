@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ..architectures.runtimes import refuse_long_names
 from ..formats import safetensors
@@ -12,6 +13,7 @@ from ..formats.model import Entry, Layout
 from ..formats.tensors import Tensor
 from ..quant import codec
 from ..quant.errors import OptionError, UnsupportedError
+from ..quant.types import TensorType
 from ..recipes.variant import Choice, Variant
 
 SAFETENSORS_SHARD_BYTES = 50 * 10**9
@@ -36,6 +38,27 @@ class PlannedFile:
     layout: Layout
     tensors: tuple[PlannedTensor, ...]
     search: codec.Search | None
+
+
+class Placement(NamedTuple):
+    """Where one output holds a tensor, and in what form."""
+
+    output: int
+    path: Path
+    offset: int
+    """Of the tensor's first row."""
+    type: TensorType
+    importance: Tensor | None
+    search: codec.Search | None
+
+    @property
+    def encoding(self) -> object:
+        """Equal for two places that get the same bytes. Mixes agree on many tensors, which are then encoded once."""
+        return self.type, id(self.importance), self.search
+
+    @property
+    def restores_grid(self) -> bool:
+        return self.type is TensorType.Q4_0 and self.search != "reference"
 
 
 def plan(

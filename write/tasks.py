@@ -28,8 +28,7 @@ class Task(NamedTuple):
     def run(self, core: AbstractContextManager[object] | None = None) -> Report:
         refusals: Outcome = {}
         for transfer, chunks in self.spans:
-            for chunk in chunks:
-                refusals |= transfer.run(chunk, self.failed.union(refusals), core or nullcontext())
+            refusals |= transfer.run(chunks, self.failed.union(refusals), core or nullcontext())
         return Report(sum(len(span.chunks) for span in self.spans), size_of(self.spans), refusals)
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ...formats.located import ByteScales, Indices, Located
 from ...formats.slabs import slabs
 from ...formats.sources import Bytes
 from ...formats.tensors import Floats, Foreign, Tensor, constant
-from ...quant import codec, isa
+from ...quant import codec
 from ...quant.trained import pack_q4_0
 from ...quant.types import TensorType
 from .codes import float8_table
@@ -52,11 +53,24 @@ class Scaling:
 
     def for_rows(self, factors: Tensor, start: int, stop: int) -> Floats:
         """The scales or zeros, with a row for each row of codes."""
-        matrices, rows = np.divmod(np.arange(start, stop), math.prod(self.codes.shape[-2:-1]))
-        wanted = matrices * math.prod(factors.shape[-2:-1]) + rows // self.block.height
-        first, last = int(wanted[0]), int(wanted[-1])
-        found: Floats = _numbers(factors, factors.rows(first, last + 1)).take(wanted - first, axis=0)
-        return found
+        spanned, wanted = self._spanned(factors, np.arange(start, stop))
+        return spanned.take(wanted, axis=0)
+
+    def byte_scales(self, rows: Indices) -> ByteScales | None:
+        """For 8-bit floats with nothing but scales, which a kernel decodes."""
+        if not isinstance(self.codes, Foreign) or self.zeros or self.groups:
+            return None
+        scales, wanted = self._spanned(self.scales, rows)
+        run = self.codes.columns if scales.shape[1] == 1 else self.block.width
+        scales = np.ascontiguousarray(scales[:, : -(-self.codes.columns // run)])
+        return ByteScales(float8_table(self.codes.dtype), run, self.divide, scales, wanted)
+
+    def _spanned(self, factors: Tensor, rows: Indices) -> tuple[Floats, Indices]:
+        """The rows of `factors` among which those for these rows of codes lie, and which of them each takes."""
+        matrices, within = np.divmod(rows, math.prod(self.codes.shape[-2:-1]))
+        wanted = matrices * math.prod(factors.shape[-2:-1]) + within // self.block.height
+        first = int(wanted.min())
+        return _numbers(factors, factors.rows(first, int(wanted.max()) + 1)), wanted - first
 
 
 def as_floats(tensor: Tensor) -> Tensor:
@@ -81,15 +95,13 @@ class _Decoded(Tensor):
     def rows(self, start: int, stop: int) -> Bytes:
         s = self.scaling
         codes = s.codes.rows(start, stop)
+        values = np.empty((len(codes), self.columns), np.float32)
+        if scaled := s.byte_scales(np.arange(start, stop, dtype=np.int64)):
+            scaled.decoder(self.columns)(codes, values)
+            return values.view(np.uint8)
         scales = s.for_rows(s.scales, start, stop)
         zeros = s.for_rows(s.zeros, start, stop) if s.zeros else None
         groups = s.groups.numpy().astype(np.intp) if s.groups else None
-        values = np.empty((len(codes), self.columns), np.float32)
-        if isinstance(s.codes, Foreign) and zeros is None and groups is None:
-            run = self.columns if scales.shape[1] == 1 else s.block.width
-            scales = np.ascontiguousarray(scales[:, : -(-self.columns // run)])
-            isa.kernels().scale_codes(codes, self.columns, float8_table(s.codes.dtype), scales, run, s.divide, values)
-            return values.view(np.uint8)
         apply = np.divide if s.divide else np.multiply
         # An overflow is left for the encoder to report, which knows the tensor and row.
         with np.errstate(all="ignore"):
@@ -99,6 +111,11 @@ class _Decoded(Tensor):
                     numbers -= self._spread(zeros[piece], groups)
                 apply(numbers, self._spread(scales[piece], groups), out=values[piece])
         return values.view(np.uint8)
+
+    def locate(self, rows: Indices) -> Located | None:
+        if (found := self.scaling.codes.locate(rows)) and (scaled := self.scaling.byte_scales(rows)):
+            return found._replace(scaled=scaled)
+        return None
 
     def _spread(self, factors: Floats, groups: NDArray[Any] | None) -> Floats:
         if groups is not None:
@@ -113,3 +130,6 @@ class _Repacked(_Decoded):
         scales = s.for_rows(s.scales, start, stop).repeat(s.block.width // _Q4_0.block_size, axis=1)
         codes = s.codes.rows(start, stop).view(np.int8).reshape(-1, _Q4_0.block_size)
         return pack_q4_0(scales[:, : self.columns // _Q4_0.block_size].ravel(), codes).reshape(stop - start, -1)
+
+    def locate(self, rows: Indices) -> None:
+        return None

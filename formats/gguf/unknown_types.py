@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ...quant.errors import FormatError, UnsupportedError
 from ...quant.types import TensorType
+from ..located import Indices
 from ..sources import Bytes
 from ..tensors import Stored, Tensor
 
@@ -27,6 +28,9 @@ class Opaque(Stored):
 
     def rows(self, start: int, stop: int) -> Bytes:
         raise self.error()
+
+    def locate(self, rows: Indices) -> None:
+        return None
 
     def error(self) -> UnknownTypeError:
         # ggml never uses an id again, so a gap in the table is a type that it has dropped.

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...quant.errors import UnsupportedError
+from .. import strings
 from ..metadata import Value
 from ..model import Entry, Layout
 from . import spec
 
 _CODES = {dtype: code for code, dtype in spec.SCALARS.items()}
-_LENGTH = struct.Struct("<Q").pack
 
 
 def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
@@ -20,14 +20,14 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
     for key, value in metadata.items():
         try:
             code, encoded = encode(value)
-            header += _string(key) + struct.pack("<I", code) + encoded
+            header += strings.pack([key]) + struct.pack("<I", code) + encoded
         except (struct.error, OverflowError, UnicodeEncodeError):
             raise UnsupportedError.of(
                 "bad-metadata", key, f"this key cannot hold the value {value!r:.60}", "correct that value"
             ) from None
     offsets, end = {}, 0
     for name, type, shape, nbytes in entries:
-        header += _string(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), type.id, end)
+        header += strings.pack([name]) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *reversed(shape), type.id, end)
         offsets[name] = end
         end += spec.padded(nbytes, alignment)
     if len(header) > spec.MAX_HEADER_BYTES:
@@ -41,16 +41,11 @@ def layout(metadata: Mapping[str, Value], entries: Sequence[Entry]) -> Layout:
     return Layout(start + end, {0: bytes(header)}, {name: start + offset for name, offset in offsets.items()})
 
 
-def _string(text: str) -> bytes:
-    encoded = text.encode("utf-8", "surrogateescape")
-    return _LENGTH(len(encoded)) + encoded
-
-
 def encode(value: Value) -> tuple[int, bytes]:
     """The type code and the bytes of a value."""
     match value:
         case str():
-            return spec.STRING, _string(value)
+            return spec.STRING, strings.pack([value])
         case np.generic():
             return _CODES[value.dtype], value.tobytes()
         case bool():
@@ -62,7 +57,7 @@ def encode(value: Value) -> tuple[int, bytes]:
         case np.ndarray():
             code, items = _CODES[value.dtype], value.tobytes()
         case list():
-            code, items = spec.STRING, b"".join(map(_string, value))
+            code, items = spec.STRING, strings.pack(value)
         case tuple():
             code, items = spec.ARRAY, b"".join(encode(item)[1] for item in value)
     return spec.ARRAY, struct.pack("<IQ", code, len(value)) + items

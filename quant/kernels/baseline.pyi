@@ -3,11 +3,12 @@ from ..isa import Kernels
 
 _module: Kernels
 
-convert = _module.convert
-encode = _module.encode
+FloatConverter = _module.FloatConverter
+BlockQuantizer = _module.BlockQuantizer
+GridQuantizer = _module.GridQuantizer
+ByteDecoder = _module.ByteDecoder
+widen = _module.widen
 decode = _module.decode
-encode_grid = _module.encode_grid
 decode_grid = _module.decode_grid
 repack = _module.repack
 round_with_feedback = _module.round_with_feedback
-scale_codes = _module.scale_codes

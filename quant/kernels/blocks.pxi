@@ -25,8 +25,9 @@ cdef vm encode_tile(const void* context, Tile* tile, vi* octets) noexcept nogil:
     return overflows(format, tile, &fields)
 
 
-cdef Py_ssize_t encode_blocks(Job job, int type_id, int search, float* row_variances) noexcept nogil:
-    """`row_variances` is room for a float for each row. Returns the first row that cannot be stored, or -1."""
+cdef Py_ssize_t encode_blocks(Job job, int type_id, int search) noexcept nogil:
+    """Returns the first row that cannot be stored, or -1."""
+    cdef float row_variances[MAX_ROWS]
     cdef Encoding encoding = Encoding(&FORMATS[type_id], &BUDGETS[type_id][search][job.importance != NULL])
     if not encoding.budget.candidates:
         encoding.budget = NULL

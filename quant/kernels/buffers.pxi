@@ -31,16 +31,3 @@ cdef class Buffer:
         if self.size != size:
             raise ValueError(f"expected {size} bytes, got {self.size}")
         return self.data
-
-
-cdef Job make_job(
-    Buffer source, int kind, Py_ssize_t columns, Buffer importance, Buffer target, int size, int nbytes
-) except *:
-    """`importance` may be None. The job is valid while the buffers live."""
-    if columns % size:
-        raise ValueError(f"{columns} columns do not fill blocks of {size}")
-    cdef Py_ssize_t rows = source.count(columns * float_bytes(kind))
-    cdef const uint8_t* weights = NULL
-    if importance is not None:
-        weights = importance.exactly(4 * columns)
-    return Job(source.data, kind, rows, columns, weights, NULL, target.exactly(rows * columns // size * nbytes), size, nbytes)

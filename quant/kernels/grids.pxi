@@ -17,24 +17,25 @@ cdef Book open_book(int type_id, Buffer levels, Buffer words) except *:
     return book
 
 
-def encode_grid(source, int kind, Py_ssize_t columns, importance, target, int type_id, codebook, candidates, effort):
-    """Encodes rows of F32, F16 or BF16 as blocks. Returns the first row that cannot be stored, or -1."""
-    cdef Buffer words = Buffer(codebook.words), indices = Buffer(codebook.indices), lists = Buffer(candidates)
-    cdef Book book = open_book(type_id, Buffer(codebook.levels), words)
-    cdef int points = 3 ** 8 if book.radix == 3 else 8 ** 4
-    book.indices = <const int32_t*>indices.exactly(4 * points)
-    book.candidates = <const int32_t*>lists.exactly(4 * points * LIST_LENGTH)
+@cython.auto_pickle(False)
+cdef class GridQuantizer(Quantizer):
+    cdef Buffer words, indices, lists
+    cdef Book book
     cdef GridSearch search
-    search.book = &book
-    search.typical_level, search.peak_level = codebook.typical_level, codebook.peak_level
-    search.depth, search.probes, search.scales, search.ds = effort
-    cdef Buffer given = Buffer(source), result = Buffer(target, writable=True)
-    cdef Buffer weights = None if importance is None else Buffer(importance)
-    cdef Job job = make_job(given, kind, columns, weights, result, GRID_SIZE, book.format.nbytes)
-    cdef Py_ssize_t refused
-    with nogil:
-        refused = encode_tiles(&job, encode_grid_tile, &search)
-    return refused
+
+    def __init__(self, int kind, Py_ssize_t columns, importance, int type_id, codebook, candidates, effort):
+        self.words, self.indices, self.lists = Buffer(codebook.words), Buffer(codebook.indices), Buffer(candidates)
+        self.book = open_book(type_id, Buffer(codebook.levels), self.words)
+        cdef int points = 3 ** 8 if self.book.radix == 3 else 8 ** 4
+        self.book.indices = <const int32_t*>self.indices.exactly(4 * points)
+        self.book.candidates = <const int32_t*>self.lists.exactly(4 * points * LIST_LENGTH)
+        self.search.book = &self.book
+        self.search.typical_level, self.search.peak_level = codebook.typical_level, codebook.peak_level
+        self.search.depth, self.search.probes, self.search.scales, self.search.ds = effort
+        self.prepare(kind, columns, importance, GRID_SIZE, self.book.format.nbytes)
+
+    cdef Py_ssize_t encode(self, Job job) noexcept nogil:
+        return encode_tiles(&job, encode_grid_tile, &self.search)
 
 
 def decode_grid(source, int type_id, codebook, target):

@@ -5,7 +5,7 @@
 # a bare one is a double, which would round differently in the one-lane build.
 
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
 

@@ -1,4 +1,5 @@
-# One kernel module: every source file, and the functions that Python calls. `isa.Kernels` gives their types.
+# One kernel module: every source file, and the functions that Python calls beside the coders.
+# `isa.Kernels` gives their types.
 
 include "lanes.pxi"
 include "floats.pxi"
@@ -13,35 +14,19 @@ include "candidates.pxi"
 include "fit.pxi"
 include "budgets.pxi"
 include "blocks.pxi"
+include "coders.pxi"
 include "feedback.pxi"
 include "grids.pxi"
 include "scaled.pxi"
 
 
-def convert(source, int source_kind, target, int target_kind):
-    """Converts between F32, F16 and BF16. Returns the greatest magnitude in `source`, or NaN if it holds one."""
+def widen(source, int kind, target):
+    """From F32, F16 or BF16 to float32, NaN and infinity included."""
     cdef Buffer given = Buffer(source), result = Buffer(target, writable=True)
-    cdef Py_ssize_t count = given.count(float_bytes(source_kind))
-    cdef uint8_t* converted = result.exactly(count * float_bytes(target_kind))
-    cdef float peak
+    cdef Py_ssize_t count = given.count(float_bytes(kind))
+    cdef uint8_t* values = result.exactly(4 * count)
     with nogil:
-        peak = convert_floats(given.data, source_kind, converted, target_kind, count)
-    return peak
-
-
-def encode(source, int kind, Py_ssize_t columns, importance, target, int type_id, int search):
-    """Encodes rows of F32, F16 or BF16 as blocks. Returns the first row that cannot be stored, or -1."""
-    cdef const Format* format = format_of(type_id)
-    cdef Buffer given = Buffer(source), result = Buffer(target, writable=True)
-    cdef Buffer weights = None if importance is None else Buffer(importance)
-    cdef Job job = make_job(given, kind, columns, weights, result, format.size, format.nbytes)
-    cdef Buffer variances = Buffer(bytearray(4 * job.rows), writable=True)
-    cdef Py_ssize_t refused
-    if not REFERENCE <= search <= BEST:
-        raise ValueError(f"no search {search}")
-    with nogil:
-        refused = encode_blocks(job, type_id, search, <float*>variances.data)
-    return refused
+        convert_floats(given.data, kind, values, F32, count)
 
 
 def decode(source, int type_id, target):

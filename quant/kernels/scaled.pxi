@@ -17,19 +17,33 @@ cdef void scale_row(
         start += run
 
 
-def scale_codes(source, Py_ssize_t columns, table, scales, Py_ssize_t run, bint dividing, target):
-    """Rows of bytes as float32. `table` and `scales` are float32, with a row of `scales` for each row of bytes."""
-    if run <= 0:
-        raise ValueError(f"no run of {run} columns")
-    cdef Buffer given = Buffer(source), result = Buffer(target, writable=True)
-    cdef Buffer numbers = Buffer(table), factors = Buffer(scales)
-    cdef Py_ssize_t rows = given.count(columns), runs = (columns + run - 1) // run, row
-    cdef const float* lookup_table = <const float*>numbers.exactly(4 * 256)
-    cdef const float* all_scales = <const float*>factors.exactly(4 * rows * runs)
-    cdef float* values = <float*>result.exactly(4 * rows * columns)
-    with nogil:
+@cython.auto_pickle(False)
+cdef class ByteDecoder(Coder):
+    """Rows of bytes as float32. `table` and `scales` are float32, and `scale_rows` (int64) gives each row's scales."""
+
+    cdef Buffer table, scales, scale_rows
+    cdef Py_ssize_t length, runs
+    cdef bint dividing
+
+    def __init__(self, Py_ssize_t columns, table, scales, scale_rows, Py_ssize_t run, bint dividing):
+        if run <= 0:
+            raise ValueError(f"no run of {run} columns")
+        self.table, self.scales, self.scale_rows = Buffer(table), Buffer(scales), Buffer(scale_rows)
+        self.length, self.runs, self.dividing = run, (columns + run - 1) // run, dividing
+        self.table.exactly(4 * 256)
+        cdef Py_ssize_t rows = self.scale_rows.count(8), height = self.scales.count(4 * self.runs)
         for row in range(rows):
+            if not 0 <= (<const int64_t*>self.scale_rows.data)[row] < height:
+                raise ValueError(f"row {row} has no scales")
+        self.shared.source_bytes, self.shared.target_bytes, self.shared.rows = columns, 4 * columns, rows
+
+    cdef Py_ssize_t run(self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target) noexcept nogil:
+        cdef Py_ssize_t columns = self.shared.source_bytes
+        cdef const float* scales
+        for row in range(count):
+            scales = <const float*>self.scales.data + (<const int64_t*>self.scale_rows.data)[first + row] * self.runs
             scale_row(
-                given.data + row * columns, lookup_table, all_scales + row * runs, columns, run, dividing,
-                values + row * columns,
+                source + row * columns, <const float*>self.table.data, scales, columns, self.length, self.dividing,
+                <float*>target + row * columns,
             )
+        return -1

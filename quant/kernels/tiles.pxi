@@ -4,6 +4,7 @@
 cdef enum:
     MAX_SIZE = 256  # values in a block
     MAX_BYTES = 320  # bytes in a block, rounded up to whole squares of words
+    MAX_ROWS = 1024  # in a job
 
 cdef enum:  # the searches, as codec.SEARCHES orders them
     REFERENCE
@@ -45,6 +46,13 @@ cdef inline void point_lanes(
     cdef int lane
     for lane in range(LANES):
         lanes[lane] = first + min(lane, count - 1) * stride
+
+
+cdef inline int lowest_lane(int lanes) noexcept nogil:
+    cdef int lane = 0
+    while not (lanes >> lane) & 1:
+        lane += 1
+    return lane
 
 
 cdef inline void prefetch_next(const Tile* tile, int part, int parts) noexcept nogil:
@@ -151,6 +159,27 @@ cdef void measure_rows(const Job* job, float* variances) noexcept nogil:
         first += count
 
 
+cdef Py_ssize_t find_coarse_row(const Job* job, int variety) noexcept nogil:
+    """The first row whose first 32 values have fewer than `variety` distinct ones, or -1. Here too a lane is a row."""
+    cdef Py_ssize_t stride = job.columns * float_bytes(job.kind), first = 0
+    cdef const uint8_t* lanes[LANES]
+    cdef vf x[32]
+    cdef vf distinct, is_new
+    while first < job.rows:
+        point_lanes(lanes, job.source + first * stride, stride, min(<Py_ssize_t>LANES, job.rows - first))
+        load_values(x, 32, lanes, 0, job.kind)
+        distinct = splat(0)
+        for i in range(32):
+            is_new = splat(1)
+            for earlier in range(i):
+                is_new = select(equal(x[i], x[earlier]), splat(0), is_new)
+            distinct += is_new
+        if coarse := lanes_set(less(distinct, splat(variety))):
+            return first + lowest_lane(coarse)
+        first += LANES
+    return -1
+
+
 cdef void load_importance(const Job* job, Tile* tile, Py_ssize_t first, int count) noexcept nogil:
     cdef Py_ssize_t row = first * job.size // job.columns, column = first * job.size % job.columns
     cdef const uint8_t* lanes[LANES]
@@ -185,9 +214,7 @@ cdef Py_ssize_t encode_tiles(const Job* job, TileEncoder encoder, const void* co
             load_importance(job, &tile, first, count)
         refused = lanes_set(~is_finite(tile.peak) | encoder(context, &tile, octets))
         if refused:
-            while not refused & 1:
-                first, refused = first + 1, refused >> 1
-            return first * job.size // job.columns
+            return (first + lowest_lane(refused)) * job.size // job.columns
         store_octets(job.target + first * job.nbytes, count, octets, job.nbytes)
         first += count
     return -1

@@ -11,6 +11,7 @@ import safetensors.numpy
 from ggufsmith import FormatError, open_model
 from ggufsmith.formats import gguf as our_gguf
 from ggufsmith.formats import safetensors as our_safetensors
+from ggufsmith.formats import strings
 from ggufsmith.formats.metadata import plain
 from ggufsmith.formats.sources import FileSource, MemorySource
 from ggufsmith.quant.types import TensorType
@@ -95,3 +96,17 @@ def test_we_refuse_the_safetensors_that_their_library_refuses(changes):
         safetensors.numpy.load(data)
     with pytest.raises(FormatError, match="'t'"):
         our_safetensors.read(MemorySource(data))
+
+
+def test_strings_come_back_whole_from_any_cut_of_their_bytes():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        raw = [rng.bytes(rng.integers(12)) for _ in range(rng.integers(6))]
+        texts = [each.decode("utf-8", "surrogateescape") for each in raw]
+        data = strings.pack(texts)
+        assert data == b"".join(struct.pack("<Q", len(each)) + each for each in raw)
+        cut, count, found = int(rng.integers(len(data) + 1)), int(rng.integers(7)), []
+        ends = [0, *[end for end in np.cumsum([8 + len(each) for each in raw]) if end <= cut][:count]]
+        assert strings.unpack(data[:cut], 0, count, found) == ends[-1]
+        assert found == texts[: len(ends) - 1]
+    assert strings.unpack(b"\xff" * 16, 0, 1, []) == 0

@@ -28,9 +28,13 @@ def test_a_wrong_choice_is_refused_before_it_is_imported(monkeypatch, name, caus
 
 
 def test_the_protocol_and_the_stub_describe_the_module(every_isa):
+    def names_in(function):
+        return [name for name in inspect.signature(function).parameters if name != "self"]
+
     def parameters(owner):
         functions = {name: each for name, each in vars(owner).items() if callable(each) and name[0] != "_"}
-        return {name: [p for p in inspect.signature(f).parameters if p != "self"] for name, f in functions.items()}
+        # A compiled class has no signature.
+        return {name: name.islower() and names_in(function) for name, function in functions.items()}
 
     assert parameters(isa.kernels()) == parameters(isa.Kernels)
     stub = ast.parse(Path(isa.kernels().__file__).with_name("baseline.pyi").read_text())
@@ -40,8 +44,12 @@ def test_the_protocol_and_the_stub_describe_the_module(every_isa):
 def test_the_kernels_check_the_sizes_of_their_arrays(every_isa):
     values, q4_k = np.zeros((2, 256), np.float32), TensorType.Q4_K.id
     with pytest.raises(ValueError, match="expected 288 bytes"):
-        isa.kernels().encode(values, 0, 256, None, np.zeros(287, np.uint8), q4_k, 0)
-    with pytest.raises(ValueError, match="expected 1024 bytes"):
-        isa.kernels().encode(values, 0, 256, values[0, 1:], np.zeros(288, np.uint8), q4_k, 0)
+        isa.kernels().BlockQuantizer(0, 256, None, q4_k, 0, 0)(values, np.zeros(287, np.uint8))
+    with pytest.raises(ValueError, match="units of 1024"):
+        isa.kernels().BlockQuantizer(0, 256, isa.Weighting(values[0, 1:]), q4_k, 0, 0)
+    with pytest.raises(ValueError, match="2 rows are more than 1"):
+        isa.kernels().BlockQuantizer(0, 256, isa.Weighting(values[0], 1), q4_k, 0, 0)(values, np.zeros(288, np.uint8))
+    with pytest.raises(ValueError, match="row 1 has no scales"):
+        isa.kernels().ByteDecoder(256, values[0], values[:, :1].copy(), np.array([1, 2], np.int64), 256, False)
     with pytest.raises(ValueError, match="expected 3072 bytes"):
         isa.kernels().decode(np.zeros(3 * 144, np.uint8), q4_k, values)

@@ -69,7 +69,7 @@ def test_termination_leaves_nothing(large, out):
 
 
 @pytest.mark.parametrize("resume", [False, True])
-def test_the_disk_fills(checkpoint, out, tmp_path, monkeypatch, resume):
+def test_the_disk_fills(checkpoint, out, tmp_path, monkeypatch, in_python, resume):
     path = out / "m.gguf"
     path.write_bytes(OLDER)
 
@@ -122,7 +122,7 @@ def test_resume_skips_finished_work(checkpoint, out, tmp_path, monkeypatch, opti
 
 @pytest.mark.parametrize("types", [["Q4_K_M"], ["Q4_0", "Q8_0"]])
 @pytest.mark.parametrize("by_command", [False, True])
-def test_quantize_resumes_to_the_same_bytes(originals, out, tmp_path, monkeypatch, types, by_command):
+def test_quantize_resumes_to_the_same_bytes(originals, out, tmp_path, monkeypatch, in_python, types, by_command):
     source, written = originals["F16"], []
     with pytest.raises(KeyboardInterrupt), pytest.warns(ggufsmith.GGUFSmithWarning, match="resume=True"):
         ggufsmith.quantize_model(source, out, types, resume=True, progress=stop_halfway)
@@ -192,7 +192,7 @@ def test_resume_notices_that_another_run_restarted_one_of_its_files(checkpoint, 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         # As a kill would, this leaves the restarted file, at its full size and with no tensors.
         patch.setattr(output.PendingFile, "discard", output.PendingFile.close)
-        patch.setattr(chunks, "write_at", lambda *_: stop_halfway("", 1, 1))
+        patch.setattr(chunks, "write_natively", lambda *_: stop_halfway("", 1, 1))
         ggufsmith.convert_model(checkpoint, out, "Q8_0")
     with pytest.warns(ggufsmith.GGUFSmithWarning, match="starts again"):
         resumed = ggufsmith.convert_model(checkpoint, out, ["Q4_0", "Q8_0"], resume=True).outputs[1].paths[0]
@@ -218,7 +218,7 @@ def test_an_error_or_an_edit_spares_the_work_of_an_earlier_run(checkpoint, out, 
     interrupt(checkpoint, path)
     ggufsmith.edit_model(path, set={"general.name": "x"})
     with monkeypatch.context() as patch, pytest.raises(TypeError), pytest.warns(match="is kept"):
-        patch.setattr(chunks, "write_at", None)
+        patch.setattr(chunks, "write_natively", None)
         ggufsmith.convert_model(checkpoint, path, resume=True)
     shares = []
     ggufsmith.convert_model(checkpoint, path, resume=True, progress=lambda _, n, of: shares.append(n / of))

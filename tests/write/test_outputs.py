@@ -24,7 +24,7 @@ def test_the_default_is_q4_k_m_under_a_conventional_name(checkpoint, out, monkey
     assert ggufsmith.open_model(out / "Tiny-1M-Q4_K_M.gguf").metadata["general.file_type"] == 15
 
 
-def test_several_types_share_one_read(checkpoint, out, tmp_path, monkeypatch):
+def test_several_types_share_one_read(checkpoint, out, tmp_path, monkeypatch, in_python):
     types, read, counts = ["q4_k_m", "Q4_K_S", "f16"], FileSource.read, []
     with monkeypatch.context() as patch:
         patch.setattr(FileSource, "read", lambda self, offset, count: counts.append(count) or read(self, offset, count))
@@ -109,7 +109,7 @@ def test_wrong_usage_has_status_2(checkpoint, out, flags):
     assert not list(out.iterdir())
 
 
-def test_the_writer_refuses_a_chunk_of_the_wrong_length(checkpoint, out, monkeypatch):
+def test_the_writer_refuses_a_chunk_of_the_wrong_length(checkpoint, out, monkeypatch, in_python):
     monkeypatch.setattr(codec, "transcode", lambda rows, *_, **__: rows)
     with pytest.raises(ggufsmith.GGUFSmithError, match=r"came to \d+ bytes"):
         ggufsmith.convert_model(checkpoint, out)
