@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..formats.gguf.unknown_types import Opaque
+from ..formats.model import Model
 from ..formats.slabs import slabs
 from ..formats.sources import MemorySource, is_local
 from ..formats.tensors import Stored, Tensor
 from ..quant import codec
+from ..quant.threads import Progress, thread_count
 
 T = TypeVar("T")
 Pieces: TypeAlias = Iterator[Stored]
@@ -22,13 +24,13 @@ Pieces: TypeAlias = Iterator[Stored]
 PIECE_VALUES = 1 << 19
 # A request to a server is worth more values than a read from a disk, and several wait while others are decoded.
 _REQUEST_VALUES = 8 * PIECE_VALUES
-FETCHERS = 8
+_FETCHERS = 8
 
 
 @dataclass(frozen=True)
 class Scan:
     threads: int = 1
-    progress: Callable[[str, int, int], None] | None = None
+    progress: Progress | None = None
 
     def map(self, work: Callable[[str, Pieces], T], tensors: Mapping[str, Tensor]) -> dict[str, T]:
         """The result of `work` on the name and pieces of each tensor."""
@@ -53,6 +55,11 @@ class Scan:
             stopped.set()
             pool.shutdown(cancel_futures=True)
         return results
+
+
+def scan_of(progress: Progress | None, *models: Model) -> Scan:
+    fetches = any(is_remote(tensor) for model in models for tensor in model.tensors.values())
+    return Scan(max(thread_count(), _FETCHERS * fetches), progress)
 
 
 def pieces_of(tensor: Tensor, length: int = PIECE_VALUES) -> Pieces:

@@ -6,7 +6,6 @@ from .quant import lazy
 
 # A module is imported when one of its names is first asked for, so that start-up does not pay for it.
 _HOMES = {
-    "analysis": "Inspection Verdict check_model diff_models inspect_model",
     "analyze.checks.findings": "Finding",
     "analyze.difference": "Difference",
     "analyze.memory": "Memory",
@@ -15,10 +14,13 @@ _HOMES = {
     "analyze.tokens": "Token",
     "arrays": "dequantize_array quantize_array",
     "calibrate.effort": "CalibrationCost",
+    "checking": "Verdict check_model",
+    "comparing": "diff_models",
     "conversion": "convert_model",
     "editing": "Written edit_model merge_model split_model",
     "exporting": "export_model",
     "families": "FamilyInfo list_families",
+    "inspecting": "Inspection inspect_model",
     "measuring": "ImportanceMatrix compute_imatrix evaluate_model evaluate_models",
     "models": "OpenModel TensorInfo find_models open_model",
     "publish.record": "Artifact ReleasedFile",
@@ -36,7 +38,6 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from .analysis import Inspection, Verdict, check_model, diff_models, inspect_model
     from .analyze.checks.findings import Finding
     from .analyze.difference import Difference
     from .analyze.memory import Memory
@@ -45,10 +46,13 @@ if TYPE_CHECKING:
     from .analyze.tokens import Token
     from .arrays import dequantize_array, quantize_array
     from .calibrate.effort import CalibrationCost
+    from .checking import Verdict, check_model
+    from .comparing import diff_models
     from .conversion import convert_model
     from .editing import Written, edit_model, merge_model, split_model
     from .exporting import export_model
     from .families import FamilyInfo, list_families
+    from .inspecting import Inspection, inspect_model
     from .measuring import ImportanceMatrix, compute_imatrix, evaluate_model, evaluate_models
     from .models import OpenModel, TensorInfo, find_models, open_model
     from .publish.record import Artifact, ReleasedFile

@@ -1,4 +1,4 @@
-"""Checks the arguments of the public functions against their annotations, before any work begins.
+"""What wraps the public functions: a check of the arguments against their annotations, and the gathering of warnings.
 
 Notices are written with the command line's flags. Called from Python, a function names its arguments instead.
 """
@@ -13,11 +13,11 @@ from dataclasses import replace
 from decimal import Decimal
 from functools import partial, wraps
 from types import NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar, Union, cast, get_args, get_origin
 
 import numpy as np
 
-from .quant.errors import Notice, OptionError, worded
+from .quant.errors import Notice, OptionError, collecting_warnings, worded
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,6 +75,18 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
                 raise OptionError.of("bad-option", name, cause) from None
         with worded(wording):
             return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
+def with_warnings(function: Callable[P, T]) -> Callable[P, T]:
+    """Puts the warnings that a call gave into the `warnings` of its result."""
+
+    @wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        with collecting_warnings() as given:
+            result: Any = function(*args, **kwargs)
+        return cast(T, replace(result, warnings=tuple(given)))
 
     return call
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .arguments import Size, checked
+from .arguments import Size, checked, with_warnings
 from .calibrate.effort import Effort
 from .convert.source import Component, Source, TokenizerChoice
 from .formats.locations import StrPath
@@ -17,7 +17,7 @@ from .quant.threads import Progress
 from .quantization import quantize_file
 from .recipes.by_format import BY_FORMAT
 from .recipes.recipe import Recipe
-from .results import Result, with_warnings
+from .results import Result
 from .write.pipeline import Executor, Writers
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .analyze.difference import KeyChange, key_changes
 from .analyze.edit_mistakes import warn_of_changes
-from .arguments import Size, checked, listed, size_in_bytes
+from .arguments import Size, checked, listed, size_in_bytes, with_warnings
 from .formats.containers import read_model
 from .formats.gguf import journal, read_file, shards, spec, tokens
 from .formats.gguf.changes import changed
@@ -22,7 +22,6 @@ from .formats.text import read_text
 from .quant.errors import GGUFSmithError, Notice, UnsupportedError, warn
 from .quant.threads import Progress
 from .recipes.variant import copy_of
-from .results import with_warnings
 from .write.pipeline import Writers, write_files
 from .write.plan import PlannedFile, plan
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from .arguments import checked
+from .arguments import checked, with_warnings
 from .formats.containers import read_model
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
@@ -16,7 +16,7 @@ from .quant.errors import FormatError, GGUFSmithError, OptionError, UnsupportedE
 from .quant.threads import Progress
 from .quant.types import TensorType
 from .recipes.variant import Choice, Variant
-from .results import Result, output_of, with_warnings
+from .results import Result, output_of
 from .write.pipeline import Writers, write_files
 from .write.plan import PlannedFile, plan_safetensors
 

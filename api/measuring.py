@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .arguments import checked, listed
+from .arguments import checked, listed, with_warnings
 from .convert.source import Source, TokenizerChoice
 from .formats import imatrix
 from .formats.containers import read_model
@@ -17,7 +17,6 @@ from .formats.model import Model
 from .quant.errors import FormatError, Notice, OptionError, collecting_warnings
 from .quant.threads import Progress, Workers
 from .recipes.variant import copy_of
-from .results import with_warnings
 from .run.built_in import EVALUATION
 from .run.request import Request
 from .run.scores import NO_PREDICTIONS, Evaluation, summarise

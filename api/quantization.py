@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .analyze.histogram import count_codes
 from .architectures import projectors
-from .arguments import Size, checked
+from .arguments import Size, checked, with_warnings
 from .calibrate.effort import Effort
 from .convert.source import Component, Source
 from .formats.containers import read_model
@@ -22,7 +22,7 @@ from .quant.codec import Search
 from .quant.errors import OptionError, UnsupportedError
 from .quant.threads import Progress, Workers
 from .recipes.recipe import Recipe
-from .results import Output, Result, with_warnings
+from .results import Output, Result
 from .write.destination import Destination
 from .write.pipeline import Executor, Writers
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .arguments import Size, checked
+from .arguments import Size, checked, with_warnings
 from .calibrate.effort import CalibrationCost, Effort
 from .formats.locations import StrPath
 from .formats.metadata import Value
@@ -12,7 +12,6 @@ from .publish.record import Artifact
 from .quant.codec import Search
 from .quant.errors import Notice
 from .quant.threads import Progress
-from .results import with_warnings
 from .write.pipeline import Executor
 
 

@@ -1,22 +1,18 @@
 """What writing a model gives back. A dry run gives the same, exactly, without the files."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import wraps
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING
 
 from .analyze.memory import Memory
 from .calibrate.effort import CalibrationCost
 from .convert.source import Component
-from .quant.errors import Notice, collecting_warnings
+from .quant.errors import Notice
 
 if TYPE_CHECKING:
     from .write.plan import PlannedFile
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -77,18 +73,6 @@ class Result:
     def ratio(self) -> float:
         """How many times smaller than the source the first output is."""
         return self.source_size / self.outputs[0].size
-
-
-def with_warnings(function: Callable[P, T]) -> Callable[P, T]:
-    """Puts the warnings that a call gave into the `warnings` of its result."""
-
-    @wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        with collecting_warnings() as given:
-            result: Any = function(*args, **kwargs)
-        return cast(T, replace(result, warnings=tuple(given)))
-
-    return call
 
 
 def output_of(label: str, files: Sequence["PlannedFile"], component: Component = "text") -> Output:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .quant import isa
 from .quant.threads import thread_count
+from .quant.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,4 @@ class SystemInfo:
 
 
 def info() -> SystemInfo:
-    from importlib.metadata import version  # slow to import
-
-    return SystemInfo(version("ggufsmith"), isa.active(), isa.available(), thread_count())
+    return SystemInfo(VERSION, isa.active(), isa.available(), thread_count())

@@ -3,14 +3,13 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .arguments import checked
+from .arguments import checked, with_warnings
 from .formats.containers import read_model
 from .formats.locations import StrPath
 from .formats.model import Model
 from .formats.sources import FileSource
 from .quant.errors import FormatError, Notice
 from .quant.threads import Progress, Workers
-from .results import with_warnings
 from .run.verify.check import Check
 
 _NOT_MODELS = {

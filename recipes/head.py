@@ -21,7 +21,9 @@ def head_importance(model: Model) -> dict[str, Tensor]:
         return {}
     # The mean squares of the norm's outputs, if its normalised inputs were all alike.
     squares = np.square([part.values(0, 1) for part in parts], dtype=np.float64).sum(axis=0)
-    if not _LOPSIDED * (typical := np.median(squares)) < squares.max() < np.inf:
+    middle = [(squares.size - 1) // 2, squares.size // 2]
+    typical = np.sort(squares[0])[middle].mean()  # np.median would import numpy.ma
+    if not _LOPSIDED * typical < squares.max() < np.inf:
         return {}
     # No channel counts for nothing: the inputs are not all alike, and a tied head is also the embedding.
     return {name: constant((squares + typical) / squares.max())}

@@ -1,12 +1,14 @@
 """Imports point one way, only `tools` prints, and start-up loads nothing heavy."""
 
 import ast
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
 import ggufsmith
+from ggufsmith.tools import commands
 from support.needs import ROOT
 
 ROOMS = "quant formats architectures recipes write convert analyze run calibrate publish api tools".split()  # noqa: SIM905
@@ -53,6 +55,24 @@ def test_start_up_loads_nothing_heavy():
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "numpy" in loaded
     assert not loaded & {"torch", "transformers", "ray", "gguf", "huggingface_hub", "tokenizers", "jinja2", "rich"}
+
+
+def loaded_by(*words):
+    script = "import sys, atexit, ggufsmith.tools.start as s; atexit.register(lambda: print(*sys.modules)); s.main()"
+    return set(subprocess.check_output([sys.executable, "-c", script, *words], text=True).split())
+
+
+def test_the_list_of_commands_is_whole_and_imports_none_of_them():
+    assert list(commands.SUMMARIES) == [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    loaded = loaded_by("--help")
+    assert {"convert", "click"} <= loaded
+    assert not loaded & {"numpy", "ggufsmith.tools.commands.convert"}
+
+
+def test_inspect_loads_neither_the_checks_nor_the_writer():
+    loaded = loaded_by("inspect", "--help")
+    assert "ggufsmith.analyze.summary" in loaded
+    assert not loaded & {f"ggufsmith.{name}" for name in ("analyze.checks", "analyze.difference", "write", "convert")}
 
 
 def test_every_public_name_exists():

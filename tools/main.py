@@ -2,7 +2,6 @@
 
 import errno
 import importlib
-import pkgutil
 import warnings
 from collections import Counter
 from functools import partial
@@ -20,7 +19,11 @@ class _Commands(click.Group):
     """Imports a command only to run it, so that none pays for another's libraries."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+        return list(commands.SUMMARIES)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(commands.SUMMARIES.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

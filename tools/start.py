@@ -1,6 +1,7 @@
 """The entry point. It imports nothing heavy before it can answer Ctrl-C."""
 
 import gc
+import os
 import signal
 import sys
 
@@ -19,6 +20,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     # Imports and vocabularies make many objects and no cycles, and the default would scan them again and again.
     gc.set_threshold(100_000)
+    # Each thread of NumPy's OpenBLAS spins when it starts, on cores that we could use. This is 2^20 cycles of that.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     try:
         import logging
 
@@ -32,3 +35,5 @@ def main() -> None:
         if not interrupted:
             raise
         sys.exit("Aborted!")
+    finally:
+        gc.freeze()  # spares the search for cycles as Python ends

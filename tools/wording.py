@@ -1,27 +1,31 @@
 """Results in words and rows of text, which the terminal and the HTML pages both show."""
 
+from __future__ import annotations
+
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import Difference, Inspection, Memory, Summary, Token, Written
-from ..frontend import (
-    Attention,
-    Experts,
-    Guidance,
-    KeyChange,
-    KeyDifference,
-    Requantized,
-    Rounding,
-    Share,
-    TensorDifference,
-    Tokenizer,
-)
 from .terminal import format_shape, format_size, say, table
+
+if TYPE_CHECKING:  # each command imports only its own results
+    from .. import Difference, Inspection, Memory, Summary, Token, Written
+    from ..frontend import (
+        Attention,
+        Experts,
+        Guidance,
+        KeyChange,
+        KeyDifference,
+        Requantized,
+        Rounding,
+        Share,
+        TensorDifference,
+        Tokenizer,
+    )
 
 _WIDTH = 80
 _ITEMS = 6

@@ -12,6 +12,7 @@ from typing import Any
 from ..formats.output import partial_path
 from ..formats.text import read_json
 from ..quant.errors import FormatError, GGUFSmithError, warn
+from ..quant.version import VERSION
 from .plan import PlannedFile
 
 
@@ -92,12 +93,10 @@ class Journal:
 
 def fingerprint(*values: object) -> str:
     """A hash of the values, and of ggufsmith's version."""
-    from importlib.metadata import version  # slow to import
-
     digest = hashlib.sha256()
     pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5)
     pickler.fast = True  # by value, whichever objects happen to be shared
-    pickler.dump((version("ggufsmith"), *values))
+    pickler.dump((VERSION, *values))
     return digest.hexdigest()
 
 

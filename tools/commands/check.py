@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 import click
 
-from ...analysis import Verdict, check_model
+from ...checking import Verdict, check_model
 from .. import batch, options
 from ..progress import showing_progress
 from ..terminal import say

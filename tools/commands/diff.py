@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from ... import Difference
-from ...analysis import diff_models
+from ...comparing import diff_models
 from ...models import open_model
 from .. import options, pages, wording
 from ..progress import showing_progress

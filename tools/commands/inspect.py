@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ... import Notice, Token
-from ...analysis import Inspection, inspect_model
+from ...inspecting import Inspection, inspect_model
 from .. import batch, options, pages, wording
 from ..progress import showing_progress
 from ..terminal import print_raw, say

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ... import Difference, GGUFSmithError, Inspection
+from ... import GGUFSmithError
 from ...frontend import check_destination, write_whole
 from .. import wording
 from ..terminal import format_size, printable
@@ -16,6 +16,8 @@ from . import maps
 
 if TYPE_CHECKING:
     import jinja2
+
+    from ... import Difference, Inspection
 
 
 def _destination(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
@@ -39,7 +41,7 @@ def refuse_replacing(path: Path, files: Iterable[str]) -> None:
     check_destination(path, [Path(file) for file in filter(os.path.isfile, files)])
 
 
-def write_inspection(path: Path, inspection: Inspection) -> None:
+def write_inspection(path: Path, inspection: "Inspection") -> None:
     refuse_replacing(path, inspection.model.files)
     summary, tensors = inspection.summary, inspection.model.tensors.values()
     _write(
@@ -57,7 +59,7 @@ def write_inspection(path: Path, inspection: Inspection) -> None:
     )
 
 
-def write_difference(path: Path, difference: Difference, *files: str) -> None:
+def write_difference(path: Path, difference: "Difference", *files: str) -> None:
     # A link may carry a signature, which does not belong in a page that is passed on.
     names = [PurePath(file.partition("?")[0]).name for file in files]
     error_maps, scale = maps.of_errors(difference.tensors)

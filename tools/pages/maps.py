@@ -3,12 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ...frontend import Place, TensorDifference, TensorType, place_of
+from ...frontend import Place, TensorType, place_of
 from ...models import TensorInfo
 from ..terminal import format_shape, format_size
 from ..wording import format_error
+
+if TYPE_CHECKING:
+    from ...frontend import TensorDifference
 
 # From few bits to many. The types of a file are spread over this, so that even neighbours are easy to tell apart.
 _RAMP = ("#c2453d", "#e8833a", "#e3b93c", "#6fb360", "#2a9d9a", "#3f7fc4", "#6a5bc0", "#a866b8")
@@ -60,7 +63,7 @@ def of_types(tensors: Iterable[TensorInfo], colours: Mapping[str, str]) -> list[
     )
 
 
-def of_errors(tensors: Sequence[TensorDifference]) -> tuple[list[Map], dict[str, str]]:
+def of_errors(tensors: Sequence["TensorDifference"]) -> tuple[list[Map], dict[str, str]]:
     """The maps and their legend."""
     worst = max((t.error for t in tensors if t.error and math.isfinite(t.error)), default=1.0)
     limits = {colour: worst * (step / len(_HEAT)) for step, colour in enumerate(_HEAT, 1)}

@@ -1,26 +1,22 @@
-"""What a model file is, whether it is sound, and how it differs from another."""
+"""What a model file is, and what it holds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from .analyze.checks import check_all, unverified
-from .analyze.checks.findings import REMAKE, Finding
-from .analyze.difference import Difference, compare
 from .analyze.memory import Memory, estimate
-from .analyze.scanning import FETCHERS, Scan, is_remote
+from .analyze.scanning import scan_of
 from .analyze.statistics import Statistics, measure
 from .analyze.summary import Summary, summarize
-from .arguments import checked, listed
+from .arguments import checked, listed, with_warnings
 from .formats.containers import read_model
 from .formats.gguf import shards
 from .formats.gguf.unknown_types import Opaque, UnknownTypeError
 from .formats.locations import StrPath, open_file
 from .formats.model import Model
 from .models import OpenModel, TensorInfo
-from .quant.errors import FormatError, GGUFSmithError, Notice, OptionError, UnsupportedError
-from .quant.threads import Progress, thread_count
-from .results import with_warnings
+from .quant.errors import GGUFSmithError, Notice, OptionError, UnsupportedError
+from .quant.threads import Progress
 
 _MAX_CONTEXT = (1 << 32) - 1
 
@@ -37,20 +33,6 @@ class Inspection:
     unknown_type: str = ""
     """Says which tensor has a type that this version does not know, if one does. Such sizes are taken from offsets."""
     warnings: tuple[Notice, ...] = field(default=(), compare=False)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    findings: tuple[Finding, ...]
-    """Errors first."""
-    unverified: str = ""
-    """Why it cannot be told whether llama.cpp loads the file, even if there are no errors. Empty if it can."""
-    warnings: tuple[Notice, ...] = field(default=(), compare=False)
-
-    @property
-    def ok(self) -> bool:
-        """Whether there are no errors. There may be warnings."""
-        return all(finding.severity != "error" for finding in self.findings)
 
 
 @with_warnings
@@ -84,42 +66,9 @@ def inspect_model(
         summarize(model),
         estimate(model, context) if context else None,
         tuple(opened.tensors[name] for name in names),
-        measure({name: model.tensors[name] for name in names}, _scan(progress, model)) if stats else {},
+        measure({name: model.tensors[name] for name in names}, scan_of(progress, model)) if stats else {},
         next((str(found.error()) for found in model.tensors.values() if isinstance(found, Opaque)), ""),
     )
-
-
-@with_warnings
-@checked
-def check_model(path: StrPath, *, header_only: bool = False, progress: Progress | None = None) -> Verdict:
-    """Says whether a model will load and is sane. A damaged header is a finding like any other.
-
-    Every weight is read, once, unless `header_only` is set.
-    """
-    source = open_file(path)
-    try:
-        model = read_model(source)
-    except (FormatError, UnsupportedError) as fault:
-        notice = fault.notice
-        subject, remedy = notice.subject or source.name, notice.remedy or REMAKE
-        return Verdict((Finding("error", subject, notice.cause, remedy, notice.code),))
-    return Verdict(tuple(check_all(model, None if header_only else _scan(progress, model))), unverified(model))
-
-
-@with_warnings
-@checked
-def diff_models(a: StrPath, b: StrPath, *, header_only: bool = False, progress: Progress | None = None) -> Difference:
-    """Compares metadata, types and values. Errors are relative to `a`. How either is split makes no difference.
-
-    Only the tensors that both have in one shape are read, and with `header_only` none.
-    """
-    first, second = read_model(open_file(a)), read_model(open_file(b))
-    return compare(first, second, None if header_only else _scan(progress, first, second))
-
-
-def _scan(progress: Progress | None, *models: Model) -> Scan:
-    fetches = any(is_remote(tensor) for model in models for tensor in model.tensors.values())
-    return Scan(max(thread_count(), FETCHERS * fetches), progress)
 
 
 def _selected(model: Model, patterns: str | Sequence[str] | None) -> list[str]:
