@@ -13,7 +13,7 @@ from ..quant.errors import GGUFSmithError
 from ..quant.feedback import Feedback
 from ..quant.threads import on_threads
 from ..run.experts import Experts
-from ..write.cluster import RETRIES, reporting_failures
+from ..write.cluster import RETRIES, reporting_failures, result_of
 from .correction import Target
 from .rounding import OutputCovariance, RowBlock, row_blocks
 from .scratch import Scratch
@@ -39,9 +39,7 @@ class Cluster:
             shared = {key: self._ray.put(inputs) for key, inputs in distinct.items()}
             flying = deque(self._task.remote(block, shared[id(inputs)]) for block, inputs in tasks)
             while flying:
-                if isinstance(result := self._ray.get(flying.popleft()), Exception):
-                    raise result
-                yield result
+                yield result_of(self._ray, flying.popleft())
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Runs chunks as Ray tasks. A chunk may run twice without harm, so Ray's own retries cover a lost worker."""
+"""Runs chunks as Ray tasks. A chunk may run twice without harm, so Ray's own retries cover a lost worker or node."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..quant.errors import GGUFSmithError, TransferError, UnsupportedError
+from ..quant.errors import GGUFSmithError, TransferError, UnsupportedError, note
 from .tasks import Backlog, Report, Span, Task
 
 # A task takes a core a second or two, beside which its millisecond of overhead does not show. A model that is small for
@@ -32,20 +32,44 @@ def on_ray(backlog: Backlog, threads: int) -> Generator[Report, None, None]:
         try:
             while True:
                 if time.monotonic() - counted > _RECOUNT_SECONDS:  # a cluster may grow
-                    cores, counted = max(int(ray.cluster_resources().get("CPU", 0)), threads), time.monotonic()
+                    cores, counted = max(_cpus(ray), threads), time.monotonic()
                 values = min(TASK_VALUES, backlog.size // (_LEAST_TASKS_PER_CORE * cores))
                 while len(flying) < _FLYING_PER_CORE * cores and (task := backlog.take(values)):
                     flying.append(remote.remote([(each.pickled, chunks) for each, chunks in task.spans], task.failed))
                 if not flying:
                     return
-                if isinstance(report := ray.get(flying.popleft()), Exception):
-                    raise report
+                report = result_of(ray, flying[0])
+                flying.popleft()  # only now, so that an interruption cancels this task too
                 yield report
         finally:
             # No task may still be writing when the caller lets go of the files.
             for unfinished in flying:
                 ray.cancel(unfinished)
             ray.wait(list(flying), num_returns=len(flying), timeout=30)
+
+
+def result_of(ray: Any, task: Any) -> Any:
+    """Waits for a task, and raises the refusal that it returns.
+
+    A cluster with no CPU is not an error, as an autoscaler or its owner may yet add a node. But Ray waits in silence.
+    """
+    had_cpus = True
+    while True:
+        try:
+            result = ray.get(task, timeout=_RECOUNT_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            if not (has_cpus := _cpus(ray) > 0) and had_cpus:
+                cause = "no node of the Ray cluster has a CPU, so the work waits for one"
+                note("cluster-failed", "", cause, "add a node, or interrupt this run")
+            had_cpus = has_cpus
+            continue
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+
+def _cpus(ray: Any) -> int:
+    return int(ray.cluster_resources().get("CPU", 0))
 
 
 @contextmanager
