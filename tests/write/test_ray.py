@@ -3,56 +3,25 @@
 import os
 import signal
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 
 import ggufsmith
 from ggufsmith.write import cluster
-from support import cli, needs
+from support import cli, local_ray, needs
 from support.checkpoints import llama_weights, save_llama
-
-# Each Python process that Ray starts imports this. It records the process, and refuses any address but the loopback.
-GUARD = """
-import os, socket, sys
-
-def record(line):
-    with open(os.path.join(os.path.dirname(__file__), "log"), "a") as log:
-        print(line, file=log)
-
-def guard(event, args):
-    if event in ("socket.connect", "socket.sendto") and args[0].family in (socket.AF_INET, socket.AF_INET6):
-        host = args[1][0]
-    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
-        host = args[0]
-    else:
-        return
-    if host not in ("127.0.0.1", "::1", "localhost", None):
-        record(f"refused {host}")
-        raise ConnectionRefusedError(host)
-
-record(f"started {sys.orig_argv[1:3]}")
-sys.addaudithook(guard)
-"""
 
 
 @pytest.fixture(scope="module")
 def guard(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("guard")
-    (folder / "sitecustomize.py").write_text(GUARD)
-    return folder
+    return tmp_path_factory.mktemp("guard")
 
 
 @pytest.fixture(scope="module")
 def ray(guard):
-    if not find_spec("ray"):
-        needs.lacking("the package ray")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("RAY_ADDRESS", raising=False)
-        patch.setenv("PYTHONPATH", str(guard), prepend=os.pathsep if "PYTHONPATH" in os.environ else None)
-        with cluster.connected(2) as module:
-            yield module
+    with local_ray.guarded(guard, cpus=2) as module:
+        yield module
 
 
 @pytest.mark.parametrize("join", [False, True])
@@ -63,9 +32,7 @@ def test_the_same_bytes_on_a_private_ray_and_on_a_cluster(ray, guard, large, out
     assert cli.finish(cli.start(*words, environment=environment)) == ""
     assert (out / "m.gguf").read_bytes() == large[1]
     assert len(ray._private.state.jobs()) == jobs + join
-    # Ray's dashboard process is the one that would query the clouds' metadata services.
-    log = (guard / "log").read_text()
-    assert "worker.py" in log and "dashboard.py" not in log and "refused" not in log, log
+    local_ray.assert_stayed_local(guard)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
