@@ -1,10 +1,10 @@
 """Which files to make at once, when the folder may hold only so many bytes."""
 
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from ..formats.gguf import shards
 from ..quant.errors import GGUFSmithError
 from .record import Artifact
 
@@ -44,7 +44,6 @@ def _require_within(limit: int, artifact: Artifact, need: int) -> None:
 def _held_by_others(folder: Path, wave: Sequence[Artifact]) -> int:
     """What an interrupted run left of the wave's own files is continued or replaced, and so does not count."""
     names = [file.name for artifact in wave for file in artifact.files]
-    stems = [re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name) for name in names]
-    own = *(f"{name}." for name in names), *(f"{stem}.calibration." for stem in stems)
+    own = *(f"{name}." for name in names), *(f"{shards.prefix_of(name)}.calibration." for name in names)
     others = [path for path in folder.glob("*") if not path.name.startswith(own)]
     return sum(file.stat().st_size for path in others for file in (path, *path.rglob("*")) if file.is_file())

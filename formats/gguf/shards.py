@@ -66,8 +66,12 @@ def read(source: Location, *, keep_unknown: bool = False) -> Model:
 
 def shard_name(name: str, number: int, count: int) -> str:
     """The file name of a shard, given a prefix, the whole model's name or another shard's."""
-    prefix = _SUFFIX.sub("", name).removesuffix(".gguf")
-    return f"{prefix}-{number + 1:05}-of-{count:05}.gguf"
+    return f"{prefix_of(name)}-{number + 1:05}-of-{count:05}.gguf"
+
+
+def prefix_of(name: str) -> str:
+    """A file name less its extension and any shard's numbers."""
+    return _SUFFIX.sub("", name).removesuffix(".gguf")
 
 
 def without_number(name: str) -> str:
