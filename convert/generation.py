@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..formats.metadata import Metadata, Value, plain
-from ..formats.text import read_json
+from ..formats.text import first_with, read_object
 from ..quant.errors import warn
 from .mapping.header import Settings, shortest
 
@@ -23,14 +23,15 @@ _SAMPLING = {
 
 def end_tokens(folder: Path) -> Settings:
     """A checkpoint's end tokens, as config.json would state them."""
-    return {"eos_token_id": ends} if (ends := _read(folder).get("eos_token_id")) not in (None, []) else {}
+    ends = read_object(folder / FILENAME).get("eos_token_id")
+    return {} if ends in (None, []) else {"eos_token_id": ends}
 
 
 def sampling_keys(*folders: Path) -> Metadata:
     """From the first of these folders that has the file."""
     keys: Metadata = {}
-    folder = next((folder for folder in folders if (folder / FILENAME).exists()), folders[0])
-    settings = _read(folder)
+    path = first_with([FILENAME], folders) / FILENAME
+    settings = read_object(path)
     for name, key in _SAMPLING.items():
         if (value := settings.get(name)) is None:
             continue
@@ -40,7 +41,7 @@ def sampling_keys(*folders: Path) -> Metadata:
         else:
             warn(
                 "bad-config",
-                folder / FILENAME,
+                path,
                 f"{name} is {value!r:.40}, so llama.cpp will use its own default",
                 f"write it as a {'whole ' * is_whole}number below 2^31, without quotes",
             )
@@ -61,10 +62,6 @@ def restore(metadata: Mapping[str, Value], tokens: Settings) -> Settings:
     elif settings.keys() - {"repetition_penalty"}:
         settings["do_sample"] = True
     return {name: index for name, index in tokens.items() if index is not None} | settings
-
-
-def _read(folder: Path) -> dict[str, Any]:
-    return read_json(path) if (path := folder / FILENAME).exists() else {}
 
 
 def _is_modest(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import codecs
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,16 @@ def read_json(path: Path) -> dict[str, Any]:
     text = read_text(path)
     refuse_placeholder(path, text[:64].encode())
     return parse_json(text, path)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """A JSON object that a checkpoint need not have."""
+    return read_json(path) if path.exists() else {}
+
+
+def first_with(names: Sequence[str], folders: Sequence[Path]) -> Path:
+    """The first folder that has any of these files, or else the first of all."""
+    return next((folder for folder in folders if any((folder / name).is_file() for name in names)), folders[0])
 
 
 def parse_json(text: str | bytes, name: object) -> dict[str, Any]:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from ...formats.text import first_with
 from ...quant.errors import FormatError, ignoring_warnings
 from ..generation import FILENAME as GENERATION_CONFIG
-from .settings import SETTINGS_FILES, first_with, read_settings
+from .settings import SETTINGS_FILES, read_settings
 from .templates import template_keys
 
 # tokenizer.json comes first: it is the one that transformers reads, and the only one that states every step.

@@ -1,11 +1,11 @@
 """tokenizer_config.json, with the older special_tokens_map.json and added_tokens.json."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...formats.text import read_json
+from ...formats.text import read_object
 from .checks import damaged, expect, optional
 from .table import AddedToken
 
@@ -36,16 +36,6 @@ class TokenizerConfig:
         name = optional(self.values.get("tokenizer_class"), "", self.path, "tokenizer_class")
         stem = name.partition("Tokenizer")[0].removeprefix("PreTrained")
         return (stem or self.model_type).lower().replace("-", "")
-
-
-def read_object(path: Path) -> dict[str, Any]:
-    """A JSON object that a checkpoint need not have."""
-    return read_json(path) if path.exists() else {}
-
-
-def first_with(names: Sequence[str], folders: Sequence[Path]) -> Path:
-    """The first folder that has any of these files, or else the first of all."""
-    return next((folder for folder in folders if any((folder / name).is_file() for name in names)), folders[0])
 
 
 def read_settings(folder: Path, config: Mapping[str, Any]) -> TokenizerConfig:

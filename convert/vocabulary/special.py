@@ -7,10 +7,11 @@ from typing import Any
 from ...architectures.tokenizers.end_tokens import ENDS_BY_NAME, TURN_ENDS
 from ...formats.gguf import keys
 from ...formats.metadata import Value
+from ...formats.text import read_object
 from ...quant.errors import UnsupportedError, warn
 from .checks import differs, expect, some
 from .pre_tokenizers import GEMMA4
-from .settings import TokenizerConfig, read_object
+from .settings import TokenizerConfig
 from .table import PostProcessor, Vocabulary
 
 

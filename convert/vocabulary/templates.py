@@ -8,10 +8,10 @@ from ...architectures.tokenizers.chat_templates import template_fault
 from ...architectures.tokenizers.end_tokens import missed_ends
 from ...formats.gguf import keys
 from ...formats.metadata import Value
-from ...formats.text import read_text, refuse_placeholder
+from ...formats.text import read_object, read_text, refuse_placeholder
 from ...quant.errors import warn
 from .checks import expect
-from .settings import TokenizerConfig, read_object
+from .settings import TokenizerConfig
 
 DEFAULT_FILE = "chat_template.jinja"
 NAMED_FOLDER = "additional_chat_templates"

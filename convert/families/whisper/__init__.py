@@ -10,12 +10,12 @@ from ....formats.metadata import Metadata
 from ....formats.model import Model
 from ....formats.slabs import same_values
 from ....formats.tensors import Tensor
+from ....formats.text import read_object
 from ....quant.errors import FormatError, OptionError, UnsupportedError
 from ...mapping.config import Config
 from ...mapping.rules import Drop, Pool, Rename, Rule, Weight, apply_rules
 from ...mapping.steps import Reshape
 from ...source import TokenizerChoice
-from ...vocabulary.settings import read_object
 from .audio import check_features, mel_filters
 from .tokens import read_tokens
 
