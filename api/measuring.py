@@ -150,10 +150,10 @@ class Reference:
         require_same_model(model, self._loaded.model)
 
     def evaluate(self, model: Model) -> Evaluation:
+        """`model` must have passed `require_fit`."""
         from .run.pooled import is_pooled
         from .run.shell import is_encoder
 
-        self.require_fit(model)
         predictions = None if is_encoder(self._loaded.model) else self._predictions
         rankings = self._rankings if is_pooled(self._loaded.model) else None
         which = f" file {number}" if (number := next(self._numbers)) > 1 else ""

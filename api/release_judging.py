@@ -54,7 +54,9 @@ class Scale:
         if self.reference and self.is_due(entry):
             try:
                 with collecting_warnings() as notices:
-                    found = self.reference.evaluate(read_model(FileSource.open(self.folder / entry.artifact.name)))
+                    model = read_model(FileSource.open(self.folder / entry.artifact.name))
+                    self.reference.require_fit(model)
+                    found = self.reference.evaluate(model)
                 if any(notice.code == "wrong-base" for notice in notices):
                     raise UnsupportedError.of("wrong-base", "--override-kv", "the files compute with other settings")
                 return replace(entry, artifact=replace(entry.artifact, evaluation=found), measured=self.fingerprint)
