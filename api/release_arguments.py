@@ -88,11 +88,10 @@ def order_of(
 
     source, loaded = _opened(_source_of(dry_run=dry_run, **others))
     _require_apart(source, loaded, destination.folder, upload)
-    original = source.read_file() if source.is_model_file() else None
     recipes = divided(recipe, source.components, None)
-    is_alone = not (original or source.lora or source.base)
+    is_alone = not (loaded.original or source.lora or source.base)
     is_pinned = is_alone and bool(origin(loaded.model.metadata).revision)
-    maker = Maker(loaded, original, *recipes, destination, writers, asked and Calibration(loaded, *asked), is_pinned)
+    maker = Maker(loaded, *recipes, destination, writers, asked and Calibration(loaded, *asked), is_pinned)
     importance = Importance(maker, imatrix, others["chunks"], others["context"], others["device"])
     has_importance = imatrix is not None or not (no_imatrix or calibrates)
     return Order(

@@ -30,8 +30,6 @@ from .write.pipeline import Writers
 @dataclass(frozen=True)
 class Maker:
     loaded: Loaded
-    original: Model | None
-    """The GGUF that is the source, if one is."""
     recipe: Recipe
     """Its mixes are replaced by those of each wave."""
     projector_recipe: Recipe
@@ -45,6 +43,10 @@ class Maker:
     @property
     def folder(self) -> Path:
         return self.destination.folder
+
+    @property
+    def original(self) -> Model | None:
+        return self.loaded.original
 
     @property
     def metadata(self) -> Metadata:

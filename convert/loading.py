@@ -33,6 +33,8 @@ class Loaded(NamedTuple):
     checkpoint: Checkpoint
     companions: list[FileSource]
     """The other files that the weights came with."""
+    original: Model | None = None
+    """The GGUF that is the source, if one is, before any adapter or tokenizer has changed it."""
 
     @property
     def model(self) -> Model:
@@ -66,10 +68,10 @@ def _load_file(source: Source) -> Loaded:
     if source.lora is not None:
         merged = Merged.of(base, adapter := TextAdapter.open(source.lora, stream=source.stream))
         model = merged_file(merged, base, tokenizer)
-        return Loaded({"text": model}, merged, _companions(adapter.folder, tokenizer.path))
+        return Loaded({"text": model}, merged, _companions(adapter.folder, tokenizer.path), base.model)
     size = Header(base.model).height("token_embd.weight")
     model = replace(base.model, metadata=with_vocabulary(base.model.metadata, tokenizer.path, tokenizer.pre, size))
-    return Loaded({"text": model}, base, _companions(tokenizer.path))
+    return Loaded({"text": model}, base, _companions(tokenizer.path), base.model)
 
 
 def _refuse_checkpoint_options(source: Source) -> None:
