@@ -9,6 +9,7 @@ from .choice import best_for_memory, default_model
 from .front_matter import HUB, front_matter, origin
 from .ladder import loss_of
 from .markdown import commands, link, one_line, table, text
+from .ollama.settings import Settings
 from .plot import Point, draw
 from .record import Artifact, Record
 from .usage import usage
@@ -30,7 +31,7 @@ _COMPANIONS = {
 }
 
 
-def card(record: Record, metadata: Mapping[str, Value]) -> dict[str, str]:
+def card(record: Record, metadata: Mapping[str, Value], ollama: Settings) -> dict[str, str]:
     """The text of the card, and of its plot if it has one, by file name. `metadata` is that of any of the models."""
     plot = _plot(record.of("model"))
     paragraphs = [front_matter(record, metadata), *_introduction(metadata)]
@@ -39,7 +40,7 @@ def card(record: Record, metadata: Mapping[str, Value]) -> dict[str, str]:
         paragraphs.append(f"They were made from {source}. Any loss below is on top of what that file had lost.")
     if record.of("model"):
         paragraphs += [*_files(record), *[f"![Loss against size]({PLOT})"] * bool(plot)]
-        paragraphs += [*_which_to_take(record), *usage(record, metadata)]
+        paragraphs += [*_which_to_take(record), *usage(record, metadata, ollama)]
     paragraphs += [*_checks(record), *_making(record)]
     return {CARD: "\n\n".join(paragraphs) + "\n"} | ({PLOT: plot} if plot else {})
 

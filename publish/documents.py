@@ -11,6 +11,7 @@ from .card import card
 from .ledger import Ledger
 from .manifest import MANIFEST, SUMS, manifest, sha256_of, sums
 from .modelfile import MODELFILE, hub_settings, modelfile
+from .ollama.settings import settings
 from .purpose import NOT_IN_OLLAMA, purpose
 from .record import Record, ReleasedFile
 
@@ -18,10 +19,11 @@ _NEVER_EDITED = SUMS, MANIFEST
 
 
 def documents(record: Record, metadata: Mapping[str, Value]) -> dict[str, bytes]:
-    texts = card(record, metadata) | {SUMS: sums(record), MANIFEST: manifest(record)}
+    ollama = settings(metadata)
+    texts = card(record, metadata, ollama) | {SUMS: sums(record), MANIFEST: manifest(record)}
     if record.of("model") and purpose(metadata) not in NOT_IN_OLLAMA:
-        texts[MODELFILE] = modelfile(record, metadata)
-        texts |= hub_settings(metadata) if record.repository else {}
+        texts[MODELFILE] = modelfile(record, metadata, ollama)
+        texts |= hub_settings(ollama) if record.repository else {}
     return {name: text.encode(errors="replace") for name, text in texts.items()}
 
 

@@ -7,7 +7,7 @@ from ..formats.metadata import Value
 from ..quant.errors import warn
 from .choice import default_model
 from .ollama.go_template import is_printable
-from .ollama.settings import RUNS_JINJA, Settings, settings
+from .ollama.settings import RUNS_JINJA, Settings
 from .record import Record
 
 MODELFILE = "Modelfile"
@@ -15,9 +15,9 @@ MODELFILE = "Modelfile"
 _OWN_RENDERERS = "gemma4", "laguna", "nemotron_h", "nemotron_h_moe", "nemotron_h_omni"
 
 
-def modelfile(record: Record, metadata: Mapping[str, Value]) -> str:
-    """`record` must offer a model, and `metadata` is that model's."""
-    model, found = default_model(record.of("model")), settings(metadata)
+def modelfile(record: Record, metadata: Mapping[str, Value], found: Settings) -> str:
+    """`record` must offer a model, and `metadata` and `found` are that model's."""
+    model = default_model(record.of("model"))
     files = [file for artifact in (model, *record.of("projector")[:1]) for file in artifact.files]
     lines = [f"# ollama create NAME -f {MODELFILE}", "# For another type, name its file in the first FROM."]
     lines += [line for file in files for line in _command("FROM", f"./{file.name}")]
@@ -38,9 +38,8 @@ def modelfile(record: Record, metadata: Mapping[str, Value]) -> str:
     return "\n".join([*lines, *_chat_commands(found)]) + "\n"
 
 
-def hub_settings(metadata: Mapping[str, Value]) -> dict[str, str]:
+def hub_settings(found: Settings) -> dict[str, str]:
     """The files that `ollama run hf.co/...` reads in place of a Modelfile. Without them, the Hub guesses a template."""
-    found = settings(metadata)
     if not found.template:
         return {}
     parameters = {**found.sampling, "stop": found.stops}

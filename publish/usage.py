@@ -8,7 +8,7 @@ from ..recipes.mixes import is_mix
 from .choice import default_model
 from .markdown import commands, text
 from .modelfile import MODELFILE
-from .ollama.settings import RUNS_JINJA, settings
+from .ollama.settings import RUNS_JINJA, Settings
 from .purpose import NOT_IN_OLLAMA, Purpose, purpose
 from .record import Artifact, Record
 
@@ -24,7 +24,7 @@ _PROGRAMS: dict[Purpose, tuple[tuple[str, ...], ...]] = {
 _WORD, _MAX_NAME = re.compile(r"[a-z0-9]+(?:\.[a-z0-9]+)*"), 80
 
 
-def usage(record: Record, metadata: Mapping[str, Value]) -> Iterator[str]:
+def usage(record: Record, metadata: Mapping[str, Value], ollama: Settings) -> Iterator[str]:
     """Its paragraphs."""
     model, use = default_model(record.of("model")), purpose(metadata)
     yield "## Running it"
@@ -34,7 +34,7 @@ def usage(record: Record, metadata: Mapping[str, Value]) -> Iterator[str]:
     chosen = _model_options(record, model)
     yield commands([program, *chosen, *context, *options] for program, *options in _PROGRAMS[use])
     if use not in NOT_IN_OLLAMA:
-        yield from _ollama(record, metadata, model)
+        yield from _ollama(record, metadata, model, ollama)
 
 
 def _model_options(record: Record, model: Artifact) -> list[str]:
@@ -47,9 +47,9 @@ def _model_options(record: Record, model: Artifact) -> list[str]:
     return ["-hf", record.repository, "--hf-file", model.name]
 
 
-def _ollama(record: Record, metadata: Mapping[str, Value], model: Artifact) -> Iterator[str]:
+def _ollama(record: Record, metadata: Mapping[str, Value], model: Artifact, settings: Settings) -> Iterator[str]:
     in_shards = len(model.files) > 1
-    version = f" {RUNS_JINJA} or later" if in_shards or settings(metadata).fault else ""
+    version = f" {RUNS_JINJA} or later" if in_shards or settings.fault else ""
     ollama = f"[Ollama](https://ollama.com){version}"
     prompt = ["A text to embed"] if purpose(metadata) == "embedding" else []
     files = ", ".join(text(each.name) for each in (model, *record.of("projector")[:1]))

@@ -12,6 +12,7 @@ from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
 from ggufsmith.publish.card import card
+from ggufsmith.publish.ollama.settings import settings
 from ggufsmith.publish.plot import Point, draw
 from ggufsmith.run.scores import NO_PREDICTIONS, Retrieval
 from ggufsmith.run.verify.check import Check
@@ -34,6 +35,10 @@ CHAT = SOURCE | {
     "tokenizer.ggml.tokens": ["a"],
     "tokenizer.chat_template": "{% for m in messages %}{{ m.content }}.{% endfor %}",
 }
+
+
+def card_of(release, metadata):
+    return card(release, metadata, settings(metadata))
 
 
 def measured(type, megabytes, kld, **fields):
@@ -73,7 +78,7 @@ def labels(svg):
 
 
 def test_the_hub_reads_the_front_matter():
-    assert front(card(record(*LADDER, making=replace(MAKING, importance="wiki.txt")), SOURCE)) == {
+    assert front(card_of(record(*LADDER, making=replace(MAKING, importance="wiki.txt")), SOURCE)) == {
         "base_model": "owner/Tiny",
         "base_model_relation": "quantized",
         "license": "apache-2.0",
@@ -85,7 +90,7 @@ def test_the_hub_reads_the_front_matter():
 
 
 def test_a_local_source_names_no_base_model_and_no_licence():
-    files = card(record(*LADDER), {"general.name": "Mine"})
+    files = card_of(record(*LADDER), {"general.name": "Mine"})
     assert front(files).keys() == {"pipeline_tag", "tags"}
     assert "huggingface.co" not in files["README.md"] and "licence" not in files["README.md"]
 
@@ -108,12 +113,12 @@ def test_a_local_source_names_no_base_model_and_no_licence():
     ],
 )
 def test_the_licence_is_the_sources_in_the_form_that_the_hub_takes(stated, expected):
-    found = front(card(record(*LADDER), SOURCE | {f"general.license{key}": text for key, text in stated.items()}))
+    found = front(card_of(record(*LADDER), SOURCE | {f"general.license{key}": text for key, text in stated.items()}))
     assert {key.removeprefix("license"): value for key, value in found.items() if "license" in key} == expected
 
 
 def test_each_file_has_its_figures_and_each_memory_its_file():
-    files = card(record(*LADDER), SOURCE)
+    files = card_of(record(*LADDER), SOURCE)
     assert tables(files) == [
         [
             ["Type", "File", "Size", "Memory", "KL divergence", "Same top token"],
@@ -128,21 +133,21 @@ def test_each_file_has_its_figures_and_each_memory_its_file():
 
 
 def test_a_larger_file_that_loses_more_is_never_advised():
-    files = card(record(*LADDER[:2], measured("Q5_0", 1500, 0.05)), SOURCE)
+    files = card_of(record(*LADDER[:2], measured("Q5_0", 1500, 0.05)), SOURCE)
     assert tables(files)[1][1:] == [["1 GB", "IQ3_M"], ["1.5 GB or more", "Q4_K_M"]]
 
 
 def test_what_was_not_measured_is_absent():
-    files = card(record(artifact("Q4_K_M"), artifact("Q8_0", evaluation=NO_PREDICTIONS)), SOURCE)
+    files = card_of(record(artifact("Q4_K_M"), artifact("Q8_0", evaluation=NO_PREDICTIONS)), SOURCE)
     assert files.keys() == {"README.md"}
     assert [table[0] for table in tables(files)] == [["Type", "File", "Size"]]
     assert not re.search("KL|nan|None|svg|Memory", files["README.md"]) and "was not run" in files["README.md"]
-    files = card(record(LADDER[0], artifact("Q8_0")), SOURCE)
+    files = card_of(record(LADDER[0], artifact("Q8_0")), SOURCE)
     assert files.keys() == {"README.md"} and tables(files)[0][2] == ["Q8_0", "Tiny-Q8_0.gguf", "100.0 MB", "", "", ""]
 
 
 def test_a_file_without_loss_is_listed_but_not_plotted():
-    files = card(record(*LADDER, measured("F32", 7000, 0.0), measured("F16", 3500, math.nan)), SOURCE)
+    files = card_of(record(*LADDER, measured("F32", 7000, 0.0), measured("F16", 3500, math.nan)), SOURCE)
     assert [row[4] for row in tables(files)[0][-2:]] == ["0.0000 ± 0.0000", ""]
     assert not {"F16", "F32"} & set(labels(files["loss.svg"]))
 
@@ -150,15 +155,15 @@ def test_a_file_without_loss_is_listed_but_not_plotted():
 def test_a_failed_file_is_named_and_not_offered():
     passed, wrong = (Check("outputs", status, "in /home/ada") for status in ("pass", "fail"))
     models = replace(LADDER[0], checks=(passed, Check("stop", "skipped", ""))), replace(LADDER[1], checks=(wrong,))
-    files = card(record(*models, LADDER[2]), CHAT)
+    files = card_of(record(*models, LADDER[2]), CHAT)
     offer, checks = files["README.md"].split("## Checks")
     assert "Q4_K_M" not in offer + files["loss.svg"] and "/home/ada" not in checks
     assert tables(files)[-1][1:] == [["Tiny-IQ3_M.gguf", "pass", "skipped"], ["Tiny-Q4_K_M.gguf", "fail", ""]]
-    assert "not offered:** Tiny-Q4_K_M.gguf" in card(record(models[1]), CHAT)["README.md"]
+    assert "not offered:** Tiny-Q4_K_M.gguf" in card_of(record(models[1]), CHAT)["README.md"]
 
 
 def test_commands_for_a_repository():
-    assert commands(card(record(*LADDER, repository="ada/Tiny-GGUF"), CHAT)) == [
+    assert commands(card_of(record(*LADDER, repository="ada/Tiny-GGUF"), CHAT)) == [
         ["llama-cli", "-hf", "ada/Tiny-GGUF:Q4_K_M", "-c", "4096"],
         ["llama-server", "-hf", "ada/Tiny-GGUF:Q4_K_M", "-c", "4096"],
         ["ollama", "run", "hf.co/ada/Tiny-GGUF:Q4_K_M"],
@@ -170,7 +175,7 @@ def test_commands_for_a_repository():
 
 
 def test_a_size_target_is_fetched_by_its_files_name():
-    found = commands(card(record(artifact("700MB"), repository="ada/Tiny-GGUF"), CHAT))
+    found = commands(card_of(record(artifact("700MB"), repository="ada/Tiny-GGUF"), CHAT))
     assert found[0][1:5] == ["-hf", "ada/Tiny-GGUF", "--hf-file", "Tiny-700MB.gguf"]
     assert ["ollama", "run", "hf.co/ada/Tiny-GGUF:Tiny-700MB.gguf"] in found
 
@@ -180,13 +185,13 @@ def test_shards_a_projector_and_an_importance_matrix():
     projector = artifact("F16", "mmproj-Tiny.gguf", kind="projector", size=700 * MB)
     parts = artifact("Q4_K_M", *shards, memory=400 * MB), artifact("Q8_0", *"abc", memory=900 * MB), projector
     parts += (artifact("", "imatrix.gguf", kind="imatrix"),)
-    files = card(record(*parts), CHAT | {"general.tags": ["image-text-to-text"]})
+    files = card_of(record(*parts), CHAT | {"general.tags": ["image-text-to-text"]})
     assert front(files)["pipeline_tag"] == "image-text-to-text"
     assert {f"./{name}" for name in (*shards, projector.name, "imatrix.gguf")} <= set(links(files))
     assert [row[2] for row in tables(files)[0]] == ["Size", "200.0 MB", "300.0 MB"]
     assert tables(files)[1][1:] == [["1.5 GB", "Q4_K_M"], ["2 GB or more", "Q8_0"]]
     assert commands(files)[0][:5] == ["llama-cli", "-m", shards[0], "--mmproj", projector.name]
-    uploaded = card(record(*parts, repository="ada/Tiny-GGUF"), CHAT)["README.md"]
+    uploaded = card_of(record(*parts, repository="ada/Tiny-GGUF"), CHAT)["README.md"]
     assert "hf.co/" not in uploaded and "0.30.0 or later" in uploaded
 
 
@@ -206,7 +211,7 @@ def test_an_embedder_or_a_reranker_has_its_own_figures_and_no_chat(pooling, fiel
         replace(model, evaluation=replace(model.evaluation, retrieval=Retrieval(9, 9, 0.9, 0.1, **{field: value})))
         for model, value in zip(LADDER, (0.5, 0.75, 0.875), strict=True)
     ]
-    files = card(record(*models), CHAT | {"llama.pooling_type": pooling, "general.tags": []})
+    files = card_of(record(*models), CHAT | {"llama.pooling_type": pooling, "general.tags": []})
     assert tables(files)[0][0][4:] == [column, "Same order"] and float(tables(files)[0][1][4]) == 0.5
     assert "KL" not in files["README.md"] + files["loss.svg"] and front(files)["pipeline_tag"] == pipeline
     assert [words for words in commands(files) if words[0].startswith("llama")] == [
@@ -236,7 +241,7 @@ def test_text_from_the_source_stays_text(hostile, tmp_path, monkeypatch):
         metadata |= {"general.source.huggingface.repository": f"{text} ", "general.license.link": f"{text} "}
         making = type(MAKING)(("ggufsmith", word), *[text] * 4)
         odd = replace(LADDER[1], type=text, files=artifact("", word).files, checks=(Check(text, "pass", text),))
-        return card(record(odd, LADDER[2], making=making), metadata)
+        return card_of(record(odd, LADDER[2], making=making), metadata)
 
     files, harmless = made_of(hostile), made_of("Plain words")
     assert re.findall("<\\w+", html(files)) == re.findall("<\\w+", html(harmless))

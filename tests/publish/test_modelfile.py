@@ -41,6 +41,10 @@ CHATS = [chat(TEXTS[:count], system) for count in (1, 3, 5) for system in (None,
 PADDED = chat([f"{text} \n" for text in TEXTS[:3]], "Be brief.\n")
 
 
+def modelfile_of(release, metadata):
+    return modelfile(release, metadata, settings(metadata))
+
+
 def metadata_of(path):
     return read_model(FileSource.open(path)).metadata
 
@@ -72,7 +76,9 @@ def create(ollama, tiny):
     """Makes the tiny model Ollama's, as if its file had this template and these keys."""
 
     def with_template(template, changes=None):
-        ollama.create(tiny.parent, modelfile(ONE_FILE, metadata_of(tiny) | {keys.TEMPLATE: template} | (changes or {})))
+        ollama.create(
+            tiny.parent, modelfile_of(ONE_FILE, metadata_of(tiny) | {keys.TEMPLATE: template} | (changes or {}))
+        )
 
     return with_template
 
@@ -84,7 +90,7 @@ def parameters(ollama):
 def test_smollm_answers_a_chat_and_stops(ollama, tmp_path):
     source = needs.hub_model(needs.SMOLLM)
     path = ggufsmith.convert_model(source, tmp_path / "model.gguf", "Q8_0").path
-    ollama.create(tmp_path, modelfile(ONE_FILE, metadata_of(path)))
+    ollama.create(tmp_path, modelfile_of(ONE_FILE, metadata_of(path)))
     tokenizer = needs.module("transformers").AutoTokenizer.from_pretrained(source)
     for messages in CHATS:
         assert ollama.prompt(messages) == tokenizer.apply_chat_template(
@@ -147,7 +153,7 @@ def test_the_model_sees_one_bos_token(ollama, checkpoint, out, add_bos):
     template = "{{ bos_token }}" + EACH % "[{{ m.content }}]{{ eos_token }}"
     tokenizer = tokenizers.save_bpe(checkpoint, add_bos=add_bos, chat_template=template)
     path = ggufsmith.convert_model(checkpoint, out / "model.gguf", "F16").path
-    ollama.create(out, modelfile(ONE_FILE, metadata_of(path)))
+    ollama.create(out, modelfile_of(ONE_FILE, metadata_of(path)))
     ids = tokenizer.encode(source_prompt(template, chat(["Hi"])), add_special_tokens=False).ids
     assert ollama.chat(chat(["Hi"]), {"num_predict": 1})["prompt_eval_count"] == len(ids)
 
@@ -207,7 +213,7 @@ def test_the_sources_sampling_settings_reach_ollama_and_the_hub(ollama, create, 
     sampling["general.sampling.top_p"] = "0.9\nSYSTEM injected"
     create(template := EACH % "{{ m.content }}</s>", sampling)
     assert parameters(ollama) == [("stop", '"</s>"'), ("temperature", "0.6"), ("top_k", "20")]
-    files = hub_settings(metadata_of(tiny) | sampling | {keys.TEMPLATE: template})
+    files = hub_settings(settings(metadata_of(tiny) | sampling | {keys.TEMPLATE: template}))
     assert json.loads(files["params"]) == {"temperature": 0.6, "top_k": 20, "stop": ["</s>"]}
     assert files["template"] == ollama.post("show")["template"].strip()
 
@@ -229,7 +235,7 @@ def test_a_template_that_cannot_be_restated_is_left_to_a_newer_ollama(tiny, monk
     if cause == "of time":
         monkeypatch.setattr(probing, "_MAX_SECONDS", 1)
     with pytest.warns(ggufsmith.GGUFSmithWarning, match=cause):
-        text = modelfile(ONE_FILE, metadata_of(tiny) | {keys.TEMPLATE: template})
+        text = modelfile_of(ONE_FILE, metadata_of(tiny) | {keys.TEMPLATE: template})
     assert "TEMPLATE" not in text and "REQUIRES 0.30.0" in text
 
 
@@ -241,7 +247,7 @@ def test_the_process_that_renders_spends_none_of_its_memory_on_numpy():
 def test_an_architecture_whose_chats_ollama_lays_out_itself_gets_a_warning(tiny):
     changes = {"general.architecture": "gemma4", keys.TEMPLATE: tokenizers.CHAT_TEMPLATE}
     with pytest.warns(ggufsmith.GGUFSmithWarning, match="rules of its own"):
-        modelfile(ONE_FILE, metadata_of(tiny) | changes)
+        modelfile_of(ONE_FILE, metadata_of(tiny) | changes)
 
 
 def test_the_projector_takes_an_image(ollama, tmp_path, out):
@@ -250,7 +256,7 @@ def test_the_projector_takes_an_image(ollama, tmp_path, out):
     (source / "chat_template.jinja").write_text(tokenizers.CHAT_TEMPLATE)
     ggufsmith.convert_model(source, out / "model.gguf", "F16", mmproj=True)
     both = record(artifact("F16", "model.gguf"), artifact("F16", "mmproj-model.gguf", kind="projector"))
-    ollama.create(out, modelfile(both, metadata_of(out / "model.gguf")))
+    ollama.create(out, modelfile_of(both, metadata_of(out / "model.gguf")))
     save_image(case.image, tmp_path / "image.png")
     (question,) = chat(["What?"])
     shown = question | {"images": [base64.b64encode((tmp_path / "image.png").read_bytes()).decode()]}
@@ -262,7 +268,7 @@ def test_an_embedder_gets_no_chat(ollama, out):
     source = needs.hub_model("sentence-transformers/all-MiniLM-L6-v2")
     with pytest.warns(ggufsmith.GGUFSmithWarning, match="token ids can differ"):
         metadata = metadata_of(ggufsmith.convert_model(source, out / "model.gguf", "Q8_0").path)
-    ollama.create(out, text := modelfile(ONE_FILE, metadata | {keys.TEMPLATE: tokenizers.CHAT_TEMPLATE}))
+    ollama.create(out, text := modelfile_of(ONE_FILE, metadata | {keys.TEMPLATE: tokenizers.CHAT_TEMPLATE}))
     assert "TEMPLATE" not in text
     cat, kitten, tax = np.array(ollama.post("embed", input=["a cat", "a kitten", "tax law"])["embeddings"])
     assert cat @ kitten > 0.7 > 0.3 > cat @ tax
@@ -270,12 +276,12 @@ def test_an_embedder_gets_no_chat(ollama, out):
 
 def test_a_file_with_an_odd_name_is_found(ollama, tiny, out):
     shutil.copy(tiny, out / (name := '~my "modèle" #1.gguf'))
-    ollama.create(out, modelfile(record(artifact("F16", name)), metadata_of(tiny)))
+    ollama.create(out, modelfile_of(record(artifact("F16", name)), metadata_of(tiny)))
     assert ollama.post("show")["details"]["family"] == "llama"
 
 
 def sources(*artifacts):
-    return [line.split('"')[1] for line in modelfile(record(*artifacts), {}).splitlines() if line.startswith("FROM")]
+    return [line.split('"')[1] for line in modelfile_of(record(*artifacts), {}).splitlines() if line.startswith("FROM")]
 
 
 def test_the_default_is_the_whole_sound_file_nearest_to_q4_k_m():
