@@ -34,7 +34,7 @@ class Calibration(Protocol):
 
 
 class Application:
-    """A recipe that has been checked against a model. No weight is read before `variants` needs one.
+    """A recipe that has been checked against a model. Before `variants`, no weight is read but the final norm.
 
     `original` is the file that the model was read from, before any adapter was merged, or None for a checkpoint.
     """
