@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..quant.errors import GGUFSmithError
@@ -85,6 +85,12 @@ class PendingFile:
     def sync(self) -> None:
         with naming(self.destination):
             os.fsync(self._file.fileno())
+
+    def uncache(self) -> None:
+        """Frees the memory of what has been synced, which would else push the source out of the page cache."""
+        if sys.platform == "linux":
+            with suppress(OSError):
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def publish(self) -> None:
         """Gives the synced file its final name."""

@@ -17,8 +17,8 @@ from ..quant.types import TensorType
 from .plan import Placement
 from .pump import pump
 
-# A piece, its blocks and the kernel's own data fit a core's second-level cache.
-_PIECE_BYTES = 256 << 10
+# Smaller pieces cost the system more for each byte, and larger ones gain nothing.
+_PIECE_BYTES = 1 << 20
 
 
 def write_natively(tensor: Tensor, start: int, stop: int, places: Sequence[Placement], most_rows: int) -> bool:

@@ -1,4 +1,4 @@
-"""Reads, decodes, encodes and writes rows without the GIL, in pieces that stay in a core's own cache."""
+"""Reads, decodes, encodes and writes rows without the GIL, a small piece at a time."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.pycapsule cimport PyCapsule_GetPointer

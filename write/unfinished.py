@@ -104,6 +104,8 @@ class Unfinished:
         while not self._stop.wait(_SYNC_SECONDS):
             if self.chunks > self._recorded:
                 self._try_to_sync()
+                for pending in self._pending:
+                    pending.uncache()
 
     def _stop_syncing(self) -> None:
         self._stop.set()
