@@ -3,6 +3,7 @@
 cdef struct Encoding:
     const Format* format
     const Budget* budget  # NULL for ggml's search
+    const Trials* trials
 
 
 cdef inline vm overflows(const Format* format, const Tile* tile, const Fields* fields) noexcept nogil:
@@ -18,7 +19,7 @@ cdef vm encode_tile(const void* context, Tile* tile, vi* octets) noexcept nogil:
     cdef const Format* format = encoding.format
     cdef Fields fields
     if encoding.budget:
-        fit(format, encoding.budget, tile, &fields)
+        fit(format, encoding.budget, encoding.trials, tile, &fields)
     else:
         format.reference(format, tile, &fields)
     format.layout(Wire(octets, packing=True), &fields)
@@ -28,7 +29,9 @@ cdef vm encode_tile(const void* context, Tile* tile, vi* octets) noexcept nogil:
 cdef Py_ssize_t encode_blocks(Job job, int type_id, int search) noexcept nogil:
     """Returns the first row that cannot be stored, or -1."""
     cdef float row_variances[MAX_ROWS]
-    cdef Encoding encoding = Encoding(&FORMATS[type_id], &BUDGETS[type_id][search][job.importance != NULL])
+    cdef Trials trials
+    cdef Encoding encoding = Encoding(&FORMATS[type_id], &BUDGETS[type_id][search][job.importance != NULL], &trials)
+    lay_out_trials(encoding.format, encoding.budget, &trials)
     if not encoding.budget.candidates:
         encoding.budget = NULL
         if type_id in (Q8_0, TQ1_0, TQ2_0, MXFP4, NVFP4, Q1_0, Q2_0):  # ggml ignores it for these

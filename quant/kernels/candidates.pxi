@@ -5,6 +5,7 @@
 
 cdef enum:
     MAX_KEPT = 8
+    MAX_CANDIDATES = 96
     # Significant bits, few enough that every product in a pass over the values is exact, and so may be fused.
     VALUE_BITS = 13
     GAIN_BITS = 11
@@ -22,6 +23,18 @@ cdef struct Budget:
     int trials  # values of d and dmin tried for each block
     float reach  # by how much those may exceed the smallest that fit
     int polish  # the neighbours of a chosen scale under this, and of its min, are tried too
+
+
+cdef struct Trials:  # a budget's candidates, which are the same for every group
+    int count
+    float spans[MAX_CANDIDATES]  # the levels that the values' range covers, or with no offset, the extreme value's
+    float middles[MAX_CANDIDATES]  # the level at the middle of that range
+
+
+cdef struct Sums:  # of w level, w level^2 and w x level
+    vf l
+    vf ll
+    vf xl
 
 
 # With one group's levels fixed, and up to a constant,
@@ -46,10 +59,10 @@ cdef inline float scattered(int i) noexcept nogil:
     return <float>((i * 40503 + 32768) % 65536 - 32768) / <float>32768
 
 
-cdef inline vf stretch(const Budget* budget, int i, int count) noexcept nogil:
+cdef inline float stretch(const Budget* budget, int i, int count) noexcept nogil:
     """Point i of `count` from `first` to `last`, closer together in the middle, where most groups find their best."""
     cdef float u = <float>(2 * i + 1 - count) / <float>count
-    return splat(budget.first + (budget.last - budget.first) * (u * u * u + u + <float>2) / <float>4)
+    return budget.first + (budget.last - budget.first) * (u * u * u + u + <float>2) / <float>4
 
 
 cdef inline void keep_better(Candidate* kept, Candidate other) noexcept nogil:
@@ -76,14 +89,24 @@ cdef inline vf nearest_level(const Format* format, vf v) noexcept nogil:
     return clamp(nearest(v), splat(-format.zero), splat(format.top - format.zero))
 
 
-cdef inline vf symmetric_gain(const Budget* budget, int k, vf bottom, vf top) noexcept nogil:
-    if k < budget.candidates:
-        return bottom - stretch(budget, k, budget.candidates)
-    return top + stretch(budget, k - budget.candidates, max(budget.mirrored, 1))
+cdef void lay_out_trials(const Format* format, const Budget* budget, Trials* trials) noexcept nogil:
+    cdef float bottom = IQ4_LEVELS[0] if format.family == NONLINEAR else -format.zero
+    cdef float top = IQ4_LEVELS[15] if format.family == NONLINEAR else format.top - format.zero
+    cdef int k
+    memset(trials, 0, sizeof(Trials))
+    trials.count = budget.candidates + budget.mirrored
+    for k in range(budget.candidates):
+        if format.family == AFFINE:
+            trials.spans[k] = top + stretch(budget, k, budget.candidates)
+            trials.middles[k] = top / <float>2 + budget.shift * scattered(k)
+        else:
+            trials.spans[k] = bottom - stretch(budget, k, budget.candidates)
+    for k in range(budget.mirrored):
+        trials.spans[budget.candidates + k] = top + stretch(budget, k, budget.mirrored)
 
 
 cdef inline void sweep_without_offset(
-    const Format* format, const Budget* budget, Family family, int n, const vf* x, const vf* weights,
+    const Format* format, const Trials* trials, Family family, int n, const vf* x, const vf* weights,
     Shortlist* shortlist,
 ) noexcept nogil:
     cdef vf w[MAX_SIZE]
@@ -96,26 +119,32 @@ cdef inline void sweep_without_offset(
         wx[i] = shortened(w[i] * x[i], MOMENT_BITS)
     cdef vf per_extreme = inverse(select(less(-low, high), high, low))
     cdef vf bottom = nearest_level(format, splat(-256)), top = nearest_level(format, splat(256))
-    cdef vf gain[PAIR]
-    cdef vf sum_xl[PAIR]
-    cdef vf sum_ll[PAIR]
+    cdef vf gains[MAX_KEPT]
+    cdef Sums sums[MAX_KEPT]
+    cdef Sums pair[PAIR]
     cdef vf level, step
-    cdef int count = budget.candidates + budget.mirrored, pair, k
+    cdef int batch, first, count, pass_number, p, k
 
-    for pair in range((count + 1) // PAIR):
-        for k in range(PAIR):
-            gain[k] = symmetric_gain(budget, PAIR * pair + k, bottom, top) * per_extreme
-            sum_xl[k] = sum_ll[k] = splat(0)
-        for i in range(n):
+    for batch in range((trials.count + MAX_KEPT - 1) // MAX_KEPT):
+        first = batch * MAX_KEPT
+        count = min(<int>MAX_KEPT, trials.count - first)
+        for k in range(count + count % PAIR):
+            gains[k] = splat(trials.spans[first + k]) * per_extreme
+        for pass_number in range((count + 1) // PAIR):
+            p = PAIR * pass_number
             for k in range(PAIR):
-                level = gain[k] * x[i]
-                level = lookup(IQ4_LEVELS, iq4_code(level)) if family == NONLINEAR else clamp(nearest(level), bottom, top)
-                sum_xl[k] = add_product(sum_xl[k], wx[i], level)
-                sum_ll[k] = add_product(sum_ll[k], w[i], level * level)
-        for k in range(PAIR):
-            step = select(is_positive(sum_ll[k]), sum_xl[k] / sum_ll[k], splat(0))
-            if PAIR * pair + k < count:
-                remember(shortlist, PAIR * pair + k, Candidate(step, sum_ll[k], splat(0), step, -step * sum_xl[k]))
+                pair[k].xl = pair[k].ll = splat(0)
+            for i in range(n):
+                for k in range(PAIR):
+                    level = gains[p + k] * x[i]
+                    level = lookup(IQ4_LEVELS, iq4_code(level)) if family == NONLINEAR else clamp(nearest(level), bottom, top)
+                    pair[k].xl = add_product(pair[k].xl, wx[i], level)
+                    pair[k].ll = add_product(pair[k].ll, w[i], level * level)
+            for k in range(PAIR):
+                sums[p + k].xl, sums[p + k].ll = pair[k].xl, pair[k].ll
+        for k in range(count):
+            step = select(is_positive(sums[k].ll), sums[k].xl / sums[k].ll, splat(0))
+            remember(shortlist, first + k, Candidate(step, sums[k].ll, splat(0), step, -step * sums[k].xl))
 
 
 cdef inline void forbid_positive_offset(Candidate* candidate, vf total, vf mean) noexcept nogil:
@@ -132,7 +161,7 @@ cdef inline void forbid_positive_offset(Candidate* candidate, vf total, vf mean)
 
 
 cdef inline void sweep_with_offset(
-    const Format* format, const Budget* budget, int n, const vf* x, const vf* weights, Shortlist* shortlist
+    const Format* format, const Trials* trials, int n, const vf* x, const vf* weights, Shortlist* shortlist
 ) noexcept nogil:
     """Values count from their mean and levels from the one nearest to it, so that the sums do not cancel."""
     cdef vf centered[32]
@@ -153,52 +182,60 @@ cdef inline void sweep_with_offset(
     shortlist.total, shortlist.mean = total, mean
 
     cdef vf top = splat(format.top), per_range = inverse(high - low), off_center = mean - (high + low) * splat(0.5)
-    cdef vf gain[PAIR]
-    cdef vf fraction[PAIR]
-    cdef vf base[PAIR]
-    cdef vf sum_l[PAIR]
-    cdef vf sum_ll[PAIR]
-    cdef vf sum_xl[PAIR]
-    cdef vf place, level, drift, spread, step
+    cdef vf gains[MAX_KEPT]
+    cdef vf fractions[MAX_KEPT]
+    cdef vf bases[MAX_KEPT]
+    cdef Sums sums[MAX_KEPT]
+    cdef Sums pair[PAIR]
+    cdef vf place, level, weighted, drift, spread, step
     cdef Candidate candidate
-    cdef int pair, k
-    for pair in range((budget.candidates + 1) // PAIR):
-        for k in range(PAIR):
-            gain[k] = shortened((top + stretch(budget, PAIR * pair + k, budget.candidates)) * per_range, GAIN_BITS)
-            # Of the mean, in levels.
-            place = top * splat(0.5) + splat(budget.shift * scattered(PAIR * pair + k)) + gain[k] * off_center
+    cdef int batch, first, count, pass_number, p, k
+    for batch in range((trials.count + MAX_KEPT - 1) // MAX_KEPT):
+        first = batch * MAX_KEPT
+        count = min(<int>MAX_KEPT, trials.count - first)
+        for k in range(count + count % PAIR):
+            gains[k] = shortened(splat(trials.spans[first + k]) * per_range, GAIN_BITS)
+            place = splat(trials.middles[first + k]) + gains[k] * off_center  # of the mean, in levels
             if k_quant:
-                place = maximum(place, gain[k] * mean)
-            base[k] = clamp(nearest(place), splat(0), top)
-            fraction[k] = place - base[k]
-            sum_l[k] = sum_ll[k] = sum_xl[k] = splat(0)
-        for i in range(n):
-            for k in range(PAIR):
-                level = clamp(nearest(add_product(fraction[k], gain[k], centered[i])), -base[k], top - base[k])
-                sum_l[k] = add_product(sum_l[k], w[i], level)
-                sum_ll[k] = add_product(sum_ll[k], w[i], level * level)
-                sum_xl[k] = add_product(sum_xl[k], wx[i], level)
+                place = maximum(place, gains[k] * mean)
+            bases[k] = clamp(nearest(place), splat(0), top)
+            fractions[k] = place - bases[k]
 
-        for k in range(min(<int>PAIR, budget.candidates - PAIR * pair)):
-            drift = sum_l[k] * per_total
-            spread = sum_ll[k] - drift * sum_l[k]
-            step = select(less(sum_ll[k] * splat(1e-5), spread), sum_xl[k] / spread, splat(0))
-            candidate = Candidate(step=step, spread=spread, level=base[k] + drift, wanted=step, error=-step * sum_xl[k])
+        for pass_number in range((count + 1) // PAIR):
+            p = PAIR * pass_number
+            for k in range(PAIR):
+                pair[k] = Sums(splat(0), splat(0), splat(0))
+            for i in range(n):
+                for k in range(PAIR):
+                    level = nearest(add_product(fractions[p + k], gains[p + k], centered[i]))
+                    level = clamp(level, -bases[p + k], top - bases[p + k])
+                    weighted = w[i] * level
+                    pair[k].l += weighted
+                    pair[k].ll = add_product(pair[k].ll, weighted, level)
+                    pair[k].xl = add_product(pair[k].xl, wx[i], level)
+            for k in range(PAIR):
+                sums[p + k] = pair[k]
+
+        for k in range(count):
+            drift = sums[k].l * per_total
+            spread = sums[k].ll - drift * sums[k].l
+            step = select(less(sums[k].ll * splat(1e-5), spread), sums[k].xl / spread, splat(0))
+            candidate = Candidate(step=step, spread=spread, level=bases[k] + drift, wanted=step, error=-step * sums[k].xl)
             if k_quant:
                 forbid_positive_offset(&candidate, total, mean)
-            remember(shortlist, PAIR * pair + k, candidate)
+            remember(shortlist, first + k, candidate)
 
 
-cdef void sweep(const Format* format, const Budget* budget, const vf* x, const vf* w, Shortlist* shortlist) noexcept nogil:
+cdef void sweep(const Format* format, const Trials* trials, const vf* x, const vf* w, Shortlist* shortlist) noexcept nogil:
     """The usual cases are spelled out, so that the compiler knows their loops."""
     if format.family == AFFINE:
         if format.group == 16:
-            sweep_with_offset(format, budget, 16, x, w, shortlist)
+            sweep_with_offset(format, trials, 16, x, w, shortlist)
         else:
-            sweep_with_offset(format, budget, 32, x, w, shortlist)
+            sweep_with_offset(format, trials, 32, x, w, shortlist)
     elif format.family == NONLINEAR:
-        sweep_without_offset(format, budget, NONLINEAR, 32, x, w, shortlist)
+        sweep_without_offset(format, trials, NONLINEAR, 32, x, w, shortlist)
     elif format.group == 16:
-        sweep_without_offset(format, budget, SYMMETRIC, 16, x, w, shortlist)
+        sweep_without_offset(format, trials, SYMMETRIC, 16, x, w, shortlist)
     else:
-        sweep_without_offset(format, budget, SYMMETRIC, format.group, x, w, shortlist)
+        sweep_without_offset(format, trials, SYMMETRIC, format.group, x, w, shortlist)

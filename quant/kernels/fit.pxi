@@ -159,7 +159,9 @@ cdef inline vf energy(const vf* x, int n) noexcept nogil:
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
-cdef void fit(const Format* format, const Budget* budget, const Tile* tile, Fields* fields) noexcept nogil:
+cdef void fit(
+    const Format* format, const Budget* budget, const Trials* trials, const Tile* tile, Fields* fields
+) noexcept nogil:
     cdef Shortlist shortlists[MAX_GROUPS]
     cdef vf spare[MAX_SIZE]
     cdef int n = format.group, groups = format.size // n, group
@@ -175,7 +177,7 @@ cdef void fit(const Format* format, const Budget* budget, const Tile* tile, Fiel
     for group in range(groups):
         prefetch_next(tile, group, groups)
         w = weights_of(tile, group * n, n, emphasis, spare)
-        sweep(format, budget, &tile.x[group * n], w, &shortlists[group])
+        sweep(format, trials, &tile.x[group * n], w, &shortlists[group])
 
     if groups == 1:
         candidate = best_candidate(&shortlists[0])
