@@ -110,6 +110,7 @@ cdef void reference_affine_k(const Format* format, const Tile* tile, Fields* fie
     cdef bint two_bit = format.top == 3
     cdef Sweep sweep = Sweep(-1, 0.1, 21) if format.top == 15 else Sweep(-0.5, 0.1, 16)
     cdef vf floor
+    cdef int start
     if tile.weighted:
         sweep = WEIGHTED_SWEEP
         weigh_by_importance(w, tile, 0, 256, sum_of_squares(tile.x, 256) / splat(256 if two_bit else 128))
@@ -119,7 +120,12 @@ cdef void reference_affine_k(const Format* format, const Tile* tile, Fields* fie
             for i in range(32):
                 w[32 * group + i] = floor + magnitude(tile.x[32 * group + i])
 
-    make_qkx2_quants(tile.x, w, groups, n, format.top, sweep, two_bit and not tile.weighted, fields.codes, lines)
+    for start in range(0, 256, 128):  # a whole tile with its weights and levels would not fit the first-level cache
+        prefetch_next(tile, start // 128, 2)
+        make_qkx2_quants(
+            &tile.x[start], &w[start], 128 // n, n, format.top, sweep, two_bit and not tile.weighted,
+            &fields.codes[start], &lines[start // n],
+        )
     for group in range(groups):
         steps[group], depths[group] = lines[group].step, -lines[group].offset
 
@@ -156,6 +162,7 @@ cdef void reference_q3_k(const Format* format, const Tile* tile, Fields* fields)
         fields.d = to_half(make_qx_quants(steps, totals, 16, format.scale_zero, fields.scales))
     else:
         for group in range(16):
+            prefetch_next(tile, group, 16)
             weigh_by_square(w, &tile.x[16 * group], 16)
             steps[group] = make_q3_quants(&tile.x[16 * group], w, 16, format.zero, &fields.codes[16 * group])
         empty = is_zero(extreme(steps, 16))
@@ -170,6 +177,7 @@ cdef void reference_q6_k(const Format* format, const Tile* tile, Fields* fields)
     cdef vf steps[16]
     cdef const vf* w = squares
     for group in range(16):
+        prefetch_next(tile, group, 16)
         if tile.weighted:
             w = &tile.importance[16 * group]
         else:
