@@ -37,6 +37,14 @@ def run(*command: object, **environment: str) -> Cost:
         return Cost(seconds, int(report.read()) * 1024 / 1e6, done.stdout)
 
 
+def warm(path: Path) -> None:
+    """Reads a file or a folder's weights, so that no step pays for what the system has dropped from its cache."""
+    for each in path.glob("*.safetensors") if path.is_dir() else [path]:
+        with each.open("rb") as file:
+            while file.read(1 << 24):
+                pass
+
+
 def llama_cpp(program: str) -> Path:
     prefix = os.environ.get("GGUFSMITH_LLAMA_CPP") or sys.exit("set GGUFSMITH_LLAMA_CPP to llama.cpp's prefix")
     return Path(prefix, "bin", program)

@@ -7,19 +7,11 @@ import tempfile
 from pathlib import Path
 
 import gguf
-from measure import GGUFSMITH, GRANITE, Cost, checkpoint, llama_cpp, print_table, run
+from measure import GGUFSMITH, GRANITE, Cost, checkpoint, llama_cpp, print_table, run, warm
 
 
 def tensor_digests(path: Path) -> dict[str, tuple[str, str]]:
     return {t.name: (t.tensor_type.name, hashlib.sha256(t.data).hexdigest()) for t in gguf.GGUFReader(path).tensors}
-
-
-def warm(path: Path) -> None:
-    """Reads a file or a folder's weights, so that no step pays for what the system has dropped from its cache."""
-    for each in path.glob("*.safetensors") if path.is_dir() else [path]:
-        with each.open("rb") as file:
-            while file.read(1 << 24):
-                pass
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 from measure import print_table
-from scale import DEEPSEEK_671B, LLAMA_13B, Shapes, llama_layer, outside_layers, save_bpe, save_shard, write_json
+from scale import DEEPSEEK_671B, Shapes, llama_layer, outside_layers, save_bpe, save_shard, write_json
 
 import ggufsmith
 from ggufsmith.convert.loading import load_checkpoint
@@ -25,7 +25,11 @@ from ggufsmith.write.chunks import CHUNK_VALUES, transfers_of
 from ggufsmith.write.plan import plan
 from ggufsmith.write.tasks import Backlog, Report
 
-LAYERS = 6
+LAYERS = 4
+LLAMA_70B = {
+    "model_type": "llama", "vocab_size": 32000, "hidden_size": 8192, "intermediate_size": 28672,
+    "num_attention_heads": 64, "num_key_value_heads": 8,
+}  # fmt: skip
 Q4_K_M_BYTES = 0.605
 """For each weight, in the 671B model of scale.py."""
 
@@ -48,8 +52,8 @@ def save_model(folder: Path, fp8: bool) -> None:
     rng = np.random.default_rng(0)
     floats = (0.02 * rng.standard_normal(8_000_009, np.float32)).view(np.uint32) >> 16
     halves = floats.astype(np.uint16).tobytes()
-    layers = {name: entry for number in range(LAYERS) for name, entry in llama_layer(number).items()}
-    config = LLAMA_13B | {"num_hidden_layers": LAYERS}
+    config = LLAMA_70B | {"num_hidden_layers": LAYERS}
+    layers = {name: entry for number in range(LAYERS) for name, entry in llama_layer(number, config).items()}
     index = save_shard(folder / "ends.safetensors", outside_layers(config), halves)
     if fp8:
         matrices, rest = as_fp8(layers)

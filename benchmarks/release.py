@@ -8,8 +8,7 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from measure import GGUFSMITH, GRANITE, checkpoint, llama_cpp, print_table, run
-from pipeline import warm
+from measure import GGUFSMITH, GRANITE, checkpoint, llama_cpp, print_table, run, warm
 
 from ggufsmith.publish.ladder import LADDER
 

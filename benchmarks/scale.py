@@ -51,9 +51,12 @@ def outside_layers(c: Mapping[str, Any]) -> Shapes:
     return {"model.embed_tokens.weight": table, "lm_head.weight": table, "model.norm.weight": ("BF16", table[1][1:])}
 
 
-def llama_layer(number: int) -> Shapes:
-    shapes = mlp("mlp", 5120, 13824) | {f"self_attn.{part}_proj": (5120, 5120) for part in "qkvo"}
-    shapes |= {"input_layernorm": (5120,), "post_attention_layernorm": (5120,)}
+def llama_layer(number: int, c: Mapping[str, Any]) -> Shapes:
+    hidden, heads = c["hidden_size"], c["num_attention_heads"]
+    shared = hidden // heads * c.get("num_key_value_heads", heads)
+    shapes = {f"self_attn.{part}_proj": (shared if part in "kv" else hidden, hidden) for part in "qkvo"}
+    shapes |= mlp("mlp", hidden, c["intermediate_size"])
+    shapes |= {"input_layernorm": (hidden,), "post_attention_layernorm": (hidden,)}
     return {f"model.layers.{number}.{name}.weight": ("BF16", shape) for name, shape in shapes.items()}
 
 
@@ -118,7 +121,7 @@ def synthetic(folder: Path) -> None:
     save_bpe(folder)
     index, rows = save_shard(folder / "ends.safetensors", outside_layers(LLAMA_13B), filling), []
     for layers in range(1, 41):
-        index |= save_shard(folder / f"layer-{layers}.safetensors", llama_layer(layers - 1), filling)
+        index |= save_shard(folder / f"layer-{layers}.safetensors", llama_layer(layers - 1, LLAMA_13B), filling)
         if layers in (10, 20, 40):
             write_json(folder / "config.json", LLAMA_13B | {"num_hidden_layers": layers})
             write_json(folder / "model.safetensors.index.json", {"weight_map": index})

@@ -3,12 +3,9 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from io import BufferedReader
 from pathlib import Path
-from typing import Protocol, Self, TypeAlias
+from typing import BinaryIO, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,24 +65,17 @@ class FileSource:
 
     def read(self, offset: int, count: int) -> Bytes:
         # Not a memory map: mapped pages would count as our memory, and a truncated file would kill the process.
-        with self.opened() as file:
+        with self.path.open("rb") as file:
             file.seek(offset)
-            if file.readinto((data := np.empty(count, np.uint8)).data) != count:
-                raise self._changed()
+            if file.readinto((data := np.empty(count, np.uint8)).data) != count or not self.is_unchanged(file):
+                raise FormatError.of(
+                    "damaged-file", self.name, "the file changed while it was being read", "run the command again"
+                )
         return data
 
-    @contextmanager
-    def opened(self) -> Iterator[BufferedReader]:
-        """What was read from it can be believed once this has ended."""
-        with self.path.open("rb") as file:
-            yield file
-            if os.fstat(file.fileno()).st_mtime_ns != self.modified:
-                raise self._changed()
-
-    def _changed(self) -> FormatError:
-        return FormatError.of(
-            "damaged-file", self.name, "the file changed while it was being read", "run the command again"
-        )
+    def is_unchanged(self, file: BinaryIO) -> bool:
+        """Ask after reading."""
+        return os.fstat(file.fileno()).st_mtime_ns == self.modified
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,13 @@ def thread_count(threads: int | None = None) -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
-    """Like `map`, with few items in flight. The first failure in the given order is raised, whatever the timing."""
+def on_threads(
+    work: Callable[[T], R], items: Iterable[T], threads: int, stop: Callable[[], None] | None = None
+) -> Generator[R, None, None]:
+    """Like `map`, with few items in flight. The first failure in the given order is raised, whatever the timing.
+
+    `stop` is called once no more results are wanted, and may cut short the work that is still running.
+    """
     pool = ThreadPoolExecutor(threads)
     flying: deque[Future[R]] = deque()
     try:
@@ -62,4 +67,6 @@ def on_threads(work: Callable[[T], R], items: Iterable[T], threads: int) -> Gene
         while flying:
             yield flying.popleft().result()
     finally:
+        if stop:
+            stop()
         pool.shutdown(cancel_futures=True)

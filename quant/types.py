@@ -56,6 +56,8 @@ class TensorType(Enum):
         member.block_bytes = block_bytes
         return member
 
+    __hash__ = object.__hash__  # Enum's is written in Python, and types are looked up for every chunk
+
     def __str__(self) -> str:
         return self.name
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..quant.errors import GGUFSmithError, TransferError, UnsupportedError, note
+from .chunks import Crew
 from .tasks import Backlog, Report, Span, Task
 
 # A task takes a core a second or two, beside which its millisecond of overhead does not show. A model that is small for
@@ -140,7 +141,7 @@ def _start_locally(ray: Any, threads: int) -> None:
 def _run(spans: list[tuple[bytes, range]], failed: frozenset[int]) -> Report | Exception:
     """Returns a refusal instead of raising it, as Ray would wrap it in a traceback."""
     try:
-        return Task([Span(pickle.loads(transfer), chunks) for transfer, chunks in spans], failed).run()
+        return Task([Span(pickle.loads(transfer), chunks) for transfer, chunks in spans], failed).run(Crew())
     except FileNotFoundError as error:
         remedy = "all nodes must share this storage"
         return GGUFSmithError.of("not-found", error.filename, "a Ray worker does not see it", remedy)

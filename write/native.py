@@ -6,7 +6,6 @@ It only has to be right when all is well. Whatever it leaves, chunks.py does in 
 import math
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 import numpy as np
 
@@ -19,36 +18,38 @@ from .pump import pump
 
 # Smaller pieces cost the system more for each byte, and larger ones gain nothing.
 _PIECE_BYTES = 1 << 20
+_BINARY = getattr(os, "O_BINARY", 0)
 
 
-def write_natively(tensor: Tensor, start: int, stop: int, places: Sequence[Placement], most_rows: int) -> bool:
+def write_natively(
+    tensor: Tensor, start: int, stop: int, places: Sequence[Placement], most_rows: int, stopped: bytearray
+) -> bool:
     """Whether it wrote these rows to all of the places, holding at most `most_rows` at once."""
     if tensor.type not in FLOATS or not all(place.search and place.type in codec.NATIVE for place in places):
         return False
+    columns, outputs = tensor.columns, list[tuple[int, int, isa.Coder]]()
     try:
-        return _pump(tensor, start, stop, places, most_rows)
-    except (GGUFSmithError, OSError):
-        return False
-
-
-def _pump(tensor: Tensor, start: int, stop: int, places: Sequence[Placement], most_rows: int) -> bool:
-    if not (found := tensor.locate(np.arange(start, stop, dtype=np.int64))):
-        return False
-    columns = tensor.columns
-    decoder, floats = (found.scaled.decoder(columns), TensorType.F32) if found.scaled else (None, found.type)
-    step = max(1, min(most_rows, _PIECE_BYTES // floats.nbytes(columns)))
-    alike: dict[object, list[Placement]] = {}
-    for place in places:
-        alike.setdefault(place.encoding, []).append(place)
-    with ExitStack() as stack:
-        outputs = []
+        if not (found := tensor.locate(np.arange(start, stop, dtype=np.int64))):
+            return False
+        decoder, floats = (found.scaled.decoder(columns), TensorType.F32) if found.scaled else (None, found.type)
+        step = max(1, min(most_rows, _PIECE_BYTES // floats.nbytes(columns)))
+        alike: dict[object, list[Placement]] = {}
+        for place in places:
+            alike.setdefault(place.encoding, []).append(place)
         for group in alike.values():
             encoder = _encoder(group[0], floats, tensor, start, stop)
             for place in group:
-                stack.callback(os.close, file := os.open(place.path, os.O_WRONLY | getattr(os, "O_BINARY", 0)))
-                outputs.append((file, place.offset + start * place.type.nbytes(columns), encoder))
-        source = stack.enter_context(found.file.opened())
-        return pump(source.fileno(), found.offsets, found.type.nbytes(columns), decoder, tuple(outputs), step)
+                offset = place.offset + start * place.type.nbytes(columns)
+                outputs.append((os.open(place.path, os.O_WRONLY | _BINARY), offset, encoder))
+        with found.file.path.open("rb", buffering=0) as file:
+            row_bytes = found.type.nbytes(columns)
+            done = pump(file.fileno(), found.offsets, row_bytes, decoder, tuple(outputs), step, stopped)
+            return done and found.file.is_unchanged(file)
+    except (GGUFSmithError, OSError):
+        return False
+    finally:
+        for descriptor, *_ in outputs:
+            os.close(descriptor)
 
 
 def _encoder(place: Placement, floats: TensorType, tensor: Tensor, start: int, stop: int) -> isa.Coder:

@@ -1,6 +1,5 @@
 """Carries out a plan: checks the destinations, runs the chunks, then gives the files their names."""
 
-import threading
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from typing import Literal, TypeAlias, get_args
 from ..formats.sources import ByteSource, is_local
 from ..quant.errors import GGUFSmithError, OptionError, note
 from ..quant.threads import Workers, on_threads
-from .chunks import CHUNK_VALUES, transfers_of
+from .chunks import CHUNK_VALUES, Crew, transfers_of
 from .guards import check_destinations, warn_of_stale_shards
 from .journal import Journal
 from .plan import PlannedFile
-from .tasks import Backlog, Report, Task
+from .tasks import Backlog, Report
 from .unfinished import Unfinished
 
 Executor: TypeAlias = Literal["local", "ray"]
@@ -26,8 +25,9 @@ _Failures: TypeAlias = dict[int, GGUFSmithError | OSError]
 # A request to a server is worth more rows than a read from a disk, and several wait while others are encoded.
 _REMOTE_CHUNK_VALUES = 4 * CHUNK_VALUES
 _FETCHERS = 8
-# A task is a few hundredths of a second of the usual types, and small enough that no thread idles long at the end.
-_TASK_VALUES, _TASKS_PER_THREAD = 64 * CHUNK_VALUES, 32
+# A task takes one of a thread's shares of the work that is left: few tasks cost little, and short ones at the end leave
+# no thread idle. It is about a fifth of a second of the usual types, at most.
+_TASK_VALUES, _SHARES, _LAST_SHARES = 128 * CHUNK_VALUES, 4, 64
 # A value is held as it was read, as float32, and encoded: in 4 bytes each, at most.
 _BYTES_PER_VALUE = 12
 
@@ -116,8 +116,10 @@ def _execute(backlog: Backlog, writers: Writers, remote: bool) -> Generator[Repo
         from .cluster import on_ray
 
         return on_ray(backlog, writers.count)
+    count = writers.count
     if remote:
-        cores = threading.Semaphore(writers.count)
-        return on_threads(lambda task: task.run(cores), backlog.tasks(1), writers.count + _FETCHERS)
-    values = min(_TASK_VALUES, backlog.size // (_TASKS_PER_THREAD * writers.count))
-    return on_threads(Task.run, backlog.tasks(values), writers.count)
+        crew, tasks, threads = Crew(count), backlog.tasks(1, 1), count + _FETCHERS
+    else:
+        least = backlog.size // (_LAST_SHARES * count)
+        crew, tasks, threads = Crew(), backlog.tasks(least, _TASK_VALUES, _SHARES * count), count
+    return on_threads(lambda task: task.run(crew), tasks, threads, crew.stop)

@@ -29,6 +29,7 @@ cdef struct Intake:
     const RowCoder* decoder  # NULL if the rows are stored as floats
     Py_ssize_t stored_bytes  # of a row
     Py_ssize_t float_bytes
+    const volatile char* stopped
 
 
 cdef struct Outlet:
@@ -77,7 +78,7 @@ cdef bint move_rows(const Intake* intake, const Outlet* outlets, int outlet_coun
         widest = max(widest, outlets[i].encoder.target_bytes)
     cdef uint8_t* room = <uint8_t*>malloc(step * (intake.float_bytes + widest) + 63)
     cdef uint8_t* aligned = <uint8_t*>((<size_t>room + 63) & ~<size_t>63)
-    while room and first < intake.rows:
+    while room and first < intake.rows and not intake.stopped[0]:
         if not move_piece(intake, outlets, outlet_count, first, min(step, intake.rows - first), aligned):
             break
         first += step
@@ -92,7 +93,7 @@ cdef const RowCoder* row_coder(coder, Py_ssize_t source_bytes, Py_ssize_t rows) 
     return found
 
 
-def pump(int file, offsets, Py_ssize_t row_bytes, decoder, tuple outputs, Py_ssize_t step):
+def pump(int file, offsets, Py_ssize_t row_bytes, decoder, tuple outputs, Py_ssize_t step, bytearray stopped not None):
     """See pump.pyi."""
     cdef Py_buffer view
     cdef Intake intake
@@ -105,7 +106,7 @@ def pump(int file, offsets, Py_ssize_t row_bytes, decoder, tuple outputs, Py_ssi
     try:
         if not outlets:
             raise MemoryError
-        intake = Intake(file, <const int64_t*>view.buf, view.len // 8, NULL, row_bytes, row_bytes)
+        intake = Intake(file, <const int64_t*>view.buf, view.len // 8, NULL, row_bytes, row_bytes, <char*>stopped)
         if decoder is not None:
             intake.decoder = row_coder(decoder, row_bytes, intake.rows)
             intake.float_bytes = intake.decoder.target_bytes

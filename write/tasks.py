@@ -1,10 +1,9 @@
 """What a thread or a Ray worker is given: ranges of chunks, so that handing work out costs little beside doing it."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from .chunks import Outcome, Transfer
+from .chunks import Crew, Outcome, Transfer
 
 
 class Span(NamedTuple):
@@ -25,10 +24,10 @@ class Task(NamedTuple):
     failed: frozenset[int]
     """The outputs that an earlier task could not write."""
 
-    def run(self, core: AbstractContextManager[object] | None = None) -> Report:
+    def run(self, crew: Crew) -> Report:
         refusals: Outcome = {}
         for transfer, chunks in self.spans:
-            refusals |= transfer.run(chunks, self.failed.union(refusals), core or nullcontext())
+            refusals |= transfer.run(chunks, self.failed.union(refusals), crew)
         return Report(sum(len(span.chunks) for span in self.spans), size_of(self.spans), refusals)
 
 
@@ -58,8 +57,11 @@ class Backlog:
                 break
         return Task(spans, frozenset(self._failed)) if spans else None
 
-    def tasks(self, values: int) -> Iterator[Task]:
-        while task := self.take(values):
+    def tasks(self, least: int, most: int, shares: int = 1) -> Iterator[Task]:
+        """Each is one of so many shares of what is left, within those sizes. So the last ones are short."""
+        left = self.size
+        while task := self.take(min(max(left // shares, least), most)):
+            left -= size_of(task.spans)
             yield task
 
 

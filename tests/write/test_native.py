@@ -1,6 +1,9 @@
 """The path without the GIL gives the bytes of the one in Python, and leaves every fault to that one."""
 
 import os
+import threading
+import time
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +17,7 @@ from ggufsmith.formats import views
 from ggufsmith.formats.sources import FileSource
 from ggufsmith.formats.tensors import Foreign, Stored, Tensor, constant
 from ggufsmith.quant import codec, isa, trained
+from ggufsmith.quant.threads import on_threads
 from ggufsmith.quant.types import TensorType
 from ggufsmith.write import chunks, native
 from ggufsmith.write.plan import Placement
@@ -67,6 +71,10 @@ def place_in(path, tensor, type, importance=None, search="fast"):
     return Placement(0, path, PAD, type, importance, search)
 
 
+def written(*arguments, stopped=0):
+    return native.write_natively(*arguments, bytearray([stopped]))
+
+
 def expected(tensor, place, start, stop):
     rows = np.zeros((tensor.row_count, place.type.nbytes(COLUMNS)), np.uint8)
     for row in range(start, stop):
@@ -88,7 +96,7 @@ def test_any_rows_of_any_rearrangement_reach_several_outputs(pools, tmp_path, se
             places.append(place_in(tmp_path / name, tensor, type, importance, search))
         places.append(place_in(tmp_path / "c", tensor, *places[0][3:]))
         start, last = np.sort(rng.integers(tensor.row_count, size=2)).tolist()
-        assert native.write_natively(tensor, start, last + 1, places, int(rng.integers(1, 40)))
+        assert written(tensor, start, last + 1, places, int(rng.integers(1, 40)))
         for place in places:
             assert place.path.read_bytes() == expected(tensor, place, start, last + 1)
 
@@ -107,7 +115,7 @@ def test_rows_that_are_changed_or_scattered_are_left_to_python(pools, tmp_path):
         constant(half.numpy()),
     ):
         place = place_in(tmp_path / "a", tensor, TensorType.Q8_0)
-        assert not native.write_natively(tensor, 0, tensor.row_count, [place], 9)
+        assert not written(tensor, 0, tensor.row_count, [place], 9)
 
 
 def test_no_tensor_inherits_a_place_for_rows_that_it_makes_otherwise():
@@ -128,10 +136,10 @@ def test_a_row_that_may_lie_on_q4_0s_grid_is_left_to_python(tmp_path, distinct):
     place = place_in(tmp_path / "a", tensor, TensorType.Q4_0)
     for name in isa.available():
         with isa.forced(name):
-            assert native.write_natively(tensor, 0, 37, [place], 37) == (distinct == trained.LEVELS)
+            assert written(tensor, 0, 37, [place], 37) == (distinct == trained.LEVELS)
 
 
-@pytest.mark.parametrize("fault", ["none", "NaN", "cut short", "saved again", "disk full", "output gone"])
+@pytest.mark.parametrize("fault", ["none", "NaN", "cut short", "saved again", "disk full", "output gone", "stopped"])
 def test_no_fault_passes_for_success(tmp_path, fault):
     values, source = np.ones((8, COLUMNS), np.float32), tmp_path / "source"
     values[7, 9] = np.nan if fault == "NaN" else 2
@@ -143,7 +151,7 @@ def test_no_fault_passes_for_success(tmp_path, fault):
     os.utime(source, ns=(0, 0 if fault == "saved again" else tensor.source.modified))
     if fault in ("disk full", "output gone"):
         place = place._replace(path=Path("/dev/full") if fault == "disk full" else tmp_path / "gone")
-    assert native.write_natively(tensor, 0, 8, [place], 3) == (fault == "none")
+    assert written(tensor, 0, 8, [place], 3, stopped=fault == "stopped") == (fault == "none")
 
 
 def test_a_usual_checkpoint_needs_no_python_and_gets_its_bytes(checkpoint, out, tmp_path, monkeypatch):
@@ -154,3 +162,22 @@ def test_a_usual_checkpoint_needs_no_python_and_gets_its_bytes(checkpoint, out, 
     monkeypatch.setattr(chunks, "write_natively", lambda *_: False)
     in_python = ggufsmith.convert_model(checkpoint, tmp_path, types).outputs
     assert [each.path.read_bytes() for each in natively] == [each.path.read_bytes() for each in in_python]
+
+
+def test_a_run_that_ends_early_stops_the_work_in_flight():
+    crew, started = chunks.Crew(), threading.Event()
+
+    def work(is_long):
+        if not is_long:
+            return started.wait(30)
+        started.set()
+        deadline = time.monotonic() + 30
+        while not crew.stopped[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+        stopped_in_time.append(crew.stopped[0])
+        return None
+
+    stopped_in_time = []
+    with closing(on_threads(work, [False, True], 2, crew.stop)) as results:
+        assert next(results)
+    assert stopped_in_time == [1]

@@ -3,7 +3,7 @@ import numpy as np
 from ggufsmith.formats.sources import MemorySource
 from ggufsmith.formats.tensors import Stored
 from ggufsmith.quant.types import TensorType
-from ggufsmith.write.chunks import Division, Transfer
+from ggufsmith.write.chunks import Crew, Division, Transfer
 from ggufsmith.write.tasks import Backlog
 
 
@@ -17,11 +17,11 @@ def test_tasks_of_any_size_from_any_point_cover_each_row_once_and_in_order():
         every = [(each, chunk) for each in transfers for chunk in range(each.division.chunks)]
         finished = int(rng.integers(len(every) + 1))
         backlog = Backlog(transfers, finished, ())
-        tasks = list(backlog.tasks(int(rng.integers(500))))
+        tasks = list(backlog.tasks(*rng.integers(1, [200, 500, 9]).tolist()))
         assert [(span.transfer, chunk) for task in tasks for span in task.spans for chunk in span.chunks] == every[
             finished:
         ]
-        assert sum(task.run().size for task in tasks) == backlog.size
+        assert sum(task.run(Crew()).size for task in tasks) == backlog.size
         for each in transfers:
             edges = np.array([each.division.start_of(chunk) for chunk in range(each.division.chunks + 1)])
             height, lengths = (1, 1, *each.tensor.shape)[-2], np.diff(edges)
