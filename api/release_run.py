@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from .publish.ledger import FILENAME, Ledger
 from .publish.record import Artifact, Making, Record
 from .publish.waves import require_room
 from .quant.errors import UnsupportedError, note
+from .quant.version import VERSION
 from .recipes.mixes import mix_of
 from .recipes.provenance import filename_of
 from .release_arguments import Order, command_of, order_of
@@ -150,7 +150,7 @@ def _finish(order: Order, maker: Maker, steps: Steps, arguments: Mapping[str, An
     artifacts = _in_order(list(map(steps.scale.shown, steps.entries.values())))
     making = Making(
         command_of(maker, artifacts, arguments),
-        version("ggufsmith"),
+        VERSION,
         ", ".join(maker.calibration.request.text.filenames) if maker.calibration else "",
         order.importance.origin if order.importance and maker.matrix else "",
         steps.scale.text if any(artifact.evaluation for artifact in artifacts) else "",

@@ -26,6 +26,7 @@ _BLOCK_TYPES = _types(
     "Q1_0 Q2_0 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4"
 )
 
+# The types that a compiled kernel encodes.
 NATIVE = frozenset(_FLOAT_LIMITS) | _BLOCK_TYPES | grids.TYPES
 ENCODABLE = NATIVE | {TensorType.F8_E4M3}
 DECODABLE = ENCODABLE
@@ -57,7 +58,7 @@ def transcode(
     if source not in _FLOAT_LIMITS:
         data, source = decode(data, source).view(np.uint8), TensorType.F32
     if target in NATIVE:
-        row = _encoder(source, target, columns, weighting, search, variety=0)(data, out)
+        row = _encoder(source, target, columns, weighting, search, min_distinct=0)(data, out)
     else:
         row = fp8.encode(decode(data, source), out)
     if row >= 0:
@@ -66,14 +67,21 @@ def transcode(
 
 
 def encoder(
-    source: TensorType, target: TensorType, columns: int, weighting: isa.Weighting | None, search: Search, variety: int
+    source: TensorType,
+    target: TensorType,
+    columns: int,
+    weighting: isa.Weighting | None,
+    search: Search,
+    min_distinct: int,
 ) -> isa.Coder:
     """The kernel that `transcode` runs, from F32, F16 or BF16 to one of `NATIVE`.
 
-    For a block type, it also refuses a row whose first 32 values have fewer than `variety` distinct ones.
+    For a block type, it also refuses a row whose first 32 values have fewer than `min_distinct` distinct ones.
     """
     _check_target(target, columns, weighting is not None, search)
-    return _encoder(source, target, columns, weighting and _conditioned(weighting, columns, search), search, variety)
+    return _encoder(
+        source, target, columns, weighting and _conditioned(weighting, columns, search), search, min_distinct
+    )
 
 
 def encode(
@@ -128,13 +136,18 @@ def _check_target(target: TensorType, columns: int, has_importance: bool, search
 
 
 def _encoder(
-    source: TensorType, target: TensorType, columns: int, weighting: isa.Weighting | None, search: Search, variety: int
+    source: TensorType,
+    target: TensorType,
+    columns: int,
+    weighting: isa.Weighting | None,
+    search: Search,
+    min_distinct: int,
 ) -> isa.Coder:
     if not target.is_quantized:
         return isa.kernels().FloatConverter(source.id, columns, target.id, _FLOAT_LIMITS[target])
     if target in grids.TYPES:
         return grids.encoder(source, columns, weighting, target, best=search == "best")
-    return isa.kernels().BlockQuantizer(source.id, columns, weighting, target.id, SEARCHES.index(search), variety)
+    return isa.kernels().BlockQuantizer(source.id, columns, weighting, target.id, SEARCHES.index(search), min_distinct)
 
 
 def _cause(row: NDArray[np.float32], target: TensorType) -> str:

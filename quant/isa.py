@@ -45,7 +45,7 @@ class Kernels(Protocol):
     def FloatConverter(self, kind: int, columns: int, target_kind: int, limit: float) -> Coder: ...
 
     def BlockQuantizer(
-        self, kind: int, columns: int, importance: Weighting | None, type_id: int, search: int, variety: int
+        self, kind: int, columns: int, importance: Weighting | None, type_id: int, search: int, min_distinct: int
     ) -> Coder: ...
 
     def GridQuantizer(
@@ -60,7 +60,7 @@ class Kernels(Protocol):
     ) -> Coder: ...
 
     def ByteDecoder(
-        self, columns: int, table: _Array, scales: _Array, scale_rows: _Array, run: int, dividing: bool
+        self, columns: int, table: _Array, scales: _Array, scale_rows: _Array, run_length: int, dividing: bool
     ) -> Coder: ...
 
     def widen(self, source: _Array, kind: int, target: _Array) -> None: ...

@@ -4,10 +4,8 @@ import math
 import pickle
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from threading import Semaphore
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -19,6 +17,7 @@ from ..formats.tensors import FLOATS, Tensor
 from ..quant import codec
 from ..quant.errors import FormatError, GGUFSmithError, UnsupportedError, WeightError
 from ..quant.trained import restore_grid
+from .context import WriteContext
 from .native import write_natively
 from .plan import Placement, PlannedFile
 
@@ -26,23 +25,10 @@ CHUNK_VALUES = SLAB_VALUES
 # A row is never divided between chunks, so this bounds a chunk's memory.
 MAX_ROW_VALUES = 1 << 26
 # Native code takes chunks together. It holds few of their rows at once, but the place and the scales of each.
-_NATIVE_CHUNKS, _NATIVE_ROWS = 128, 1 << 17
+_NATIVE_ROWS = 1 << 17
 
 Outcome: TypeAlias = dict[int, GGUFSmithError]
 """The error for each output, by its number, into which a chunk could not be written."""
-
-
-class Crew:
-    """What the threads of one run share."""
-
-    def __init__(self, cores: int | None = None) -> None:
-        self.core: AbstractContextManager[object] = Semaphore(cores) if cores else nullcontext()
-        """Held while rows are encoded, and not while they are fetched."""
-        self.stopped = bytearray(1)
-        """A byte, so that native code can watch it."""
-
-    def stop(self) -> None:
-        self.stopped[0] = 1
 
 
 class Division(NamedTuple):
@@ -90,21 +76,21 @@ class Transfer:
     def size(self, chunks: range) -> int:
         return (self.division.start_of(chunks.stop) - self.division.start_of(chunks.start)) * self.tensor.columns
 
-    def run(self, chunks: range, failed: Collection[int], crew: Crew) -> Outcome:
+    def run(self, chunks: range, failed: Collection[int], context: WriteContext) -> Outcome:
         """Leaves out the outputs that have `failed`."""
         outcome: Outcome = {}
-        division, count = self.division, min(_NATIVE_CHUNKS, _NATIVE_ROWS // self.division.step) or 1
+        division, count = self.division, min(context.native_chunks, _NATIVE_ROWS // self.division.step) or 1
         for first in range(0, len(chunks), count):
             together = chunks[first : first + count]
             start, stop = division.start_of(together.start), division.start_of(together.stop)
             places = [place for place in self.placements if place.output not in failed and place.output not in outcome]
-            if places and not write_natively(self.tensor, start, stop, places, division.step, crew.stopped):
+            if places and not write_natively(self.tensor, start, stop, places, division.step, context):
                 for chunk in together:
-                    outcome |= self._run(chunk, [place for place in places if place.output not in outcome], crew)
+                    outcome |= self._run(chunk, [place for place in places if place.output not in outcome], context)
         return outcome
 
-    def _run(self, chunk: int, places: Sequence[Placement], crew: Crew) -> Outcome:
-        if crew.stopped[0]:
+    def _run(self, chunk: int, places: Sequence[Placement], context: WriteContext) -> Outcome:
+        if context.stopped[0]:
             raise CancelledError
         if not places:
             return {}
@@ -113,7 +99,7 @@ class Transfer:
             rows = self.tensor.rows(start, stop)
         except (FormatError, UnsupportedError, WeightError) as error:
             return {place.output: error for place in places}
-        with crew.core:
+        with context.core:
             return self._write(rows, start, stop, places)
 
     def _write(self, rows: Bytes, start: int, stop: int, places: Sequence[Placement]) -> Outcome:

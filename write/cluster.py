@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..quant.errors import GGUFSmithError, TransferError, UnsupportedError, note
-from .chunks import Crew
+from .context import WriteContext
 from .tasks import Backlog, Report, Span, Task
 
 # A task takes a core a second or two, beside which its millisecond of overhead does not show. A model that is small for
@@ -141,7 +141,9 @@ def _start_locally(ray: Any, threads: int) -> None:
 def _run(spans: list[tuple[bytes, range]], failed: frozenset[int]) -> Report | Exception:
     """Returns a refusal instead of raising it, as Ray would wrap it in a traceback."""
     try:
-        return Task([Span(pickle.loads(transfer), chunks) for transfer, chunks in spans], failed).run(Crew())
+        task = Task([Span(pickle.loads(transfer), chunks) for transfer, chunks in spans], failed)
+        # Ray can cancel a task only while Python runs, and a worker has its GIL to itself.
+        return task.run(WriteContext(native_chunks=4))
     except FileNotFoundError as error:
         remedy = "all nodes must share this storage"
         return GGUFSmithError.of("not-found", error.filename, "a Ray worker does not see it", remedy)

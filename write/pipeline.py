@@ -9,7 +9,8 @@ from typing import Literal, TypeAlias, get_args
 from ..formats.sources import ByteSource, is_local
 from ..quant.errors import GGUFSmithError, OptionError, note
 from ..quant.threads import Workers, on_threads
-from .chunks import CHUNK_VALUES, Crew, transfers_of
+from .chunks import CHUNK_VALUES, transfers_of
+from .context import WriteContext
 from .guards import check_destinations, warn_of_stale_shards
 from .journal import Journal
 from .plan import PlannedFile
@@ -118,8 +119,8 @@ def _execute(backlog: Backlog, writers: Writers, remote: bool) -> Generator[Repo
         return on_ray(backlog, writers.count)
     count = writers.count
     if remote:
-        crew, tasks, threads = Crew(count), backlog.tasks(1, 1), count + _FETCHERS
+        context, tasks, threads = WriteContext(cores=count), backlog.tasks(1, 1), count + _FETCHERS
     else:
         least = backlog.size // (_LAST_SHARES * count)
-        crew, tasks, threads = Crew(), backlog.tasks(least, _TASK_VALUES, _SHARES * count), count
-    return on_threads(lambda task: task.run(crew), tasks, threads, crew.stop)
+        context, tasks, threads = WriteContext(), backlog.tasks(least, _TASK_VALUES, _SHARES * count), count
+    return on_threads(lambda task: task.run(context), tasks, threads, context.stop)

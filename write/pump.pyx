@@ -12,8 +12,18 @@ cdef extern from * nogil:
     """
     #ifdef _WIN32
     #include <io.h>
-    #define pread(file, data, size, at) (_lseeki64(file, at, SEEK_SET) < 0 ? -1 : _read(file, data, (unsigned)(size)))
-    #define pwrite(file, data, size, at) (_lseeki64(file, at, SEEK_SET) < 0 ? -1 : _write(file, data, (unsigned)(size)))
+    #include <windows.h>
+    /* Threads share an output's descriptor, so each call carries its own offset. */
+    static Py_ssize_t transfer_at(int writing, int file, void *data, size_t size, long long offset) {
+        HANDLE handle = (HANDLE)_get_osfhandle(file);
+        OVERLAPPED place = {0};
+        DWORD done;
+        place.Offset = (DWORD)offset, place.OffsetHigh = (DWORD)(offset >> 32);
+        if (writing) return WriteFile(handle, data, (DWORD)size, &done, &place) ? (Py_ssize_t)done : -1;
+        return ReadFile(handle, data, (DWORD)size, &done, &place) ? (Py_ssize_t)done : -1;
+    }
+    #define pread(file, data, size, offset) transfer_at(0, file, data, size, offset)
+    #define pwrite(file, data, size, offset) transfer_at(1, file, (void *)(data), size, offset)
     #else
     #include <unistd.h>
     #endif
@@ -22,7 +32,7 @@ cdef extern from * nogil:
     Py_ssize_t pwrite(int file, const void* data, size_t size, int64_t offset)
 
 
-cdef struct Intake:
+cdef struct SourceRows:
     int file
     const int64_t* offsets  # of each row
     Py_ssize_t rows
@@ -32,58 +42,62 @@ cdef struct Intake:
     const volatile char* stopped
 
 
-cdef struct Outlet:
+cdef struct OutputRows:
     int file
     int64_t offset  # of the first row
     const RowCoder* encoder
 
 
-cdef bint read_rows(const Intake* intake, Py_ssize_t first, Py_ssize_t count, uint8_t* rows) noexcept nogil:
+cdef bint read_rows(const SourceRows* source, Py_ssize_t first, Py_ssize_t count, uint8_t* rows) noexcept nogil:
     """With one read for each run of neighbours."""
-    cdef const int64_t* offsets = intake.offsets + first
-    cdef Py_ssize_t width = intake.stored_bytes, start = 0, stop
+    cdef const int64_t* offsets = source.offsets + first
+    cdef Py_ssize_t width = source.stored_bytes, start = 0, stop, size
     for stop in range(1, count + 1):
         if stop == count or offsets[stop] != offsets[stop - 1] + width:
-            if pread(intake.file, rows + start * width, (stop - start) * width, offsets[start]) != (stop - start) * width:
+            size = (stop - start) * width
+            if pread(source.file, rows + start * width, size, offsets[start]) != size:
                 return False
             start = stop
     return True
 
 
 cdef bint move_piece(
-    const Intake* intake, const Outlet* outlets, int outlet_count, Py_ssize_t first, Py_ssize_t count, uint8_t* room
+    const SourceRows* source, const OutputRows* targets, int target_count, Py_ssize_t first, Py_ssize_t count,
+    uint8_t* room,
 ) noexcept nogil:
     cdef uint8_t* floats = room
-    cdef uint8_t* blocks = room + count * intake.float_bytes  # and before that, the rows that are yet to be decoded
+    cdef uint8_t* blocks = room + count * source.float_bytes  # and before that, the rows that are yet to be decoded
     cdef const RowCoder* encoder = NULL
     cdef Py_ssize_t size
-    if not read_rows(intake, first, count, blocks if intake.decoder else floats):
+    if not read_rows(source, first, count, blocks if source.decoder else floats):
         return False
-    if intake.decoder and intake.decoder.run(intake.decoder.coder, blocks, first, count, floats) >= 0:
+    if source.decoder and source.decoder.run(source.decoder.coder, blocks, first, count, floats) >= 0:
         return False
-    for i in range(outlet_count):
-        if outlets[i].encoder != encoder:
-            encoder = outlets[i].encoder
+    for i in range(target_count):
+        if targets[i].encoder != encoder:
+            encoder = targets[i].encoder
             if encoder.run(encoder.coder, floats, first, count, blocks) >= 0:
                 return False
         size = count * encoder.target_bytes
-        if pwrite(outlets[i].file, blocks, size, outlets[i].offset + first * encoder.target_bytes) != size:
+        if pwrite(targets[i].file, blocks, size, targets[i].offset + first * encoder.target_bytes) != size:
             return False
     return True
 
 
-cdef bint move_rows(const Intake* intake, const Outlet* outlets, int outlet_count, Py_ssize_t step) noexcept nogil:
-    cdef Py_ssize_t widest = intake.stored_bytes if intake.decoder else 0, first = 0
-    for i in range(outlet_count):
-        widest = max(widest, outlets[i].encoder.target_bytes)
-    cdef uint8_t* room = <uint8_t*>malloc(step * (intake.float_bytes + widest) + 63)
+cdef bint move_rows(
+    const SourceRows* source, const OutputRows* targets, int target_count, Py_ssize_t step
+) noexcept nogil:
+    cdef Py_ssize_t widest = source.stored_bytes if source.decoder else 0, first = 0
+    for i in range(target_count):
+        widest = max(widest, targets[i].encoder.target_bytes)
+    cdef uint8_t* room = <uint8_t*>malloc(step * (source.float_bytes + widest) + 63)
     cdef uint8_t* aligned = <uint8_t*>((<size_t>room + 63) & ~<size_t>63)
-    while room and first < intake.rows and not intake.stopped[0]:
-        if not move_piece(intake, outlets, outlet_count, first, min(step, intake.rows - first), aligned):
+    while room and first < source.rows and not source.stopped[0]:
+        if not move_piece(source, targets, target_count, first, min(step, source.rows - first), aligned):
             break
         first += step
     free(room)
-    return first >= intake.rows
+    return first >= source.rows
 
 
 cdef const RowCoder* row_coder(coder, Py_ssize_t source_bytes, Py_ssize_t rows) except NULL:
@@ -96,25 +110,25 @@ cdef const RowCoder* row_coder(coder, Py_ssize_t source_bytes, Py_ssize_t rows) 
 def pump(int file, offsets, Py_ssize_t row_bytes, decoder, tuple outputs, Py_ssize_t step, bytearray stopped not None):
     """See pump.pyi."""
     cdef Py_buffer view
-    cdef Intake intake
+    cdef SourceRows source
     cdef int count = len(outputs)
     cdef bint done
     if step < 1:
         raise ValueError(f"no piece of {step} rows")
     PyObject_GetBuffer(offsets, &view, PyBUF_SIMPLE)
-    cdef Outlet* outlets = <Outlet*>malloc(count * sizeof(Outlet))
+    cdef OutputRows* targets = <OutputRows*>malloc(count * sizeof(OutputRows))
     try:
-        if not outlets:
+        if not targets:
             raise MemoryError
-        intake = Intake(file, <const int64_t*>view.buf, view.len // 8, NULL, row_bytes, row_bytes, <char*>stopped)
+        source = SourceRows(file, <const int64_t*>view.buf, view.len // 8, NULL, row_bytes, row_bytes, <char*>stopped)
         if decoder is not None:
-            intake.decoder = row_coder(decoder, row_bytes, intake.rows)
-            intake.float_bytes = intake.decoder.target_bytes
+            source.decoder = row_coder(decoder, row_bytes, source.rows)
+            source.float_bytes = source.decoder.target_bytes
         for i, (target, offset, encoder) in enumerate(outputs):
-            outlets[i] = Outlet(target, offset, row_coder(encoder, intake.float_bytes, intake.rows))
+            targets[i] = OutputRows(target, offset, row_coder(encoder, source.float_bytes, source.rows))
         with nogil:
-            done = move_rows(&intake, outlets, count, step)
+            done = move_rows(&source, targets, count, step)
         return done
     finally:
-        free(outlets)
+        free(targets)
         PyBuffer_Release(&view)

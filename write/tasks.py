@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from .chunks import Crew, Outcome, Transfer
+from .chunks import Outcome, Transfer
+from .context import WriteContext
 
 
 class Span(NamedTuple):
@@ -24,10 +25,10 @@ class Task(NamedTuple):
     failed: frozenset[int]
     """The outputs that an earlier task could not write."""
 
-    def run(self, crew: Crew) -> Report:
+    def run(self, context: WriteContext) -> Report:
         refusals: Outcome = {}
         for transfer, chunks in self.spans:
-            refusals |= transfer.run(chunks, self.failed.union(refusals), crew)
+            refusals |= transfer.run(chunks, self.failed.union(refusals), context)
         return Report(sum(len(span.chunks) for span in self.spans), size_of(self.spans), refusals)
 
 

@@ -1,5 +1,5 @@
 # How hard `fast` and `best` try. A case that is not listed takes `reference`.
-# After a change here, run benchmarks/encoding.py and benchmarks/divergence.py.
+# After a change here, run benchmarks/encoding.py and benchmarks/divergence.py, and raise the version.
 
 cdef enum:
     PLAIN

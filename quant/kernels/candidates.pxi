@@ -2,6 +2,7 @@
 #
 # Once the levels are chosen, that error is a quadratic in the step and the offset. So a candidate costs one pass over
 # the values, and from then on any step and offset are judged in closed form.
+# A batch of candidates gets its gains, then its passes, then its fits, so that the slow steps of several overlap.
 
 cdef enum:
     MAX_KEPT = 8
@@ -137,7 +138,10 @@ cdef inline void sweep_without_offset(
             for i in range(n):
                 for k in range(PAIR):
                     level = gains[p + k] * x[i]
-                    level = lookup(IQ4_LEVELS, iq4_code(level)) if family == NONLINEAR else clamp(nearest(level), bottom, top)
+                    if family == NONLINEAR:
+                        level = lookup(IQ4_LEVELS, iq4_code(level))
+                    else:
+                        level = clamp(nearest(level), bottom, top)
                     pair[k].xl = add_product(pair[k].xl, wx[i], level)
                     pair[k].ll = add_product(pair[k].ll, w[i], level * level)
             for k in range(PAIR):
@@ -220,13 +224,15 @@ cdef inline void sweep_with_offset(
             drift = sums[k].l * per_total
             spread = sums[k].ll - drift * sums[k].l
             step = select(less(sums[k].ll * splat(1e-5), spread), sums[k].xl / spread, splat(0))
-            candidate = Candidate(step=step, spread=spread, level=bases[k] + drift, wanted=step, error=-step * sums[k].xl)
+            candidate = Candidate(step, spread, level=bases[k] + drift, wanted=step, error=-step * sums[k].xl)
             if k_quant:
                 forbid_positive_offset(&candidate, total, mean)
             remember(shortlist, first + k, candidate)
 
 
-cdef void sweep(const Format* format, const Trials* trials, const vf* x, const vf* w, Shortlist* shortlist) noexcept nogil:
+cdef void sweep(
+    const Format* format, const Trials* trials, const vf* x, const vf* w, Shortlist* shortlist
+) noexcept nogil:
     """The usual cases are spelled out, so that the compiler knows their loops."""
     if format.family == AFFINE:
         if format.group == 16:

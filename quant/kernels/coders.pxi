@@ -14,7 +14,9 @@ cdef class Coder:
     def __cinit__(self):
         self.shared = RowCoder(run_coder, <void*>self, source_bytes=0, target_bytes=0, rows=PY_SSIZE_T_MAX)
 
-    cdef Py_ssize_t run(self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target) noexcept nogil:
+    cdef Py_ssize_t run(
+        self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target
+    ) noexcept nogil:
         return first
 
     @property
@@ -55,7 +57,9 @@ cdef class FloatConverter(Coder):
     cdef bint convert(self, const uint8_t* source, Py_ssize_t count, uint8_t* target) noexcept nogil:
         return convert_floats(source, self.kind, target, self.target_kind, count * self.columns) < self.limit
 
-    cdef Py_ssize_t run(self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target) noexcept nogil:
+    cdef Py_ssize_t run(
+        self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target
+    ) noexcept nogil:
         if self.convert(source, count, target):
             return -1
         while self.convert(source, 1, target):
@@ -80,7 +84,8 @@ cdef class Quantizer(Coder):
         self.shared.source_bytes, self.shared.target_bytes = columns * float_bytes(kind), columns // size * nbytes
         self.height = PY_SSIZE_T_MAX
         if importance is not None:
-            self.importance, self.height, self.skipped = Buffer(importance.matrices), importance.height, importance.skipped
+            self.importance = Buffer(importance.matrices)
+            self.height, self.skipped = importance.height, importance.skipped
             if not 0 <= self.skipped < self.height:
                 raise ValueError(f"cannot skip {self.skipped} of {self.height} rows")
             self.shared.rows = self.importance.count(4 * columns) * self.height - self.skipped
@@ -90,7 +95,9 @@ cdef class Quantizer(Coder):
     cdef Py_ssize_t encode(self, Job job) noexcept nogil:
         return 0
 
-    cdef Py_ssize_t run(self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target) noexcept nogil:
+    cdef Py_ssize_t run(
+        self, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target
+    ) noexcept nogil:
         cdef Job job = self.job
         cdef Py_ssize_t done = 0, place, refused
         while done < count:
@@ -108,17 +115,20 @@ cdef class Quantizer(Coder):
 
 @cython.auto_pickle(False)
 cdef class BlockQuantizer(Quantizer):
-    """To the types in FORMATS. It also refuses a row whose first 32 values have fewer than `variety` distinct ones."""
+    """To the types in FORMATS. It also refuses a row with under `min_distinct` distinct values in its first 32."""
 
-    cdef int type_id, search, variety
+    cdef int type_id, search, min_distinct
 
-    def __init__(self, int kind, Py_ssize_t columns, importance, int type_id, int search, int variety):
+    def __init__(self, int kind, Py_ssize_t columns, importance, int type_id, int search, int min_distinct):
         cdef const Format* format = format_of(type_id)
         if not REFERENCE <= search <= BEST:
             raise ValueError(f"no search {search}")
-        self.type_id, self.search, self.variety = type_id, search, variety
+        cdef const Budget* budget = &BUDGETS[type_id][search][importance is not None]
+        if budget.candidates + budget.mirrored > MAX_CANDIDATES:
+            raise ValueError(f"a budget has over {MAX_CANDIDATES} candidates")
+        self.type_id, self.search, self.min_distinct = type_id, search, min_distinct
         self.prepare(kind, columns, importance, format.size, format.nbytes)
 
     cdef Py_ssize_t encode(self, Job job) noexcept nogil:
-        cdef Py_ssize_t coarse = find_coarse_row(&job, self.variety) if self.variety else -1
+        cdef Py_ssize_t coarse = find_coarse_row(&job, self.min_distinct) if self.min_distinct else -1
         return coarse if coarse >= 0 else encode_blocks(job, self.type_id, self.search)

@@ -7,7 +7,9 @@ cdef const char* CAPSULE_NAME = "ggufsmith.RowCoder"
 
 cdef struct RowCoder:
     # Rewrites `count` rows, of which the first has the number `first`. Returns one that it refuses, or -1.
-    Py_ssize_t (*run)(void* coder, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target) noexcept nogil
+    Py_ssize_t (*run)(
+        void* coder, const uint8_t* source, Py_ssize_t first, Py_ssize_t count, uint8_t* target
+    ) noexcept nogil
     void* coder
     Py_ssize_t source_bytes  # of a row
     Py_ssize_t target_bytes

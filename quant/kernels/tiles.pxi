@@ -159,8 +159,8 @@ cdef void measure_rows(const Job* job, float* variances) noexcept nogil:
         first += count
 
 
-cdef Py_ssize_t find_coarse_row(const Job* job, int variety) noexcept nogil:
-    """The first row whose first 32 values have fewer than `variety` distinct ones, or -1. Here too a lane is a row."""
+cdef Py_ssize_t find_coarse_row(const Job* job, int min_distinct) noexcept nogil:
+    """The first row with under `min_distinct` distinct values in its first 32, or -1. Here too a lane is a row."""
     cdef Py_ssize_t stride = job.columns * float_bytes(job.kind), first = 0
     cdef const uint8_t* lanes[LANES]
     cdef vf x[32]
@@ -174,7 +174,7 @@ cdef Py_ssize_t find_coarse_row(const Job* job, int variety) noexcept nogil:
             for earlier in range(i):
                 is_new = select(equal(x[i], x[earlier]), splat(0), is_new)
             distinct += is_new
-        if coarse := lanes_set(less(distinct, splat(variety))):
+        if coarse := lanes_set(less(distinct, splat(min_distinct))):
             return first + lowest_lane(coarse)
         first += LANES
     return -1

@@ -211,7 +211,7 @@ def test_no_heavy_library_is_imported(model):
     program += "cli(standalone_mode=False); print(*sys.modules)"
     words = subprocess.check_output([sys.executable, "-c", program, "inspect", model], text=True).split()
     assert "numpy" in words and not {"gguf", "jinja2", "rich", "huggingface_hub", "torch", "tokenizers"} & set(words)
-    assert [word for word in words if word.startswith("ggufsmith.calibrate.")] == ["ggufsmith.calibrate.effort"]
+    assert not [word for word in words if word.startswith("ggufsmith.calibrate")]
 
 
 @pytest.fixture

@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 import ggufsmith
+from ggufsmith.write import journal
 from support import cli, needs, released
 from support import released_files as files
 from support.checkpoints import stored_tensors
 from support.imatrices import save_legacy_imatrix
 
+RELEASES = sorted(Path(__file__).with_name("released").glob("*.json"))
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("released").glob("*.json")), ids=lambda path: path.stem)
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
 def release(request):
     return json.loads(request.param.read_text())
 
@@ -109,6 +112,13 @@ def test_a_whisper_cpp_file_is_read(stored):
     path = stored(files.whisper_cpp())
     assert_holds(path, files.rounded(files.WHISPER, files.WHISPER_MATRICES))
     assert ggufsmith.open_model(path).metadata["tokenizer.ggml.tokens"] == [" ", "a", "\udcff"]
+
+
+def test_a_fingerprint_tells_this_version_from_each_release(monkeypatch):
+    ours = journal.fingerprint("a job")
+    for path in RELEASES:
+        monkeypatch.setattr(journal, "VERSION", path.stem)
+        assert journal.fingerprint("a job") != ours
 
 
 def test_the_unfinished_work_of_a_release_is_refused_and_left_whole(release, checkpoint, out):

@@ -20,6 +20,7 @@ from ggufsmith.quant import codec, isa, trained
 from ggufsmith.quant.threads import on_threads
 from ggufsmith.quant.types import TensorType
 from ggufsmith.write import chunks, native
+from ggufsmith.write.context import WriteContext
 from ggufsmith.write.plan import Placement
 
 COLUMNS, PAD = 256, 7
@@ -72,7 +73,8 @@ def place_in(path, tensor, type, importance=None, search="fast"):
 
 
 def written(*arguments, stopped=0):
-    return native.write_natively(*arguments, bytearray([stopped]))
+    (context := WriteContext()).stopped[0] = stopped
+    return native.write_natively(*arguments, context)
 
 
 def expected(tensor, place, start, stop):
@@ -165,19 +167,37 @@ def test_a_usual_checkpoint_needs_no_python_and_gets_its_bytes(checkpoint, out, 
 
 
 def test_a_run_that_ends_early_stops_the_work_in_flight():
-    crew, started = chunks.Crew(), threading.Event()
+    context, started = WriteContext(), threading.Event()
 
     def work(is_long):
         if not is_long:
             return started.wait(30)
         started.set()
         deadline = time.monotonic() + 30
-        while not crew.stopped[0] and time.monotonic() < deadline:
+        while not context.stopped[0] and time.monotonic() < deadline:
             time.sleep(0.001)
-        stopped_in_time.append(crew.stopped[0])
+        stopped_in_time.append(context.stopped[0])
         return None
 
     stopped_in_time = []
-    with closing(on_threads(work, [False, True], 2, crew.stop)) as results:
+    with closing(on_threads(work, [False, True], 2, context.stop)) as results:
         assert next(results)
     assert stopped_in_time == [1]
+
+
+def test_threads_share_the_descriptor_of_an_output_and_leave_none_open(checkpoint, out, monkeypatch):
+    meeting, met, pump = threading.Barrier(4), {}, native.pump
+
+    def meet_once(*arguments):
+        if threading.get_ident() not in met:
+            met[threading.get_ident()] = frozenset(descriptor for descriptor, *_ in arguments[4])
+            meeting.wait(30)
+        return pump(*arguments)
+
+    monkeypatch.setattr(native, "pump", meet_once)
+    ggufsmith.convert_model(checkpoint, out, ["Q4_K_M", "Q8_0"], threads=4)
+    (shared,) = set(met.values())
+    assert (len(met), len(shared)) == (4, 2)
+    for descriptor in shared:
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            os.fstat(descriptor)

@@ -3,7 +3,8 @@ import numpy as np
 from ggufsmith.formats.sources import MemorySource
 from ggufsmith.formats.tensors import Stored
 from ggufsmith.quant.types import TensorType
-from ggufsmith.write.chunks import Crew, Division, Transfer
+from ggufsmith.write.chunks import Division, Transfer
+from ggufsmith.write.context import WriteContext
 from ggufsmith.write.tasks import Backlog
 
 
@@ -21,7 +22,7 @@ def test_tasks_of_any_size_from_any_point_cover_each_row_once_and_in_order():
         assert [(span.transfer, chunk) for task in tasks for span in task.spans for chunk in span.chunks] == every[
             finished:
         ]
-        assert sum(task.run(Crew()).size for task in tasks) == backlog.size
+        assert sum(task.run(WriteContext()).size for task in tasks) == backlog.size
         for each in transfers:
             edges = np.array([each.division.start_of(chunk) for chunk in range(each.division.chunks + 1)])
             height, lengths = (1, 1, *each.tensor.shape)[-2], np.diff(edges)
