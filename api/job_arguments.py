@@ -22,7 +22,8 @@ from .quant.errors import OptionError
 from .quant.types import TensorType
 from .recipes import type_patterns
 from .recipes.mixes import parse_mix
-from .recipes.recipe import COPY, QUANTIZED_BY, ImatrixChoice, Measure, Overrides, Recipe, SizeTarget
+from .recipes.provenance import QUANTIZED_BY
+from .recipes.recipe import COPY, ImatrixChoice, Measure, Overrides, Recipe, SizeTarget
 from .write.destination import Destination
 
 if TYPE_CHECKING:

@@ -19,7 +19,8 @@ from . import budget, importance, like, provenance, pruning, sizing, type_patter
 from .by_format import ADAPTER, Typing, typing_of
 from .head import head_importance
 from .mixes import Mix, nearest_mix, parse_mix
-from .recipe import COPY, QUANTIZED_BY, Recipe, SizeTarget
+from .provenance import QUANTIZED_BY
+from .recipe import COPY, Recipe, SizeTarget
 from .selection import settled_types
 from .variant import Choice, Variant, copy_of
 

@@ -5,8 +5,8 @@ from pathlib import PurePath
 from ..formats.metadata import Metadata
 from ..formats.model import Model
 from .mixes import mix_of
-from .recipe import QUANTIZED_BY
 
+QUANTIZED_BY = "general.quantized_by"
 TARGET = "quantize.target"
 _OWN, _SOURCE = "quantize.", "quantize.source."
 FILE = _SOURCE + "file"

@@ -14,7 +14,6 @@ from ..quant.types import TensorType
 from .mixes import Mix
 
 COPY = "COPY"
-QUANTIZED_BY = "general.quantized_by"
 
 
 class Measure(Enum):
