@@ -26,6 +26,7 @@ MODELS = ("ibm-granite/granite-3.1-1b-a400m-instruct", "HuggingFaceTB/SmolLM2-13
 TENSORS_PER_MODEL = 8
 VALUES_PER_TENSOR = 1 << 16
 RUNS = 5
+SECONDS_PER_TURN = 0.02  # a single pass of under a millisecond would mostly time the caches that the last encoder left
 SECONDS_PER_ROW = 1.5  # after which no further run is started
 
 
@@ -61,9 +62,10 @@ def race(encoders, samples):
     deadline = time.thread_time() + SECONDS_PER_ROW
     for _ in range(RUNS):
         for name, encode in encoders.items():
-            start = time.thread_time()
-            blocks[name] = [encode(values, importance=importance) for values, importance in samples]
-            seconds[name] = min(seconds[name], time.thread_time() - start)
+            turn_ends = time.thread_time() + SECONDS_PER_TURN
+            while (start := time.thread_time()) < turn_ends:
+                blocks[name] = [encode(values, importance=importance) for values, importance in samples]
+                seconds[name] = min(seconds[name], time.thread_time() - start)
         if time.thread_time() > deadline:
             break
     return seconds, blocks
