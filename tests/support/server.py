@@ -124,13 +124,15 @@ class _Handler(BaseHTTPRequestHandler):
         if wanted and not server.ignore_ranges:
             status, start, stop = 206, int(wanted[1]), min(int(wanted[2]) + 1, size)
             headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        if self.command == "HEAD":  # the file may be a hole larger than memory
+            return self._reply(status, headers | {"Content-Length": stop - start})
         with file.open("rb") as opened:
             opened.seek(start)
             return self._reply(status, headers, opened.read(stop - start), fault)
 
     def _reply(self, status, headers=(), body=b"", fault=None):
         self.send_response(status)
-        for name, value in {**dict(headers), "Content-Length": len(body)}.items():
+        for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if fault:
