@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import GGUFSMITH, GRANITE, SMOLLM, Cost, checkpoint, print_table, run
+from measure import GGUFSMITH, GRANITE, SMOLLM, Cost, checkpoint, print_table, run, warm
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.checkpoints import save_llama
@@ -107,7 +107,10 @@ def convert(source: Path, folder: Path) -> Cost:
 
 
 def published(folder: Path) -> None:
-    costs = {name: convert(checkpoint(name), folder) for name in (SMOLLM, GRANITE)}
+    costs = {}
+    for name in (SMOLLM, GRANITE):
+        warm(source := checkpoint(name))
+        costs[name] = convert(source, folder)
     rows = [
         (name, f"{c.seconds:.2f} s", f"{c.megabytes:.0f} MB", f"{c.megabytes / costs[SMOLLM].megabytes:.2f}")
         for name, c in costs.items()
