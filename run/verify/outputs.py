@@ -36,7 +36,8 @@ def choose_probe(runtime: Runtime, source: Source) -> Probe:
 def judge(trial: Trial) -> Check:
     runtime, answers = trial.runtime, _within_reach(trial)
     found, provenance = trial.compare(answers), Provenance(trial.twin, trial.tensors)
-    if evidence := provenance.other_weights(outputs_differ=found.excess > 1):
+    calibrated = any(key.endswith(".calibration.method") for key in runtime.model.metadata)
+    if evidence := provenance.other_weights(outputs_differ=found.excess > 1, calibrated=calibrated):
         detail = f"The weights are not the source's: {evidence}. Likely cause: the file was made from another "
         return measured(failed(NAME, detail + "fine-tune or revision, or with an adapter merged."), found)
     wrong = [each for each in suspects(runtime, trial.source) if _is_at_fault(trial, each, answers)]

@@ -13,6 +13,8 @@ from .streaming import MIN_COLUMNS, Piece
 from .twin import Twin
 
 _MOST_NAMED = 3
+# Calibration moves a few matrices far, to make up for the errors of others. A fine-tune moves nearly all.
+_MOST_CORRECTED = 0.25
 
 
 class Provenance:
@@ -21,10 +23,13 @@ class Provenance:
     def __init__(self, twin: Twin, tensors: Mapping[str, Tensor]) -> None:
         self._twin, self._tensors = twin, tensors
 
-    def other_weights(self, *, outputs_differ: bool) -> str:
+    def other_weights(self, *, outputs_differ: bool, calibrated: bool = False) -> str:
         """Why the weights are not the source's. The twin would take a small change for rounding, and hide it."""
         errors = dict(self._errors())
-        if beyond := [name for name, error in errors.items() if error > allowed_error(self._tensors[name].type)]:
+        beyond = [name for name, error in errors.items() if error > allowed_error(self._tensors[name].type)]
+        counts, totals = (Counter(self._tensors[name].type for name in names) for names in (beyond, errors))
+        share = _MOST_CORRECTED if calibrated else 0
+        if any(count > share * totals[type] for type, count in counts.items()):
             worst = max(beyond, key=lambda name: errors[name] / allowed_error(self._tensors[name].type))
             type = self._tensors[worst].type
             return (

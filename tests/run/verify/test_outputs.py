@@ -124,6 +124,21 @@ def test_a_fine_tune_is_not_taken_for_rounding(type, rank, said, chat, converted
     assert said in found.detail
 
 
+@pytest.mark.parametrize(
+    ("moved", "calibrated", "status"),
+    [("1.mlp.down_proj", True, "pass"), ("1.mlp.down_proj", False, "fail"), ("_proj", True, "fail")],
+)
+def test_only_calibration_may_move_a_few_matrices_far(moved, calibrated, status, chat, spoiled, outputs, tmp_path):
+    def move(tensors):
+        return {n: t * (1 + 0.02 * t.roll(1).sign()) if moved in n else t for n, t in tensors.items()}
+
+    sibling = tiny_models.rewrite(shutil.copytree(chat, tmp_path / "sibling"), move)
+    keys = {"quantize.calibration.method": "error feedback"} if calibrated else {}
+    found = outputs(spoiled(sibling, "Q8_0", keys), chat)
+    assert found.status == status, found.detail
+    assert ("matrices are further" in found.detail) == (status == "fail")
+
+
 def test_an_embedder_must_pool_as_its_source_does(converted, spoiled, outputs, tmp_path):
     folder = with_module(CASES["bert"].save(tmp_path / "bert"), "Pooling", pooling_mode_mean_tokens=True)
     assert outputs(converted(folder, "Q4_K_M"), folder).status == "pass"
