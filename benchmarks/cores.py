@@ -135,7 +135,7 @@ def main() -> None:
         rows.append(
             (name, f"{s['CPU']:.2f} s", f"{s['GIL'] * 1e3:.0f} ms", f"{s['GIL'] / s['CPU']:.1%}", f"{speed_up:.0f}x")
         )
-    print_table(("Model", "CPU time", "With the GIL", "Share", f"Projected to {CORES} cores"), rows)
+    print_table(("Model", "CPU time", "Of that, with the GIL", "Share", f"Projected to {CORES} cores"), rows)
 
 
 if __name__ == "__main__":

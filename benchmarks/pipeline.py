@@ -34,7 +34,8 @@ def main() -> None:
             path = Path(folder, f"{search}.gguf")
             flags = ["-o", path, "-t", type, "--threads", threads, "--search", search]
             steps[f"convert --search {search}"] = path, [GGUFSMITH, "convert", source, *flags]
-        steps["quantize"] = (path := Path(folder, "quantized.gguf")), [GGUFSMITH, "quantize", half, path, type, threads]
+        path = Path(folder, "quantized.gguf")
+        steps["ggufsmith quantize"] = path, [GGUFSMITH, "quantize", half, path, type, threads]
 
         rounds: dict[str, list[Cost]] = {name: [] for name in steps}
         for _ in range(options.rounds):
@@ -48,7 +49,7 @@ def main() -> None:
     chain = costs["converter"].seconds + costs["llama-quantize"].seconds
 
     def speed_up(name: str) -> str:
-        if name == "quantize":
+        if name == "ggufsmith quantize":
             return f"{costs['llama-quantize'].seconds / costs[name].seconds:.1f}x llama-quantize"
         return f"{chain / costs[name].seconds:.1f}x both steps" if name.startswith("convert ") else ""
 
